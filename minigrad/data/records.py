@@ -1,0 +1,78 @@
+"""JSON records, in one array or one to a line."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from minigrad.data.cells import clean
+from minigrad.data.columns import BLOCK_ROWS, Block
+
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+_LITERALS = {None: "", True: "true", False: "false"}
+
+
+def record_blocks(text: str) -> Iterator[Block]:
+    """Yield the records in blocks. A key that a record lacks is a gap."""
+    records = _records(text)
+    keys: dict[str, None] = {}
+    row_count = 0
+    while block := list(itertools.islice(records, BLOCK_ROWS)):
+        lines, rows = zip(*block, strict=True)
+        keys.update(dict.fromkeys(itertools.chain.from_iterable(rows)))
+        row_count += len(rows)
+        if row_count * len(keys) > 10 * len(text) + 1_000_000:
+            raise ValueError(
+                f"the records share too few keys to be a table ({len(keys):,} by line {lines[-1]})"
+            )
+        cells = {clean(key): [row.get(key, "") for row in rows] for key in keys}
+        if len(cells) < len(keys):
+            raise ValueError(
+                f"by line {lines[-1]}, two keys differ only in spaces or in how accents are stored"
+            )
+        yield list(lines), dict(cells)
+
+
+def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Decode one record at a time, which keeps memory low and gives each its line."""
+    # Numbers stay text here, so that they become floats by the same rules as in any other file.
+    decoder = json.JSONDecoder(object_pairs_hook=_flat, parse_float=str, parse_int=str, parse_constant=str)
+    position = _next_value(text, 0)
+    in_array = text.startswith("[", position)
+    position = _next_value(text, position + in_array)
+    line, counted = 1, 0
+    while position < len(text) and text[position] != "]":
+        line += text.count("\n", counted, position)
+        counted = position
+        if text[position] != "{":
+            raise ValueError(f'line {line}: expected a JSON record, like {{"name": 1}}')
+        try:
+            record, end = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {line}: the record is not valid JSON: {error}") from None
+        except RecursionError:
+            raise ValueError(f"line {line}: the record is nested; a table needs flat records") from None
+        except ValueError as error:
+            raise ValueError(f"line {line}: {error}") from None
+        yield line, record
+        position = _next_value(text, end)
+    if text[position:].strip() != ("]" if in_array else ""):
+        raise ValueError(f"after line {line}: the JSON array is cut short, or something follows it")
+
+
+def _next_value(text: str, position: int) -> int:
+    between = _BETWEEN_RECORDS.match(text, position)
+    return between.end() if between else position
+
+
+def _flat(pairs: list[tuple[str, Any]]) -> dict[str, str]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError("the record has the same key twice")
+    for key, value in pairs:
+        if type(value) is not str:
+            if isinstance(value, list | dict):
+                raise ValueError(f"the value of {key!r} is nested; a table needs flat records")
+            record[key] = _LITERALS[value]
+    return record
