@@ -62,7 +62,7 @@ def build_table(
 
     table = {name: np.asarray(column.numbers) for name, column in columns.items()}
     certain = {fitting[0] for fitting in marks.values() if len(fitting) == 1}
-    if any((np.modf(numbers)[0] > 0).any() for numbers in table.values()):
+    if any((np.abs(np.modf(numbers)[0]) > 0).any() for numbers in table.values()):
         certain.add(".")
     for name in spelled:
         cells = [clean(cell) for cell in columns[name].code_of]
@@ -72,7 +72,7 @@ def build_table(
             continue
         cells = ["" if cell in gaps else cell for cell in cells]
         try:
-            table[name] = _convert(cells, codes, marks[name], {decimal} if decimal else certain)[codes]
+            table[name] = _convert(cells, codes, marks[name], decimal, certain)[codes]
         except _CellError as error:
             cell, problem = error.args
             line = lines[np.argmax(codes == cells.index(cell))]
@@ -117,18 +117,23 @@ def _decimal_marks(column: Column, gaps: frozenset[str]) -> list[str]:
     ]
 
 
-def _convert(cells: list[str], codes: np.ndarray, marks: list[str], file_marks: set[str]) -> np.ndarray:
+def _convert(
+    cells: list[str], codes: np.ndarray, marks: list[str], decimal: str | None, file_marks: set[str]
+) -> np.ndarray:
     """Give the value of each distinct cell. `file_marks` are the decimal marks seen elsewhere in the file."""
     if not marks:
         _check_text(cells, codes)
         return np.array(cells, object)
     doubtful = next((cell for cell in cells if "," in cell or "." in cell), None)
-    if len(marks) > 1 and doubtful:
-        if len(file_marks) == 1:
-            marks = list(file_marks)
-        elif file_marks or "," in doubtful:
+    if len(marks) == 1 or not doubtful:
+        decimal = marks[0]
+    elif decimal is None:
+        # Files do mix the two marks, so a point is never taken for thousands on other columns' evidence.
+        candidates = file_marks if "," in doubtful else file_marks | {"."}
+        if len(candidates) != 1:
             raise _CellError(doubtful, "may hold decimals or thousands; pass decimal=',' or decimal='.'")
-    numbers = np.array([to_number(cell, marks[0]) if cell else np.nan for cell in cells])
+        (decimal,) = candidates
+    numbers = np.array([to_number(cell, decimal) if cell else np.nan for cell in cells])
     large = np.flatnonzero(np.abs(numbers) >= EXACT_INTEGERS)
     if any(cells[index].lstrip("+-").isdecimal() for index in large):
         return np.array(cells, object)  # identifiers, whose last digits float64 would lose

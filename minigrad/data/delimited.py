@@ -1,6 +1,5 @@
 """Rows of text whose fields are split by a separator, or aligned with spaces."""
 
-import csv
 import io
 import itertools
 from collections.abc import Iterator
@@ -14,6 +13,8 @@ _CHUNK_CHARACTERS = 65_536
 
 def split_rows(text: str, separator: str) -> Iterator[Row]:
     """Yield the rows that are not blank. The separator " " stands for any run of spaces and tabs."""
+    import csv
+
     lines: Iterator[str] = itertools.chain.from_iterable(_chunks(text))
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)

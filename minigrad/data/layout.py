@@ -34,6 +34,9 @@ def find_separator(text: str) -> str:
     # Spaces also occur inside cells, so they need more evidence than the others.
     if 2 * even_rows < row_count and spaced_rows > even_rows:
         return " " if spaced_numbers or spaced_rows == row_count else best
+    with_commas = [field for fields in samples[" "] for field in fields if "," in field]
+    if best == "," and spaced_rows > even_rows and all(map(is_number, with_commas)):
+        return " "
     unsplit = sum(any(map(_starts_with_two_numbers, fields)) for fields in samples[best])
     return " " if spaced_rows >= even_rows and 2 * unsplit > row_count and best in "\t," else best
 
@@ -89,7 +92,7 @@ def find_layout(rows: list[Row], header: bool | None) -> Layout:
         if not (fields[0].startswith("#") or (header and (has_numbers or _extent(fields) == 1))):
             raise ValueError(
                 f"line {line} does not fit the {width} fields of the rows below; correct it, or pass "
-                f"skip_lines=[{line}] if it is a title, or header=True or header=False if it is the first row"
+                f"skip_lines=[{line}] if it is a title, or separator= if the rows are split wrongly"
             )
     if not header:
         return Layout([""] * width, start)

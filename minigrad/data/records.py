@@ -1,7 +1,6 @@
 """JSON records, in one array or one to a line."""
 
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -36,6 +35,8 @@ def record_blocks(text: str) -> Iterator[Block]:
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
     """Decode one record at a time, which keeps memory low and gives each its line."""
+    import json
+
     # Numbers stay text here, so that they become floats by the same rules as in any other file.
     decoder = json.JSONDecoder(object_pairs_hook=_flat, parse_float=str, parse_int=str, parse_constant=str)
     position = _next_value(text, 0)

@@ -5,6 +5,7 @@ from typing import Any
 
 MAX_BYTES = 1_000_000_000
 TIMEOUT_SECONDS = 30
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(source: str, encoding: str | None) -> str:
@@ -24,10 +25,19 @@ def _decode(content: bytes, encoding: str | None) -> str:
     import charset_normalizer
 
     if encoding:
-        return content.decode(encoding)
-    match = charset_normalizer.from_bytes(content, preemptive_behaviour=False).best()
+        try:
+            return content.decode(encoding)
+        except LookupError as error:
+            raise ValueError(error) from None
+    # Tables are not prose: judged on how natural it looks, valid UTF-8 often loses to another encoding.
+    # A sample of one character leaves the choice to which encodings can decode the bytes at all.
+    match = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
     if match is None:
-        raise ValueError("this is not a text file; unpack it or export it as CSV, or else pass encoding=")
+        raise ValueError(
+            "not UTF-8, UTF-16 or Windows-1252 text; unpack it, export it as CSV, or pass encoding="
+        )
     return str(match)
 
 
@@ -44,7 +54,7 @@ def _download(url: str) -> Path:
     from rich.progress import Progress
 
     name = hashlib.sha256(url.encode()).hexdigest()
-    # pooch.retrieve would log a checksum to the user's screen; a Pooch with no known hash only logs the URL.
+    # Unlike pooch.retrieve, this logs no advice on checksums, which our users could not follow.
     cache = pooch.create(pooch.os_cache("minigrad"), "", registry={name: None}, urls={name: url})
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_interactive) as progress:

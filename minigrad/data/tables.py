@@ -5,11 +5,16 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from minigrad.data.cells import GAPS
+from minigrad.data.columns import Block, build_table
+from minigrad.data.delimited import row_blocks, split_rows
 from minigrad.data.frames import Table, as_names, gaps_in
+from minigrad.data.layout import SAMPLE_ROWS, find_layout, find_separator
+from minigrad.data.records import record_blocks
+from minigrad.data.sources import read_text
 
 
 def read_table(
@@ -42,12 +47,6 @@ def read_table(
     >>> mg.data.read_table(path)
     {'name': array(['volvo', 'saab'], dtype=object), 'mpg': array([19.5,  nan])}
     """
-    # The parsers are imported on use, to keep `import minigrad` quick.
-    from minigrad.data.cells import GAPS
-    from minigrad.data.columns import build_table
-    from minigrad.data.records import record_blocks
-    from minigrad.data.sources import read_text
-
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise ValueError(f"separator must be one character, and no quote or line end; got {separator!r}")
     if decimal not in (None, ".", ","):
@@ -56,6 +55,8 @@ def read_table(
     build = partial(build_table, gaps=GAPS.union(as_names(missing)), text=as_names(text), decimal=decimal)
     try:
         content = _without_lines(read_text(source, encoding), skip_lines)
+        if "\0" in content[:8]:
+            raise ValueError("this is not plain text; unpack it, export it as CSV, or pass encoding=")
         if re.match(r"\s*<(!doctype|html|\?xml)", content, re.IGNORECASE):
             raise ValueError("this is a web page or XML, not a table; use the link to the raw file")
         is_json = source.lower().endswith((".json", ".jsonl")) or re.match(r"\s*(\{|\[\s*[\[\]{])", content)
@@ -81,9 +82,6 @@ def _without_lines(content: str, numbers: Collection[int]) -> str:
 def _read_delimited(
     content: str, build: Callable[..., Table], separator: str | None, header: bool | None
 ) -> Table:
-    from minigrad.data.delimited import row_blocks, split_rows
-    from minigrad.data.layout import SAMPLE_ROWS, find_layout, find_separator
-
     separator = separator or find_separator(content)
     sample = list(itertools.islice(split_rows(content, separator), SAMPLE_ROWS))
     if not sample:
@@ -91,7 +89,7 @@ def _read_delimited(
     layout = find_layout(sample, header)
     names = _unique_names(layout.names)
 
-    def blocks() -> Iterator[Any]:
+    def blocks() -> Iterator[Block]:
         rows = itertools.islice(split_rows(content, separator), layout.rows_above, None)
         return row_blocks(rows, names, separator)
 
@@ -123,7 +121,5 @@ def _class_names(labels: np.ndarray, counts_line: list[str]) -> np.ndarray:
     known = np.isin(labels, range(len(classes)))
     if not known.all():
         row = np.argmin(known)
-        raise ValueError(
-            f"row {row + 1} of the data has class {labels[row]}, but line 1 names {len(classes)} classes; {fix}"
-        )
+        raise ValueError(f"data row {row + 1} has class {labels[row]}, which line 1 does not name; {fix}")
     return np.array(classes, object)[labels.astype(np.int64)]
