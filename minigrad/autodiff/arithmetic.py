@@ -1,0 +1,275 @@
+"""Operators, comparisons and choices between values, each beside its gradient.
+
+A gradient rule may return the broadcast shape; the backward pass sums it down to the input's.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.core import Rule, Tensor, apply, method
+from minigrad.autodiff.mode import engine
+from minigrad.autodiff.operands import (
+    BOOL,
+    FLOAT64,
+    INT32,
+    TensorLike,
+    as_tensor,
+    astype,
+    beside,
+    filled,
+    floating,
+    promote,
+)
+from minigrad.backends import DType
+
+
+def _binary(primitive: str, a: Tensor, b: Tensor, rules: tuple[Rule, ...] = (), dtype: DType | None = None) -> Tensor:
+    if a.dtype is BOOL and not primitive.startswith("bitwise"):  # backends do no arithmetic on truth values
+        return astype(_binary(primitive, astype(a, INT32), astype(b, INT32), dtype=dtype), BOOL)
+    try:
+        return apply(primitive, (a, b), rules, dtype=dtype)
+    except ValueError:
+        _check_shapes(primitive, a, b)
+        raise
+
+
+def _check_shapes(op: str, *operands: Tensor) -> None:
+    shapes = [x.shape for x in operands]
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"{op}: shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
+
+
+def same(g: Tensor, y: Tensor) -> Tensor:
+    return g
+
+
+def _opposite(g: Tensor, y: Tensor) -> Tensor:
+    return negative(g)
+
+
+@method("__add__", "__radd__")
+def add(a: TensorLike, b: TensorLike) -> Tensor:
+    a, b = promote(a, b)
+    return _binary("add", a, b, (same, same))
+
+
+@method("__sub__", "__rsub__")
+def subtract(a: TensorLike, b: TensorLike) -> Tensor:
+    a, b = promote(a, b)
+    if a.dtype is BOOL:
+        raise ValueError("truth values cannot be subtracted or negated; use ^ or ~, or cast them with astype")
+    return _binary("subtract", a, b, (same, _opposite))
+
+
+@method("__neg__")
+def negative(x: TensorLike) -> Tensor:
+    x = as_tensor(x)
+    return subtract(False, x) if x.dtype is BOOL else apply("negative", (x,), (_opposite,))
+
+
+@method("__pos__")
+def positive(x: TensorLike) -> Tensor:
+    return as_tensor(x)
+
+
+@method("__mul__", "__rmul__")
+def multiply(a: TensorLike, b: TensorLike) -> Tensor:
+    a, b = promote(a, b)
+    return _binary("multiply", a, b, (lambda g, y: chain(g, b), lambda g, y: chain(g, a)))
+
+
+def chain(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a * b`, but zero wherever either is zero. Rules multiply with this, so an unused NaN stays unused."""
+    a, b = promote(a, b)
+    return _binary("chain", a, b, (lambda g, y: chain(g, b), lambda g, y: chain(g, a)))
+
+
+@method("__truediv__", "__rtruediv__")
+def divide(a: TensorLike, b: TensorLike) -> Tensor:
+    a, b = promote(a, b)
+    if a.dtype.kind != "f":
+        a, b = floating(a), floating(b)
+    return _binary("divide", a, b, (lambda g, y: chain(g, 1 / b), lambda g, y: -chain(g, y / b)))
+
+
+@method("__floordiv__", "__rfloordiv__")
+def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
+    """For floats, the floor of the quotient as float64 rounds it."""
+    a, b = promote(a, b)
+    if a.dtype.kind != "f":
+        return _binary("floor_divide", a, b)
+    return astype(apply("floor", (astype(a, FLOAT64) / astype(b, FLOAT64),), ()), a.dtype)
+
+
+@method("__mod__", "__rmod__")
+def remainder(a: TensorLike, b: TensorLike) -> Tensor:
+    a, b = promote(a, b)
+    if a.dtype.kind != "f":
+        return where(b == 0, 0, a - a // b * b)
+    wide_a, wide_b = astype(a, FLOAT64), astype(b, FLOAT64)
+    return astype(wide_a - wide_a // wide_b * wide_b, a.dtype)
+
+
+@method("__pow__", "__rpow__")
+def power(a: TensorLike, b: TensorLike) -> Tensor:
+    if type(b) in (int, float) and b in (1, 2, 3, 4):  # products are quicker, and as exact
+        a, _ = promote(a, b)
+        return a if b == 1 else a * power(a, b - 1)
+    a, b = promote(a, b)
+    if a.dtype.kind != "f":
+        return _integer_power(a, b)
+    rules = (
+        lambda g, y: chain(g, chain(b, a ** (b - 1))),
+        lambda g, y: chain(g, chain(y, log(where(a == 0, 1, a)))),
+    )
+    return _binary("pow", a, b, rules)
+
+
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """By squaring. Six bits of exponent are enough: any larger power of 2 or more overflows."""
+    require(
+        exponent >= 0,
+        exponent,
+        lambda value: ValueError(f"an integer cannot take the negative power {value}"),
+    )
+    exponent = where(exponent < 64, exponent, 62 + (exponent & 1))
+    result = filled((), 1, base.dtype, base.backend)
+    for bit in range(6):
+        result = where((exponent >> bit) & 1, result * base, result)
+        base = base * base
+    return result
+
+
+@method()
+def log(x: TensorLike) -> Tensor:
+    """The natural logarithm.
+
+    >>> mg.log(mg.tensor([1.0, 0.0]))
+    tensor([  0., -inf])
+    """
+    x = floating(x)
+    return apply("log", (x,), (lambda g, y: chain(g, 1 / x),))
+
+
+@method("__eq__")
+def equal(a: TensorLike, b: TensorLike) -> Tensor:
+    return NotImplemented if b is None or isinstance(b, str) else _binary("equal", *promote(a, b), dtype=BOOL)
+
+
+@method("__ne__")
+def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    return NotImplemented if b is None or isinstance(b, str) else _binary("not_equal", *promote(a, b), dtype=BOOL)
+
+
+@method("__lt__", "__gt__")
+def less(a: TensorLike, b: TensorLike) -> Tensor:
+    return _binary("less", *promote(a, b), dtype=BOOL)
+
+
+@method("__le__", "__ge__")
+def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    return _binary("less_equal", *promote(a, b), dtype=BOOL)
+
+
+def _bitwise(primitive: str, a: TensorLike, b: TensorLike) -> Tensor:
+    a, b = promote(a, b)
+    if a.dtype.kind == "f":
+        raise ValueError(f"&, |, ^, ~ and >> take truth values or integers, not {a.dtype}")
+    return _binary(primitive, a, b)
+
+
+@method("__and__", "__rand__")
+def bitwise_and(a: TensorLike, b: TensorLike) -> Tensor:
+    return _bitwise("bitwise_and", a, b)
+
+
+@method("__or__", "__ror__")
+def bitwise_or(a: TensorLike, b: TensorLike) -> Tensor:
+    return _bitwise("bitwise_or", a, b)
+
+
+@method("__xor__", "__rxor__")
+def bitwise_xor(a: TensorLike, b: TensorLike) -> Tensor:
+    return _bitwise("bitwise_xor", a, b)
+
+
+@method("__rshift__")
+def bitwise_right_shift(a: TensorLike, b: TensorLike) -> Tensor:
+    return _bitwise("bitwise_right_shift", a, b)
+
+
+@method("__invert__")
+def invert(x: TensorLike) -> Tensor:
+    x = as_tensor(x)
+    all_bits = np.iinfo(x.dtype).max if x.dtype.kind == "u" else -1
+    return x ^ filled((), all_bits, x.dtype, x.backend)
+
+
+def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
+    """`a` where the condition holds, else `b`. The branch not taken gets no gradient, even if it is NaN.
+
+    >>> x = mg.tensor([-1.0, 4.0])
+    >>> mg.where(x > 0, mg.sqrt(x), 0.0)
+    tensor([0., 2.])
+    """
+    if isinstance(condition, Tensor) and not isinstance(a, Tensor) and not isinstance(b, Tensor):
+        a = beside(astype(condition, BOOL), a)
+    a, b = promote(a, b)
+    condition = as_tensor(beside(a, condition) if isinstance(condition, Tensor) else condition, BOOL, a.backend)
+    rules = (same, lambda g, y: where(condition, g, 0), lambda g, y: where(condition, 0, g))
+    try:
+        return apply("where", (condition, a, b), rules)
+    except ValueError:
+        _check_shapes("where", condition, a, b)
+        raise
+
+
+def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return where(loses, 0, where(ties, g * 0.5, g))
+
+
+def maximum(a: TensorLike, b: TensorLike) -> Tensor:
+    """The larger of each pair, or NaN if either is. A tie shares the gradient evenly.
+
+    >>> mg.maximum(mg.tensor([1.0, 5.0]), 2.0)
+    tensor([2., 5.])
+    """
+    a, b = promote(a, b)
+    return _binary("maximum", a, b, (lambda g, y: _share(g, a < b, a == b), lambda g, y: _share(g, b < a, a == b)))
+
+
+def minimum(a: TensorLike, b: TensorLike) -> Tensor:
+    """The smaller of each pair, or NaN if either is. A tie shares the gradient evenly.
+
+    >>> mg.minimum(mg.tensor([1.0, 5.0]), 2.0)
+    tensor([1., 2.])
+    """
+    a, b = promote(a, b)
+    return _binary("minimum", a, b, (lambda g, y: _share(g, b < a, a == b), lambda g, y: _share(g, a < b, a == b)))
+
+
+@method()
+def clip(x: TensorLike, min: TensorLike = None, max: TensorLike = None) -> Tensor:
+    """`x` limited to [`min`, `max`]. On a bound itself, the gradient goes to `x`.
+
+    >>> mg.clip(mg.tensor([-2.0, 0.5, 2.0]), 0, 1)
+    tensor([0. , 0.5, 1. ])
+    """
+    x = as_tensor(x)
+    if min is not None:
+        x = where((x >= min) | (x != x), x, min)
+    if max is not None:
+        x = where((x <= max) | (x != x), x, max)
+    return x
+
+
+def require(ok: Tensor, values: Tensor, error: Callable[[Any], Exception]) -> None:
+    """Raise `error(value)` for the first of `values` where `ok`, of the same shape, is false.
+
+    Unlike an `if`, this can be compiled; compiled code makes all its checks before it changes any state.
+    """
+    engine(ok.backend).require(ok.value().array, values.value().array, error)

@@ -1,0 +1,247 @@
+"""`Tensor`, and `apply`, through which every op reaches a backend and the gradient graph."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+
+from minigrad.autodiff.mode import engine, mode
+from minigrad.backends import Array, Backend, DType, Shape, get_backend
+
+#: From the gradient of an op's result, and that result, to the gradient of one of its inputs.
+Rule: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
+Method: TypeAlias = Callable[..., "Tensor"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: Numbers results in the order in which they were made, which is an order that backward can reverse.
+next_serial = itertools.count(1).__next__
+
+
+class Tensor:
+    """An array that never changes, and that remembers how it was computed. Make one with `mg.tensor`.
+
+    Operators, comparisons and indexing follow NumPy.
+
+    >>> x = mg.tensor([1.0, 2.0], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad
+    tensor([2., 4.])
+    """
+
+    __slots__ = ("__weakref__", "array", "backend", "dtype", "history", "shape")
+    __array_ufunc__ = None  # so that `numpy_array * tensor` is left to the tensor
+
+    def __init__(self, array: Array, dtype: DType, backend: Backend, history: Any = None) -> None:
+        self.array = array
+        self.shape: Shape = array.shape
+        self.dtype = dtype
+        self.backend = backend
+        # None for a constant; a `Leaf` for a parameter's value; for a result, (serial, inputs, rules).
+        self.history = history
+
+    def value(self) -> Tensor:
+        """The present value. Only for a `Parameter` or `Buffer` is this not the tensor itself."""
+        return self
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.history is not None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient that `backward` has gathered. Only parameters keep one."""
+        return None
+
+    @property
+    def device(self) -> str:
+        return self.backend.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def detach(self) -> Tensor:
+        """The same value, cut off from the gradient graph."""
+        return Tensor(self.value().array, self.dtype, self.backend)
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the value, on the host."""
+        return np.array(engine(self.backend).to_numpy(self.value().array), order="C")
+
+    def item(self) -> Any:
+        """The Python number in a tensor of one element."""
+        if self.size != 1:
+            raise ValueError(f"only a tensor of one element is a single value; this one has shape {self.shape}")
+        return engine(self.backend).to_numpy(self.value().array).item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def to(self, device: str) -> Tensor:
+        """The value on another device. Gradients flow back across the move."""
+        x, backend = self.value(), get_backend(device)
+        if backend is x.backend:
+            return x
+        moved = Tensor(backend.from_numpy(x.numpy()), x.dtype, backend)
+        return attach(moved, (x,), (lambda g, y: g.to(x.device),))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a tensor's memory is shared only through DLPack; NumPy must take a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        array = self.value().array
+        return (array if self.shape and not mode.tracer else self._fresh()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return (self.value().array if self.shape else self._fresh()).__dlpack_device__()
+
+    def _fresh(self) -> Array:
+        """A true array of the backend: NumPy's results with no axes are scalars, which cannot be shared."""
+        return self.backend.from_numpy(self.numpy())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_host, (self.numpy(), self.device)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise TypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")
+        return self.item()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        parts = [np.array2string(self.numpy(), separator=", ", prefix="tensor(")]
+        if self.dtype.name not in ("float32", "int64", "bool"):
+            parts.append(f"dtype={self.dtype}")
+        if self.device != "cpu":
+            parts.append(f"device={self.device!r}")
+        if self.requires_grad:
+            parts.append("requires_grad=True")
+        return f"tensor({', '.join(parts)})"
+
+    # The ops add themselves as methods, each where it is defined. These lines tell type checkers.
+    __add__: ClassVar[Method]
+    __radd__: ClassVar[Method]
+    __sub__: ClassVar[Method]
+    __rsub__: ClassVar[Method]
+    __mul__: ClassVar[Method]
+    __rmul__: ClassVar[Method]
+    __truediv__: ClassVar[Method]
+    __rtruediv__: ClassVar[Method]
+    __floordiv__: ClassVar[Method]
+    __mod__: ClassVar[Method]
+    __pow__: ClassVar[Method]
+    __rpow__: ClassVar[Method]
+    __matmul__: ClassVar[Method]
+    __neg__: ClassVar[Method]
+    __abs__: ClassVar[Method]
+    __invert__: ClassVar[Method]
+    __and__: ClassVar[Method]
+    __or__: ClassVar[Method]
+    __xor__: ClassVar[Method]
+    __rshift__: ClassVar[Method]
+    __eq__: ClassVar[Callable[..., Any]]
+    __ne__: ClassVar[Callable[..., Any]]
+    __lt__: ClassVar[Method]
+    __le__: ClassVar[Method]
+    __gt__: ClassVar[Method]
+    __ge__: ClassVar[Method]
+    __getitem__: ClassVar[Method]
+    all: ClassVar[Method]
+    any: ClassVar[Method]
+    argmax: ClassVar[Method]
+    argmin: ClassVar[Method]
+    astype: ClassVar[Method]
+    backward: ClassVar[Callable[..., None]]
+    clip: ClassVar[Method]
+    cumsum: ClassVar[Method]
+    flatten: ClassVar[Method]
+    max: ClassVar[Method]
+    mean: ClassVar[Method]
+    min: ClassVar[Method]
+    prod: ClassVar[Method]
+    reshape: ClassVar[Method]
+    squeeze: ClassVar[Method]
+    std: ClassVar[Method]
+    sum: ClassVar[Method]
+    transpose: ClassVar[Method]
+    var: ClassVar[Method]
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+
+def method(name: str | None = None, reflected: str | None = None) -> Callable[[Function], Function]:
+    """Make an op a method of `Tensor` too, under its own name or an operator's."""
+
+    def add_method(op: Function) -> Function:
+        setattr(Tensor, name or op.__name__, op)
+        if reflected:
+            setattr(Tensor, reflected, lambda self, other: op(other, self))
+        return op
+
+    return add_method
+
+
+def from_host(array: np.ndarray, device: str) -> Tensor:
+    """A tensor that takes over a NumPy array which nobody else holds."""
+    backend = get_backend(device)
+    return Tensor(backend.from_numpy(array), np.dtype(array.dtype.name), backend)
+
+
+def apply(
+    primitive: str,
+    inputs: Sequence[Tensor],
+    rules: Sequence[Rule],
+    *settings: Any,
+    dtype: DType | None = None,
+) -> Tensor:
+    """Run a primitive on the inputs, and keep `rules`, one for each input, if a gradient may be wanted."""
+    last = inputs[-1]
+    backend, tracer = last.backend, mode.tracer
+    arrays = []
+    history = None
+    for x in inputs:
+        arrays.append(x.array)
+        if x.history is not None and history is None and rules and mode.grad_enabled:
+            history = (next_serial(), inputs, rules)
+    run = getattr(backend if tracer is None else tracer.on(backend), primitive)
+    return Tensor(run(*arrays, *settings), last.dtype if dtype is None else dtype, backend, history)
+
+
+def attach(result: Tensor, inputs: Sequence[Tensor], rules: Sequence[Rule]) -> Tensor:
+    """Give a value that was computed from detached inputs a gradient of its own."""
+    if mode.grad_enabled:
+        for x in inputs:
+            if x.history is not None:
+                return Tensor(result.array, result.dtype, result.backend, (next_serial(), inputs, rules))
+    return result

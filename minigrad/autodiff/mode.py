@@ -1,0 +1,65 @@
+"""How the current thread runs ops: with or without gradients, on the device or on a tracer."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from minigrad.backends import Backend
+
+
+class Mode(threading.local):
+    grad_enabled = True
+    tracer: Any = None  # the compiler's `Tracer`, while a function is being recorded
+    streams: Any = None  # random streams that stand in for the global ones
+
+
+mode = Mode()
+
+
+class Clock:
+    """A token that is replaced whenever something changes, so that one comparison checks many things."""
+
+    def __init__(self) -> None:
+        self.now = object()
+
+    def tick(self) -> None:
+        self.now = object()
+
+
+values_clock = Clock()  #: ticks when eager code replaces a variable's array, or takes it back from compiled code
+structure_clock = Clock()  #: ticks when a module's structure, mode or settings change, or a variable's kind
+
+
+@contextmanager
+def using(**settings: Any) -> Iterator[None]:
+    """Set fields of this thread's mode for the length of a block."""
+    before = {name: getattr(mode, name) for name in settings}
+    try:
+        vars(mode).update(settings)
+        yield
+    finally:
+        vars(mode).update(before)
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Record no gradients in this thread, inside a `with` block or a decorated function.
+
+    >>> w = mg.tensor(2.0, requires_grad=True)
+    >>> with mg.no_grad():
+    ...     (w * w).requires_grad
+    False
+    """
+    before = mode.grad_enabled
+    try:
+        mode.grad_enabled = False
+        yield
+    finally:
+        mode.grad_enabled = before
+
+
+def engine(backend: Backend) -> Any:
+    """What runs primitives for a device: its backend, or the tracer that stands in for it."""
+    tracer = mode.tracer
+    return backend if tracer is None else tracer.on(backend)

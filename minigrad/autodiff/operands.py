@@ -1,0 +1,130 @@
+"""From what users pass (tensors, arrays, lists, numbers) to operands of one dtype on one device."""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minigrad.autodiff.core import Tensor, apply, method
+from minigrad.autodiff.mode import engine, mode
+from minigrad.backends import Backend, DeviceError, DType, Shape, get_backend
+
+TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested lists of numbers
+
+BOOL, INT32, INT64, UINT32 = (np.dtype(name) for name in ("bool", "int32", "int64", "uint32"))
+FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
+CPU = get_backend("cpu")
+
+
+@functools.cache
+def as_dtype(dtype: Any) -> DType:
+    """The one NumPy object for a dtype that tensors can have, so that `is` compares them."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biu" and dtype.name not in ("float32", "float64"):
+        raise ValueError(f"tensors hold bool, integers, float32 or float64, not {dtype}")
+    return np.dtype(dtype.name)
+
+
+def host_array(data: TensorLike, dtype: Any = None) -> np.ndarray:
+    """A new NumPy array of the data. Python floats become float32; arrays keep their dtype."""
+    array = np.asarray(data)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"a tensor is made of real numbers, but this {type(data).__name__} holds {array.dtype}")
+    if dtype is None:
+        is_python = isinstance(data, list | tuple) or type(data) is float
+        narrow = array.dtype.kind == "f" and (is_python or array.itemsize < 4)
+        dtype = FLOAT32 if narrow else array.dtype
+    return np.array(CPU.astype(array, as_dtype(dtype)), copy=None, order="C")
+
+
+def as_tensor(data: TensorLike, dtype: DType | None = None, backend: Backend = CPU) -> Tensor:
+    """A tensor's present value, or other data copied to `backend`; cast to `dtype` if one is given."""
+    if type(data) is not Tensor:
+        if not isinstance(data, Tensor):
+            array = host_array(data, dtype)
+            return Tensor(backend.from_numpy(array), array.dtype, backend)
+        data = data.value()
+    return data if dtype is None or data.dtype is dtype else astype(data, dtype)
+
+
+def floating(data: TensorLike) -> Tensor:
+    """An operand for an op that gives fractions: integers become float32."""
+    x = data if type(data) is Tensor else as_tensor(data)
+    return x if x.dtype.kind == "f" else astype(x, FLOAT32)
+
+
+@method()
+def astype(x: TensorLike, dtype: Any) -> Tensor:
+    """The values in another dtype. Gradients flow between float dtypes.
+
+    >>> mg.astype(mg.tensor([1.5, -2.5]), "int64")
+    tensor([ 1, -2])
+    """
+    x, dtype = as_tensor(x), as_dtype(dtype)
+    if x.dtype is dtype:
+        return x
+    rules = (lambda g, y: astype(g, x.dtype),) if dtype.kind == "f" else ()
+    return apply("astype", (x,), rules, dtype, dtype=dtype)
+
+
+def filled(shape: Shape, value: float, dtype: DType, backend: Backend) -> Tensor:
+    return Tensor(engine(backend).full(shape, dtype.type(value).item(), dtype), dtype, backend)
+
+
+def positions(size: int, backend: Backend, dtype: DType = INT64) -> Tensor:
+    """0, 1, ... `size` - 1."""
+    return Tensor(engine(backend).arange(size, dtype), dtype, backend)
+
+
+def _scalar(value: float, dtype: DType, backend: Backend) -> Tensor:
+    if dtype.kind == "f":
+        value = CPU.astype(np.float64(value), dtype)  # a number too large for the dtype is infinite
+    return filled((), value, dtype, backend)
+
+
+_cached_scalar = functools.lru_cache(maxsize=512, typed=True)(_scalar)
+
+
+def beside(x: Tensor, other: TensorLike) -> Tensor:
+    """`other` as an operand next to `x`: numbers and arrays take its device and its float dtype."""
+    if type(other) is float or type(other) is int:
+        dtype = x.dtype
+        if dtype.kind != "f":
+            dtype = FLOAT32 if type(other) is float else dtype if _holds(dtype, other) else INT64
+        cacheable = mode.tracer is None and (other or type(other) is int)  # 0.0 and -0.0 are one key
+        return (_cached_scalar if cacheable else _scalar)(other, dtype, x.backend)
+    if isinstance(other, np.generic) and x.dtype.kind == "f":
+        return beside(x, float(other))
+    if not isinstance(other, Tensor):
+        return as_tensor(other, x.dtype if x.dtype.kind == "f" else None, x.backend)
+    if other.backend is not x.backend:
+        raise DeviceError(
+            f"one tensor is on {x.device!r} and another on {other.device!r}; "
+            f"move one with .to({x.device!r}) or .to({other.device!r})"
+        )
+    return other.value()
+
+
+def _holds(dtype: DType, number: float) -> bool:
+    return dtype.kind != "b" and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+
+
+def promote(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
+    """Two operands in one dtype: a float beats an integer, and otherwise the wider wins."""
+    if type(a) is Tensor:
+        if type(b) is not Tensor or a.backend is not b.backend:
+            b = beside(a, b)
+    elif isinstance(a, Tensor):
+        a = a.value()
+        b = beside(a, b)
+    elif isinstance(b, Tensor) or type(a) in (int, float):
+        b = as_tensor(b)
+        a = beside(b, a)
+    else:
+        a = as_tensor(a)
+        b = beside(a, b)
+    if a.dtype is b.dtype:
+        return a, b
+    floats = [x.dtype for x in (a, b) if x.dtype.kind == "f"]
+    dtype = np.result_type(*(floats or (a.dtype, b.dtype)))
+    return astype(a, dtype), astype(b, dtype)

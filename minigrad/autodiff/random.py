@@ -1,0 +1,182 @@
+"""Random numbers as a hash of seed, stream, counter and position.
+
+They are made of tensor ops, so a seed gives the same run on every backend, compiled or not.
+"""
+
+import math
+import operator
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.arithmetic import log, where
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.creation import as_shape
+from minigrad.autodiff.functions import cos, sqrt
+from minigrad.autodiff.mode import mode, using
+from minigrad.autodiff.operands import FLOAT32, INT64, UINT32, as_dtype, as_tensor, positions
+from minigrad.autodiff.variable import Buffer
+from minigrad.backends import get_backend
+
+__all__ = ["normal", "permutation", "seed", "uniform"]
+
+STREAMS = ("init", "shuffle", "dropout")
+GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio: successive multiples of it are far apart
+SHUFFLE_ROUNDS = 2
+
+
+def _mix(x: Any) -> Any:
+    """A bijection of uint32 in which every bit sways every other. The constants are Chris Wellons's lowbias32."""
+    x = (x ^ (x >> 16)) * 0x7FEB352D
+    x = (x ^ (x >> 15)) * 0x846CA68B
+    return x ^ (x >> 16)
+
+
+class Stream:
+    """A key and a count of draws. Both are state, so a compiled step draws afresh each time."""
+
+    def __init__(self) -> None:
+        self.key = Buffer(np.uint32(0))
+        self.counter = Buffer(np.uint32(0))
+
+    def peek(self, device: str) -> Tensor:
+        """The key of the next draw, without using it up."""
+        with using(tracer=None):  # a stream follows its users from device to device
+            self.key.convert(device)
+            self.counter.convert(device)
+        return _mix(_mix(self.counter.value()) ^ self.key)
+
+    def advance(self) -> None:
+        self.counter.assign(self.counter + 1)
+
+    def draw(self, device: str) -> Tensor:
+        """A uint32 that this stream has not given before."""
+        key = self.peek(device)
+        self.advance()
+        return key
+
+
+class Streams(dict[str, Stream]):
+    """One stream for each purpose, so that adding dropout changes neither the weights nor the shuffles."""
+
+    def __init__(self, seed: int) -> None:
+        with using(tracer=None):
+            super().__init__({name: Stream() for name in STREAMS})
+            self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        if not 0 <= operator.index(seed) < 2**64:
+            raise ValueError(f"a seed is an integer from 0 to 2**64 - 1, not {seed}")
+        high, low = divmod(int(seed), 2**32)
+        keys = _mix(_mix(_mix(np.arange(1, len(self) + 1, dtype=np.uint32) * GOLDEN) ^ high) + low)
+        for stream, key in zip(self.values(), keys, strict=True):
+            stream.key.assign(key)
+            stream.counter.assign(0)
+
+
+_global = Streams(int.from_bytes(os.urandom(8)))
+
+
+def streams() -> Streams:
+    """The streams in force in this thread."""
+    return mode.streams or _global
+
+
+def seed(seed: int) -> None:
+    """Make initial weights, shuffles, dropout and `mg.random` repeatable from here on.
+
+    >>> mg.seed(1)
+    >>> first = mg.random.uniform(()).item()
+    >>> mg.seed(1)
+    >>> first == mg.random.uniform(()).item()
+    True
+    """
+    streams().restart(seed)
+
+
+def _fractions(key: Tensor, shape: int | Sequence[int], dtype: Any) -> Tensor:
+    """Values in [0, 1), each a hash of the key and its position."""
+    shape, dtype = as_shape(shape), as_dtype(dtype)
+    if dtype.kind != "f":
+        raise ValueError(f"random values are float32 or float64, not {dtype}")
+    places = positions(math.prod(shape), key.backend, UINT32).reshape(shape)
+    bits = _mix(_mix(places * GOLDEN + key) ^ key)
+    return (bits >> 8).astype(dtype) * 2.0**-24 if dtype is FLOAT32 else bits.astype(dtype) * 2.0**-32
+
+
+def uniform(
+    shape: int | Sequence[int] = (),
+    low: float = 0.0,
+    high: float = 1.0,
+    dtype: Any = "float32",
+    device: str | None = None,
+    stream: str = "init",
+) -> Tensor:
+    """Values spread evenly from `low` up to `high`.
+
+    >>> mg.random.uniform((2, 3), -1, 1).shape
+    (2, 3)
+    """
+    values = _fractions(streams()[stream].draw(device or "cpu"), shape, dtype)
+    return values if (low, high) == (0, 1) else values * (high - low) + low
+
+
+def normal(
+    shape: int | Sequence[int] = (),
+    mean: float = 0.0,
+    std: float = 1.0,
+    dtype: Any = "float32",
+    device: str | None = None,
+    stream: str = "init",
+) -> Tensor:
+    """Values from a normal distribution, by the Box-Muller transform.
+
+    >>> mg.random.normal((2, 3)).shape
+    (2, 3)
+    """
+    key = streams()[stream].draw(device or "cpu")
+    radius = sqrt(-2 * log(1 - _fractions(key, shape, dtype)))
+    return radius * cos(2 * math.pi * _fractions(_mix(key + GOLDEN), shape, dtype)) * std + mean
+
+
+def shuffle_sizes(size: int) -> tuple[int, int, int]:
+    """What `shuffled` needs to know of a size: itself, the largest block of 2**k in it less one, and k / 2."""
+    if not 0 <= size < 2**31:
+        raise ValueError(f"a shuffle takes from 0 to 2**31 - 1 rows, not {size}")
+    bits = max(size.bit_length() - 1, 0)
+    return size, 2**bits - 1, max((bits + 1) // 2, 1)
+
+
+def shuffled(places: Tensor, key: Tensor, size: Any, mask: Any, shift: Any) -> Tensor:
+    """Where the permutation of `range(size)` that `key` chooses sends each of `places` (uint32), as int64.
+
+    Each place is worked out alone, with no sort. The largest power-of-two block at the front is more than half of
+    the range, so to scramble it, reverse the range and scramble it again reaches every place. A round does that and
+    then rotates the range. The sizes come from `shuffle_sizes`; as tensors, they let one program serve any size.
+    """
+
+    def scramble(x: Tensor, key: Tensor) -> Tensor:
+        mixed = ((x ^ (key >> 11)) * ((key >> 19) | 1) + (key >> 3)) & mask
+        return where(x <= mask, mixed ^ (mixed >> shift), x)
+
+    x = places
+    for _ in range(SHUFFLE_ROUNDS):
+        first, key = key, _mix(key + GOLDEN)
+        x = scramble(size - 1 - scramble(x, first), key)
+        x = x + ((first + key).astype(INT64) * size >> 32).astype(UINT32)
+        x = where(x < size, x, x - size)
+        key = key * GOLDEN
+    return x.astype(INT64)
+
+
+def permutation(size: int, device: str | None = None) -> Tensor:
+    """The integers from 0 to `size` - 1 in a random order, from the stream that shuffles batches.
+
+    >>> sorted(mg.random.permutation(3).tolist())
+    [0, 1, 2]
+    """
+    backend = get_backend(device or "cpu")
+    sizes = [as_tensor(value, UINT32, backend) for value in shuffle_sizes(operator.index(size))]
+    return shuffled(positions(size, backend, UINT32), streams()["shuffle"].draw(backend.name), *sizes)

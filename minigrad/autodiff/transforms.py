@@ -1,0 +1,204 @@
+"""Derivatives as functions: `grad` and its relatives. They leave every `.grad` alone, and they nest."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.arithmetic import same
+from minigrad.autodiff.backward import depends_on_others, propagate
+from minigrad.autodiff.core import Tensor, attach, next_serial
+from minigrad.autodiff.creation import ones_like, tensor, zeros, zeros_like
+from minigrad.autodiff.mode import mode, no_grad, using
+from minigrad.autodiff.operands import TensorLike, as_tensor, beside, positions
+from minigrad.autodiff.shapes import stack
+
+Pullback = Callable[[Tensor], Any]
+
+
+def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Pullback]:
+    """The value of `f`, and a function from a gradient of that value to the gradient of the first argument."""
+    serial = next_serial()
+    is_module = hasattr(first, "parameters")
+    if is_module:
+        sources = [(parameter.leaf, parameter) for parameter in first.parameters()]
+    else:
+        x = as_tensor(first)
+        if x.dtype.kind != "f":
+            raise ValueError(f"only floats have gradients, and the first argument is {x.dtype}")
+        # A value of its own, so that other uses of the same tensor inside `f` count as constants.
+        first = Tensor(x.array, x.dtype, x.backend, (serial, (x.detach(),), (same,)))
+        sources = [(serial, x)]
+    with using(grad_enabled=True):
+        value = f(first, *args, **kwargs)
+    if isinstance(value, tuple):
+        raise ValueError("the function must return one tensor, not a tuple")
+    value = as_tensor(value)
+
+    # The results carry a graph only if some outer derivative could use one.
+    nested = mode.grad_enabled and (is_module or x.requires_grad or depends_on_others(value, serial))
+    if nested and not is_module:
+        first.history = (serial, (x,), (same,))
+
+    def pullback(seed: Tensor) -> Any:
+        with using(grad_enabled=nested):
+            found = propagate(value, seed, since=serial)
+        grads = [found[key] if key in found else zeros_like(source) for key, source in sources]
+        return grads if is_module else grads[0]
+
+    return value if nested else value.detach(), pullback
+
+
+def value_and_grad(f: Callable[..., Any]) -> Callable[..., tuple[Tensor, Any]]:
+    """A function that returns the single value of `f` and its gradient with respect to the first argument.
+
+    If that argument is a module, the gradient is a list in the order of its `parameters()`.
+
+    >>> mg.value_and_grad(lambda x: x * x)(3.0)
+    (tensor(9.), tensor(6.))
+    """
+
+    @functools.wraps(f, updated=())
+    def differentiated(first: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+        value, pullback = _vjp(f, first, *args, **kwargs)
+        if value.size != 1:
+            raise ValueError(f"a gradient needs a single value, not shape {value.shape}; sum it, or use jacobian")
+        return value, pullback(ones_like(value))
+
+    return differentiated
+
+
+def grad(f: Callable[..., Any]) -> Callable[..., Any]:
+    """As `value_and_grad`, but the function returns the gradient alone.
+
+    >>> mg.grad(mg.grad(lambda x: x**3))(2.0)
+    tensor(12.)
+    """
+    differentiated = value_and_grad(f)
+    return lambda first, *args, **kwargs: differentiated(first, *args, **kwargs)[1]
+
+
+def jacobian(f: Callable[..., Any]) -> Callable[..., Tensor]:
+    """A function for all first derivatives of `f(x)`, of shape `f(x).shape + x.shape`.
+
+    It takes one backward pass for each element of `f(x)`.
+
+    >>> mg.jacobian(lambda x: x * x)(mg.tensor([1.0, 2.0]))
+    tensor([[2., 0.],
+            [0., 4.]])
+    """
+
+    def differentiated(x: TensorLike, *args: Any, **kwargs: Any) -> Tensor:
+        x = as_tensor(x)
+        value, pullback = _vjp(f, x, *args, **kwargs)
+        if not value.size:
+            return zeros(value.shape + x.shape, x.dtype, x.device)
+        places = positions(value.size, value.backend).reshape(value.shape)
+        rows = [pullback((places == i).astype(value.dtype)) for i in range(value.size)]
+        return stack(rows).reshape(value.shape + x.shape)
+
+    return differentiated
+
+
+def hessian(f: Callable[..., Any]) -> Callable[..., Tensor]:
+    """A function for all second derivatives of a single value `f(x)`, of shape `x.shape + x.shape`.
+
+    >>> mg.hessian(lambda x: x[0] * x[1])(mg.tensor([1.0, 2.0]))
+    tensor([[0., 1.],
+            [1., 0.]])
+    """
+    return jacobian(grad(f))
+
+
+def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) -> Callable[..., Tensor]:
+    """Give a function a gradient of your own.
+
+    `f` returns its value and a function from that value's gradient to the gradient of each positional argument:
+    one tensor, or a tuple with None for an argument that gets none. Written in tensor ops, that function can
+    itself be differentiated and compiled. Pass parameters as arguments: those in a closure are refused.
+
+    >>> @mg.custom_gradient
+    ... def reversed_gradient(x):
+    ...     return x, lambda g: -g
+    >>> mg.grad(reversed_gradient)(1.0)
+    tensor(-1.)
+    """
+
+    @functools.wraps(f)
+    def wrapped(*args: Any, **kwargs: Any) -> Tensor:
+        serial = next_serial()
+        places = [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
+        inputs = [args[i].value() for i in places]
+        given = [attach(arg.detach(), (arg.value(),), (same,)) if i in places else arg for i, arg in enumerate(args)]
+        value, pullback = f(*given, **kwargs)
+        value = as_tensor(value)
+        if _bypasses(value, [given[i] for i in places], serial):
+            raise ValueError(f"{f.__name__} uses a parameter that is no positional argument, so gets no gradient")
+
+        def rule(place: int, g: Tensor, y: Tensor) -> Tensor:
+            grads = pullback(g)
+            grads = grads if isinstance(grads, tuple | list) else (grads,)
+            if len(grads) not in (len(args), len(places)):
+                raise ValueError(f"the gradient of {f.__name__} gave {len(grads)} values for {len(args)} arguments")
+            x, result = args[place], grads[place if len(grads) == len(args) else places.index(place)]
+            result = zeros_like(x) if result is None else as_tensor(beside(x, result), x.dtype)
+            if np.broadcast_shapes(result.shape, x.shape) != result.shape:
+                raise ValueError(f"the gradient of {f.__name__} has shape {result.shape}, not {x.shape}")
+            return result
+
+        return attach(value.detach(), inputs, [functools.partial(rule, place) for place in places])
+
+    return wrapped
+
+
+def _bypasses(value: Tensor, arguments: Sequence[Tensor], serial: int) -> bool:
+    """Whether a gradient could flow from `value` to something older than `serial`, other than by an argument."""
+    stack, seen = [value], set(map(id, arguments))
+    while stack:
+        x = stack.pop()
+        if x.history is not None and id(x) not in seen:
+            if type(x.history) is not tuple or x.history[0] < serial:
+                return True
+            seen.add(id(x))
+            stack += x.history[1]
+    return False
+
+
+def gradcheck(
+    f: Callable[..., Any], *inputs: TensorLike, order: int = 1, step: float = 1e-6, tolerance: float = 1e-5
+) -> bool:
+    """Compare the derivatives of `f(*inputs)`, up to `order`, with central differences in float64.
+
+    Returns True, or raises an `AssertionError` that names the worst entry.
+
+    >>> mg.gradcheck(lambda a, b: mg.tanh(a * b), [0.5, -1.0], 2.0, order=2)
+    True
+    """
+    points = [tensor(x, dtype="float64") for x in inputs]
+    for place, x in enumerate(points):
+
+        def of_one(z: Tensor, place: int = place) -> Tensor:
+            return as_tensor(f(*points[:place], z, *points[place + 1 :]))
+
+        with no_grad():
+            found = jacobian(of_one)(x).numpy()
+            expected = np.zeros_like(found)
+            for cell in np.ndindex(x.shape):
+                nudge = np.zeros(x.shape)
+                nudge[cell] = step
+                expected[..., *cell] = ((of_one(x + nudge) - of_one(x - nudge)) / (2 * step)).numpy()
+        error = np.nan_to_num(np.abs(found - expected) / (1 + np.abs(expected)), nan=np.inf)
+        if (error > tolerance).any():
+            worst = tuple(map(int, np.unravel_index(error.argmax(), error.shape)))
+            raise AssertionError(
+                f"the derivative with respect to argument {place} is {found[worst]} at {worst}, "
+                f"but finite differences give {expected[worst]}"
+            )
+        if order > 1:
+
+            def derivative(*values: Tensor, place: int = place) -> Tensor:
+                return jacobian(lambda z: f(*values[:place], z, *values[place + 1 :]))(values[place])
+
+            gradcheck(derivative, *points, order=order - 1, step=step, tolerance=tolerance)
+    return True

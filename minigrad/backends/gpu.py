@@ -1,0 +1,64 @@
+"""CuPy, the `"gpu"` device."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad.backends.base import Array, Backend, DeviceError, DType, Shape
+
+INSTALL = 'in the minigrad checkout, run pip install ".[cuda13]" (or ".[cuda12]" for a CUDA 12 driver)'
+INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver, which is also the answer when there is no driver
+RENAMED = {"pow": "power", "bitwise_right_shift": "right_shift"}
+
+
+def usable_cupy() -> Any:
+    """CuPy, once it has computed something. Otherwise an error that says what is missing."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise DeviceError(f"no usable GPU: CuPy is not installed; {INSTALL}") from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        if getattr(error, "status", None) == INSUFFICIENT_DRIVER:
+            cause = "the CUDA driver is missing or too old; install a current NVIDIA driver"
+        else:
+            cause = f"no CUDA device was found; check nvidia-smi and CUDA_VISIBLE_DEVICES ({error})"
+        raise DeviceError(f"no usable GPU: {cause}") from error
+    try:
+        cupy.add(cupy.arange(1), 1).get()
+    except Exception as error:  # a missing NVRTC surfaces as any of several types
+        cause = str(error).partition("\n")[0]
+        raise DeviceError(f"no usable GPU: CuPy cannot run a kernel ({cause}); {INSTALL}") from error
+    return cupy
+
+
+class CuPyBackend(Backend):
+    def __init__(self, cupy: Any = None) -> None:
+        super().__init__(cupy or usable_cupy())
+
+    def find(self, primitive: str) -> Callable[..., Array]:
+        return super().find(RENAMED.get(primitive, primitive))
+
+    def native(self, dtype: DType) -> Any:
+        return dtype
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        return x.get()
+
+    def astype(self, x: Array, dtype: DType) -> Array:
+        return x.astype(dtype)
+
+    def permute_dims(self, x: Array, axes: Shape) -> Array:
+        return self.xp.transpose(x, axes)
+
+    def concat(self, *arrays_then_axis: Any) -> Array:
+        *arrays, axis = arrays_then_axis
+        return self.xp.concatenate(arrays, axis=axis)
+
+    def scatter_add(self, x: Array, rows: Array, size: int) -> Array:
+        sums = self.xp.zeros((size, *x.shape[1:]), dtype=x.dtype)
+        self.xp.add.at(sums, rows, x)
+        return sums

@@ -1,0 +1,1 @@
+"""Tracing, and turning traces into machine code."""

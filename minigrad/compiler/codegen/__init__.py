@@ -1,0 +1,1 @@
+"""From kernels to LLVM IR, for every target."""
