@@ -174,7 +174,7 @@ def _long_log(x: Value) -> tuple[Value, Value]:
     cubic = _head(cube * (2 / 3), 26)
     higher = cube * square * _polynomial(square, [2 / n for n in range(5, 27, 2)])
     high, low = _LN2_PIECES[FLOAT64]
-    small = (cube * 2 - cubic * 3) * (1 / 3) + beyond * 2 + k * low + higher
+    small = (cube * 2 - cubic * 3) * (1 / 3) + beyond * (beyond * beyond * (2 / 3) + 2) + k * low + higher
     head = _head(k * high + s * 2 + cubic + small, 26)
     return _log_at_edges(x, head), k * high - head + s * 2 + cubic + small
 
