@@ -1,0 +1,78 @@
+"""Flat lists of places in Python's state, each with what it held when a trace was made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from enum import Enum
+from operator import is_not
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.mode import structure_clock
+
+MISSING = object()
+PLAIN = (type(None), type(...), int, float, complex, str, bytes, range, slice, Enum, np.number, np.bool_, np.dtype)
+
+
+def plain_key(value: Any) -> tuple[type, Any]:
+    """Equal for plain values that nothing can tell apart. `==` confuses 1 with 1.0, 0.0 with -0.0, and NaN with none."""
+    return type(value), repr(value) if isinstance(value, float | complex | np.inexact | slice) else value
+
+
+def same(a: Any, b: Any) -> bool:
+    if type(a) is tuple and type(b) is tuple:
+        return len(a) == len(b) and all(map(same, a, b))
+    return a is b or (type(a) is type(b) and isinstance(a, PLAIN) and plain_key(a) == plain_key(b))
+
+
+class Guards:
+    """Checks that Python's state is as it was.
+
+    Places that cannot change without a tick of the structure clock are kept apart, in `structure`, and are looked at
+    only after a tick. So a model costs one comparison, yet a change to some other model discards no trace.
+    """
+
+    def __init__(self, structure: Guards | None = None) -> None:
+        self.items: list[tuple[Mapping[str, Any], str, Any]] = []  # globals, and attributes in a `__dict__`
+        self.attributes: list[tuple[Any, str, Any]] = []  # closure cells, slots, parts of functions
+        self.sizes: list[tuple[Collection[Any], int]] = []
+        self.members: list[tuple[Collection[Any], list[Any]]] = []  # lists, sets, and the live views of dicts
+        self.readings: list[tuple[Callable[[Any], Any], Any, Any]] = []  # arrays and generators: `read(it)` is equal
+        self.structure = structure
+        self.now = structure_clock.now
+
+    def hold(self) -> bool:
+        if self.now is not structure_clock.now:
+            now = structure_clock.now
+            if self.structure is None:
+                return False
+            self.structure.now = now
+            if not self.structure.hold():
+                return False
+            self.now = now
+        for mapping, key, value in self.items:
+            if mapping.get(key, MISSING) is not value and not same(mapping.get(key, MISSING), value):
+                return False
+        for owner, name, value in self.attributes:
+            if attribute(owner, name) is not value and not same(attribute(owner, name), value):
+                return False
+        for container, size in self.sizes:
+            if len(container) != size:
+                return False
+        for container, saved in self.members:
+            if len(container) != len(saved):
+                return False
+            if any(map(is_not, container, saved)) and not all(map(same, container, saved)):
+                return False
+        for read, source, value in self.readings:  # noqa: SIM110 (a generator would cost more than the checks)
+            if read(source) != value:
+                return False
+        return True
+
+
+def attribute(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except (AttributeError, ValueError):  # an empty closure cell raises the second
+        return MISSING

@@ -1,0 +1,83 @@
+"""Tracing a user's code, and refusing when that code does something that a trace would leave out."""
+
+import random
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.mode import mode, structure_clock
+from minigrad.compiler.snapshot import Snapshot
+from minigrad.compiler.tracer import Tracer, Untraceable
+from minigrad.compiler.usercode import line_with
+
+#: Held while tracing, which borrows things that all threads share: `sys.stdout`, and the mode of a model.
+tracing_lock = threading.RLock()
+
+
+class EagerWarning(UserWarning):
+    """Code that was to be compiled runs eagerly instead: the result is the same, but it takes longer."""
+
+
+def warn_eager(error: Untraceable, what: str) -> None:
+    """Say that `what` runs eagerly, and why."""
+    warnings.warn(f"{what} runs eagerly, because {error}", EagerWarning, stacklevel=3)
+
+
+class Recorder(Tracer):
+    """A tracer that knows what Python's state was when it began."""
+
+    def __init__(self, *watched: Any) -> None:
+        super().__init__()
+        self.snapshot = Snapshot(watched)
+
+
+class _Output:
+    """Stands in for `sys.stdout`, since what is printed in a trace would be printed only once."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> Any:
+        if mode.tracer is not None:
+            mode.tracer.refuse("something is printed")
+        return self.stream and self.stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+@contextmanager
+def recording(*watched: Any) -> Iterator[Recorder]:
+    """A tracer's block, for code that reaches Python's state only through the `watched` functions and objects.
+
+    If the block prints, or changes that state or a global random generator, this raises `Untraceable`.
+    However the block ends, the state is as it was before. `tracer.finish` may be called inside or after.
+    """
+    with tracing_lock:
+        tracer = Recorder(*watched)
+        snapshot = tracer.snapshot
+        if snapshot.opaque:
+            name, why = snapshot.opaque
+            raise Untraceable(f"`{name}` {why}", *line_with(name, snapshot.codes))
+        generators = Snapshot(())  # kept apart, as a draw between two calls is no reason to trace again
+        for draw in (random.random, np.random.random):
+            generators.watch_generator(draw.__self__, "random")  # type: ignore[attr-defined]
+        try:
+            with tracer, redirect_stdout(_Output(sys.stdout)):  # type: ignore[type-var]
+                yield tracer
+        finally:
+            changed, drawn = snapshot.roll_back(), generators.roll_back()
+            if changed:
+                structure_clock.tick()
+        if tracer.refusal:  # the traced code caught it
+            raise tracer.refusal
+        if changed:
+            raise Untraceable(f"Python state changes: `{changed}`", *line_with(changed, snapshot.codes))
+        if drawn:
+            cause = "NumPy's or Python's random generator is used in place of mg.random"
+            raise Untraceable(cause, *line_with(drawn, snapshot.codes))
