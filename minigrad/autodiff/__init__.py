@@ -1,6 +1,6 @@
 """Tensors, their ops and their gradients."""
 
-from minigrad.autodiff.arithmetic import clip, log, maximum, minimum, require, where
+from minigrad.autodiff.arithmetic import clip, log, maximum, minimum, require, sqrt, where
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.creation import (
     arange,
@@ -27,7 +27,6 @@ from minigrad.autodiff.functions import (
     silu,
     sin,
     softplus,
-    sqrt,
     tanh,
 )
 from minigrad.autodiff.indexing import pad

@@ -102,7 +102,9 @@ def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
     a, b = promote(a, b)
     if a.dtype.kind != "f":
         return _binary("floor_divide", a, b)
-    return astype(apply("floor", (astype(a, FLOAT64) / astype(b, FLOAT64),), ()), a.dtype)
+    quotient = apply("floor", (astype(a, FLOAT64) / astype(b, FLOAT64),), ())
+    vanished = (quotient == 0) & (a != 0) & ((a < 0) != (b < 0))  # a negative quotient too small to hold
+    return where(a - a == 0, where(vanished, -1, astype(quotient, a.dtype)), where(b == 0, a.detach() / 0, np.nan))
 
 
 @method("__mod__", "__rmod__")
@@ -111,7 +113,7 @@ def remainder(a: TensorLike, b: TensorLike) -> Tensor:
     if a.dtype.kind != "f":
         return where(b == 0, 0, a - a // b * b)
     wide_a, wide_b = astype(a, FLOAT64), astype(b, FLOAT64)
-    return astype(wide_a - wide_a // wide_b * wide_b, a.dtype)
+    return astype(where(b == 0, np.nan, wide_a - chain(wide_a // wide_b, wide_b)), a.dtype)
 
 
 @method("__pow__", "__rpow__")
@@ -119,6 +121,8 @@ def power(a: TensorLike, b: TensorLike) -> Tensor:
     if type(b) in (int, float) and b in (1, 2, 3, 4):  # products are quicker, and as exact
         a, _ = promote(a, b)
         return a if b == 1 else a * power(a, b - 1)
+    if type(b) is float and b == 0.5:  # as in NumPy, down to the result at minus infinity
+        return sqrt(a)
     a, b = promote(a, b)
     if a.dtype.kind != "f":
         return _integer_power(a, b)
@@ -142,6 +146,16 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
         result = where((exponent >> bit) & 1, result * base, result)
         base = base * base
     return result
+
+
+@method()
+def sqrt(x: TensorLike) -> Tensor:
+    """The square root. Its gradient at zero is infinite.
+
+    >>> mg.sqrt(mg.tensor([4.0, 9.0]))
+    tensor([2., 3.])
+    """
+    return apply("sqrt", (floating(x),), (lambda g, y: chain(g, 0.5 / y),))
 
 
 @method()

@@ -88,9 +88,9 @@ def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = F
         mode.grad_enabled = before
 
 
-def _ancestry(tensors: Iterable[Tensor]) -> Iterator[tuple[Tensor, Any]]:
-    """Each tensor in the graph behind these, with its history."""
-    stack, seen = list(tensors), set()
+def _ancestry(tensors: Iterable[Tensor], barriers: Iterable[Tensor] = ()) -> Iterator[tuple[Tensor, Any]]:
+    """Each tensor in the graph behind these, with its history, stopping short of the `barriers`."""
+    stack, seen = list(tensors), set(map(id, barriers))
     while stack:
         x = stack.pop()
         if x.history is not None and id(x) not in seen:
@@ -113,6 +113,6 @@ def is_live(x: Tensor) -> bool:
     return x.history is not None and all(type(h) is Leaf or h[1] for _, h in _ancestry([x]))
 
 
-def depends_on_others(output: Tensor, serial: int) -> bool:
-    """Whether a gradient could reach anything from `output` except through the result numbered `serial`."""
-    return any(type(history) is Leaf or history[0] < serial for _, history in _ancestry([output]))
+def depends_on_others(output: Tensor, serial: int, barriers: Iterable[Tensor] = ()) -> bool:
+    """Whether a gradient from `output` could get round the `barriers` to a parameter or a result before `serial`."""
+    return any(type(history) is Leaf or history[0] < serial for _, history in _ancestry([output], barriers))

@@ -96,7 +96,15 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a tensor's memory is shared only through DLPack; NumPy must take a copy")
+        if mode.differentiating and mode.grad_enabled and self.requires_grad:
+            raise TypeError("no gradient flows through NumPy; use minigrad's ops, or .numpy() to take a constant")
         return np.asarray(self.numpy(), dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions get arrays. Otherwise `np.sum` and its like would call our methods with their options."""
+        if function not in (np.shape, np.ndim, np.size, np.result_type):
+            args = [np.asarray(arg) if isinstance(arg, Tensor) else arg for arg in args]
+        return function.__wrapped__(*args, **kwargs)
 
     def __dlpack__(self, **options: Any) -> Any:
         array = self.value().array
@@ -120,6 +128,12 @@ class Tensor:
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:

@@ -1,16 +1,15 @@
 """Making tensors."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.operands import TensorLike, as_dtype, as_tensor, filled
-from minigrad.autodiff.shapes import stack
+from minigrad.autodiff.operands import FLOAT32, TensorLike, as_dtype, as_tensor, filled, leaf_types
+from minigrad.autodiff.shapes import as_shape, stack
 from minigrad.autodiff.variable import Parameter
-from minigrad.backends import Shape, get_backend
+from minigrad.backends import get_backend
 
 DLPACK_CPU = 1  # DLPack's code for host memory
 
@@ -19,25 +18,22 @@ def tensor(data: TensorLike, requires_grad: bool = False, dtype: Any = None, dev
     """A tensor with a copy of the data. Python floats become float32; arrays keep their dtype.
 
     With `requires_grad` the result is a `Parameter`: it gathers a `.grad`, and an optimizer can train it.
+    A list of tensors is stacked, and gradients flow back to them.
 
     >>> mg.tensor([[1.0, 2.0]]).shape
     (1, 2)
     """
     dtype = None if dtype is None else as_dtype(dtype)
-    if isinstance(data, list | tuple) and data and isinstance(data[0], Tensor):
-        data = stack(data)
-    if isinstance(data, Tensor):
-        value = as_tensor(data.detach(), dtype).to(device or data.device)
+    if Tensor in leaf_types(data):
+        source = data.detach() if isinstance(data, Tensor) else _stacked(data)
+        value = as_tensor(source, dtype).to(device or source.device)
     else:
         value = as_tensor(data, dtype, get_backend(device or "cpu"))
     return Parameter(value) if requires_grad else value
 
 
-def as_shape(shape: int | Sequence[int]) -> Shape:
-    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
-    if min(sizes, default=0) < 0:
-        raise ValueError(f"a shape cannot have a negative size, as {sizes} has")
-    return sizes
+def _stacked(data: Any) -> Any:
+    return stack(map(_stacked, data)) if isinstance(data, list | tuple) else data
 
 
 def full(
@@ -52,7 +48,7 @@ def full(
     >>> mg.full(2, 7.0)
     tensor([7., 7.])
     """
-    result = filled(as_shape(shape), value, as_dtype(dtype), get_backend(device or "cpu"))
+    result = filled(as_shape(shape), value, as_dtype(dtype or FLOAT32), get_backend(device or "cpu"))
     return Parameter(result) if requires_grad else result
 
 
@@ -78,22 +74,27 @@ def ones(
     return full(shape, 1, dtype, device, requires_grad)
 
 
-def zeros_like(x: Tensor) -> Tensor:
+def _filled_like(x: TensorLike, value: int) -> Tensor:
+    x = x if isinstance(x, Tensor) else as_tensor(x)
+    return filled(x.shape, value, x.dtype, x.backend)
+
+
+def zeros_like(x: TensorLike) -> Tensor:
     """Zeros with the shape, dtype and device of `x`.
 
     >>> mg.zeros_like(mg.tensor([1, 2]))
     tensor([0, 0])
     """
-    return filled(x.shape, 0, x.dtype, x.backend)
+    return _filled_like(x, 0)
 
 
-def ones_like(x: Tensor) -> Tensor:
+def ones_like(x: TensorLike) -> Tensor:
     """Ones with the shape, dtype and device of `x`.
 
     >>> mg.ones_like(mg.tensor([1.0, 2.0]))
     tensor([1., 1.])
     """
-    return filled(x.shape, 1, x.dtype, x.backend)
+    return _filled_like(x, 1)
 
 
 def arange(
@@ -104,6 +105,8 @@ def arange(
     >>> mg.arange(3)
     tensor([0, 1, 2])
     """
+    if step == 0:
+        raise ValueError("arange needs a step other than zero")
     values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
     return tensor(values, dtype=dtype or ("float32" if values.dtype.kind == "f" else None), device=device)
 

@@ -40,16 +40,6 @@ def log1p(x: TensorLike) -> Tensor:
     return apply("log1p", (x,), (lambda g, y: chain(g, 1 / (1 + x)),))
 
 
-@method()
-def sqrt(x: TensorLike) -> Tensor:
-    """The square root. Its gradient at zero is infinite.
-
-    >>> mg.sqrt(mg.tensor([4.0, 9.0]))
-    tensor([2., 3.])
-    """
-    return apply("sqrt", (floating(x),), (lambda g, y: chain(g, 0.5 / y),))
-
-
 @method("__abs__")
 @method()
 def abs(x: TensorLike) -> Tensor:

@@ -29,10 +29,11 @@ def _checked(x: Tensor, axis: int, index: Any) -> Tensor:
     """An integer index as an int64 tensor, in range and counted from the front."""
     size = x.shape[axis]
     rows = beside(x, index) if isinstance(index, Tensor) else as_tensor(index, backend=x.backend)
-    rows = rows.astype(INT64)
     if not size and rows.size:
         raise _out_of_range(rows.flatten()[0].item(), axis, size)
-    require((rows >= -size) & (rows < size), rows, lambda value: _out_of_range(value, axis, size))
+    given, rows = rows, rows.astype(INT64)
+    lowest = 0 if given.dtype.kind == "u" else -size  # a huge unsigned index turns negative in the cast
+    require((rows >= lowest) & (rows < size), given, lambda value: _out_of_range(value, axis, size))
     return where(rows < 0, rows + size, rows)
 
 

@@ -10,6 +10,7 @@ from minigrad.backends import Backend
 
 class Mode(threading.local):
     grad_enabled = True
+    differentiating = False  # inside a function given to `grad` or one of its relatives
     tracer: Any = None  # the compiler's `Tracer`, while a function is being recorded
     streams: Any = None  # random streams that stand in for the global ones
 

@@ -14,6 +14,7 @@ TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested list
 BOOL, INT32, INT64, UINT32 = (np.dtype(name) for name in ("bool", "int32", "int64", "uint32"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 CPU = get_backend("cpu")
+MAX_AXES = 64  # NumPy's limit
 
 
 @functools.cache
@@ -25,13 +26,33 @@ def as_dtype(dtype: Any) -> DType:
     return np.dtype(dtype.name)
 
 
+def leaf_types(data: Any) -> set[type]:
+    """The types at the bottom of nested lists, with every kind of tensor as `Tensor`."""
+    found: set[type] = set()
+    level = [data]
+    for _ in range(MAX_AXES + 1):
+        types = set(map(type, level))
+        nested = {kind for kind in types if issubclass(kind, (list, tuple))}
+        found |= {Tensor if issubclass(kind, Tensor) else kind for kind in types - nested}
+        if not nested:
+            return found
+        lists = {id(part): part for part in level if type(part) in nested}  # each once, even if it holds itself
+        level = [item for part in lists.values() for item in part]
+    raise ValueError(f"these lists are nested more than {MAX_AXES} deep")
+
+
 def host_array(data: TensorLike, dtype: Any = None) -> np.ndarray:
     """A new NumPy array of the data. Python floats become float32; arrays keep their dtype."""
+    is_python = type(data) is float
+    if isinstance(data, (list, tuple)):
+        types = leaf_types(data)
+        if Tensor in types:  # NumPy would read their values and drop their gradients
+            raise ValueError("a list of tensors is not a tensor; join them with mg.stack first")
+        is_python = np.ndarray not in types
     array = np.asarray(data)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"a tensor is made of real numbers, but this {type(data).__name__} holds {array.dtype}")
     if dtype is None:
-        is_python = isinstance(data, list | tuple) or type(data) is float
         narrow = array.dtype.kind == "f" and (is_python or array.itemsize < 4)
         dtype = FLOAT32 if narrow else array.dtype
     return np.array(CPU.astype(array, as_dtype(dtype)), copy=None, order="C")
@@ -41,6 +62,8 @@ def as_tensor(data: TensorLike, dtype: DType | None = None, backend: Backend = C
     """A tensor's present value, or other data copied to `backend`; cast to `dtype` if one is given."""
     if type(data) is not Tensor:
         if not isinstance(data, Tensor):
+            if mode.tracer is not None and hasattr(type(data), "as_tensor"):  # it stands in for a NumPy argument
+                return data.as_tensor(dtype, backend)
             array = host_array(data, dtype)
             return Tensor(backend.from_numpy(array), array.dtype, backend)
         data = data.value()
@@ -68,7 +91,9 @@ def astype(x: TensorLike, dtype: Any) -> Tensor:
 
 
 def filled(shape: Shape, value: float, dtype: DType, backend: Backend) -> Tensor:
-    return Tensor(engine(backend).full(shape, dtype.type(value).item(), dtype), dtype, backend)
+    # A number too large for a float dtype is infinite.
+    number = CPU.astype(np.float64(value), dtype) if dtype.kind == "f" else dtype.type(value)
+    return Tensor(engine(backend).full(shape, number.item(), dtype), dtype, backend)
 
 
 def positions(size: int, backend: Backend, dtype: DType = INT64) -> Tensor:
@@ -76,13 +101,7 @@ def positions(size: int, backend: Backend, dtype: DType = INT64) -> Tensor:
     return Tensor(engine(backend).arange(size, dtype), dtype, backend)
 
 
-def _scalar(value: float, dtype: DType, backend: Backend) -> Tensor:
-    if dtype.kind == "f":
-        value = CPU.astype(np.float64(value), dtype)  # a number too large for the dtype is infinite
-    return filled((), value, dtype, backend)
-
-
-_cached_scalar = functools.lru_cache(maxsize=512, typed=True)(_scalar)
+_cached_filled = functools.lru_cache(maxsize=512, typed=True)(filled)
 
 
 def beside(x: Tensor, other: TensorLike) -> Tensor:
@@ -92,7 +111,7 @@ def beside(x: Tensor, other: TensorLike) -> Tensor:
         if dtype.kind != "f":
             dtype = FLOAT32 if type(other) is float else dtype if _holds(dtype, other) else INT64
         cacheable = mode.tracer is None and (other or type(other) is int)  # 0.0 and -0.0 are one key
-        return (_cached_scalar if cacheable else _scalar)(other, dtype, x.backend)
+        return (_cached_filled if cacheable else filled)((), other, dtype, x.backend)
     if isinstance(other, np.generic) and x.dtype.kind == "f":
         return beside(x, float(other))
     if not isinstance(other, Tensor):

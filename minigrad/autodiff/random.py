@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.arithmetic import log, where
+from minigrad.autodiff.arithmetic import log, minimum, sqrt, where
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.creation import as_shape
-from minigrad.autodiff.functions import cos, sqrt
+from minigrad.autodiff.functions import cos
 from minigrad.autodiff.mode import mode, using
-from minigrad.autodiff.operands import FLOAT32, INT64, UINT32, as_dtype, as_tensor, positions
+from minigrad.autodiff.operands import FLOAT32, INT64, UINT32, TensorLike, as_dtype, as_tensor, positions
+from minigrad.autodiff.shapes import as_shape
 from minigrad.autodiff.variable import Buffer
 from minigrad.backends import get_backend
 
@@ -24,7 +24,7 @@ __all__ = ["normal", "permutation", "seed", "uniform"]
 
 STREAMS = ("init", "shuffle", "dropout")
 GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio: successive multiples of it are far apart
-SHUFFLE_ROUNDS = 2
+SHUFFLE_ROUNDS = 6  # with fewer, neighbouring rows share a batch measurably more often than by chance
 
 
 def _mix(x: Any) -> Any:
@@ -108,8 +108,8 @@ def _fractions(key: Tensor, shape: int | Sequence[int], dtype: Any) -> Tensor:
 
 def uniform(
     shape: int | Sequence[int] = (),
-    low: float = 0.0,
-    high: float = 1.0,
+    low: TensorLike = 0.0,
+    high: TensorLike = 1.0,
     dtype: Any = "float32",
     device: str | None = None,
     stream: str = "init",
@@ -120,13 +120,14 @@ def uniform(
     (2, 3)
     """
     values = _fractions(streams()[stream].draw(device or "cpu"), shape, dtype)
-    return values if (low, high) == (0, 1) else values * (high - low) + low
+    is_unit = np.isscalar(low) and np.isscalar(high) and (low, high) == (0, 1)
+    return values if is_unit else values * (high - low) + low
 
 
 def normal(
     shape: int | Sequence[int] = (),
-    mean: float = 0.0,
-    std: float = 1.0,
+    mean: TensorLike = 0.0,
+    std: TensorLike = 1.0,
     dtype: Any = "float32",
     device: str | None = None,
     stream: str = "init",
@@ -152,21 +153,19 @@ def shuffle_sizes(size: int) -> tuple[int, int, int]:
 def shuffled(places: Tensor, key: Tensor, size: Any, mask: Any, shift: Any) -> Tensor:
     """Where the permutation of `range(size)` that `key` chooses sends each of `places` (uint32), as int64.
 
-    Each place is worked out alone, with no sort. The largest power-of-two block at the front is more than half of
-    the range, so to scramble it, reverse the range and scramble it again reaches every place. A round does that and
-    then rotates the range. The sizes come from `shuffle_sizes`; as tensors, they let one program serve any size.
+    Each place is worked out alone, with no sort. A round scrambles the largest power-of-two block at the front,
+    which is more than half of the range, riffles the two halves of the range together, and rotates it.
+    The sizes come from `shuffle_sizes`; as tensors, they let one program serve any size.
     """
-
-    def scramble(x: Tensor, key: Tensor) -> Tensor:
-        mixed = ((x ^ (key >> 11)) * ((key >> 19) | 1) + (key >> 3)) & mask
-        return where(x <= mask, mixed ^ (mixed >> shift), x)
-
-    x = places
+    x, odd_size = places, (size - 1) | 1
     for _ in range(SHUFFLE_ROUNDS):
-        first, key = key, _mix(key + GOLDEN)
-        x = scramble(size - 1 - scramble(x, first), key)
-        x = x + ((first + key).astype(INT64) * size >> 32).astype(UINT32)
-        x = where(x < size, x, x - size)
+        mixed = ((x ^ (key >> 11)) * ((key >> 19) | 1) + (key >> 3)) & mask
+        x = where(x <= mask, mixed ^ (mixed >> shift), x)
+        x = x + x
+        x = where(x < size, x, x - odd_size)
+        key = (key ^ (key >> 16)) * GOLDEN
+        x = x + (key.astype(INT64) * size >> 32).astype(UINT32)
+        x = minimum(x, x - size)  # the difference wraps round unless x is past the end
         key = key * GOLDEN
     return x.astype(INT64)
 

@@ -4,9 +4,11 @@ import math
 from functools import partial
 from typing import Any
 
-from minigrad.autodiff.arithmetic import chain, log, where
+import numpy as np
+
+from minigrad.autodiff.arithmetic import chain, log, maximum, sqrt, where
 from minigrad.autodiff.core import Tensor, apply, attach, method
-from minigrad.autodiff.functions import abs, exp, sqrt
+from minigrad.autodiff.functions import abs, exp
 from minigrad.autodiff.operands import (
     BOOL,
     INT32,
@@ -244,7 +246,7 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     if ord == math.inf:
         return max(abs(x), axes, keepdims)
     unit = _largest(abs(x), axes)  # in this unit no power overflows or vanishes
-    unit = where((unit > 0) & (unit < math.inf), unit, 1)
+    unit = where(unit < math.inf, maximum(unit, np.finfo(x.dtype).tiny), 1)
     x = x / unit
     length = sqrt(sum(x * x, axes, True)) if ord in (None, 2) else sum(abs(x) ** ord, axes, True) ** (1 / ord)
     return reshape(length * unit, _reduced(x.shape, axes, keepdims))

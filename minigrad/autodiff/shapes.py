@@ -37,20 +37,27 @@ def axes_of(axis: Axes, ndim: int) -> Shape:
 
 def _integers(arguments: tuple[Any, ...]) -> Shape:
     """Both `f(2, 3)` and `f((2, 3))`."""
-    if len(arguments) == 1 and isinstance(arguments[0], tuple | list):
+    if len(arguments) == 1 and isinstance(arguments[0], (tuple, list, range, np.ndarray)):
         arguments = tuple(arguments[0])
     return tuple(map(operator.index, arguments))
 
 
+def as_shape(shape: int | Sequence[int]) -> Shape:
+    sizes = _integers((shape,))
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"a shape cannot have a negative size, as {sizes} has")
+    return sizes
+
+
 @method()
-def reshape(x: TensorLike, *shape: Any) -> Tensor:
+def reshape(x: TensorLike, *given: Any, shape: Any = None) -> Tensor:
     """The same elements, in row-major order, in another shape. One size may be -1, for what is left.
 
     >>> mg.arange(6).reshape(2, -1).shape
     (2, 3)
     """
     x = as_tensor(x)
-    wanted = sizes = _integers(shape)
+    wanted = sizes = _integers(given if shape is None else (shape,))
     if sizes.count(-1) == 1 and 0 not in sizes:
         sizes = tuple(x.size // -math.prod(sizes) if size == -1 else size for size in sizes)
     if sizes == x.shape:
@@ -84,7 +91,7 @@ def transpose(x: TensorLike, *order: Any, axes: Sequence[int] | None = None) -> 
     """
     x = as_tensor(x)
     given = order if axes is None else (axes,)
-    if given in ((), (None,)):
+    if not given or given[0] is None:
         return _permute(x, tuple(range(x.ndim))[::-1])
     order = tuple(axis_of(axis, x.ndim) for axis in _integers(given))
     if sorted(order) != list(range(x.ndim)):
@@ -96,13 +103,13 @@ def _permute(x: Tensor, order: Shape) -> Tensor:
     return apply("permute_dims", (x,), (lambda g, y: _permute(g, tuple(map(order.index, range(x.ndim)))),), order)
 
 
-def broadcast_to(x: TensorLike, shape: Sequence[int]) -> Tensor:
+def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     """`x` repeated to fill a shape, by NumPy's rules.
 
     >>> mg.broadcast_to(mg.tensor([1, 2]), (2, 2)).shape
     (2, 2)
     """
-    x, shape = as_tensor(x), tuple(shape)
+    x, shape = as_tensor(x), as_shape(shape)
     if x.shape == shape:
         return x
     if x.ndim > len(shape) or any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):

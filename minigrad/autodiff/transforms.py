@@ -1,7 +1,7 @@
 """Derivatives as functions: `grad` and its relatives. They leave every `.grad` alone, and they nest."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
         # A value of its own, so that other uses of the same tensor inside `f` count as constants.
         first = Tensor(x.array, x.dtype, x.backend, (serial, (x.detach(),), (same,)))
         sources = [(serial, x)]
-    with using(grad_enabled=True):
+    with using(grad_enabled=True, differentiating=True):
         value = f(first, *args, **kwargs)
     if isinstance(value, tuple):
         raise ValueError("the function must return one tensor, not a tuple")
@@ -42,7 +42,7 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
         first.history = (serial, (x,), (same,))
 
     def pullback(seed: Tensor) -> Any:
-        with using(grad_enabled=nested):
+        with using(grad_enabled=nested, differentiating=False):
             found = propagate(value, seed, since=serial)
         grads = [found[key] if key in found else zeros_like(source) for key, source in sources]
         return grads if is_module else grads[0]
@@ -131,9 +131,10 @@ def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) ->
         places = [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
         inputs = [args[i].value() for i in places]
         given = [attach(arg.detach(), (arg.value(),), (same,)) if i in places else arg for i, arg in enumerate(args)]
-        value, pullback = f(*given, **kwargs)
+        with using(differentiating=False):  # with a gradient of its own, `f` is free to use NumPy
+            value, pullback = f(*given, **kwargs)
         value = as_tensor(value)
-        if _bypasses(value, [given[i] for i in places], serial):
+        if depends_on_others(value, serial, [given[i] for i in places]):
             raise ValueError(f"{f.__name__} uses a parameter that is no positional argument, so gets no gradient")
 
         def rule(place: int, g: Tensor, y: Tensor) -> Tensor:
@@ -152,17 +153,8 @@ def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) ->
     return wrapped
 
 
-def _bypasses(value: Tensor, arguments: Sequence[Tensor], serial: int) -> bool:
-    """Whether a gradient could flow from `value` to something older than `serial`, other than by an argument."""
-    stack, seen = [value], set(map(id, arguments))
-    while stack:
-        x = stack.pop()
-        if x.history is not None and id(x) not in seen:
-            if type(x.history) is not tuple or x.history[0] < serial:
-                return True
-            seen.add(id(x))
-            stack += x.history[1]
-    return False
+def _is_discrete(x: TensorLike) -> bool:
+    return isinstance(x, Tensor | np.ndarray) and x.dtype.kind != "f"
 
 
 def gradcheck(
@@ -170,13 +162,17 @@ def gradcheck(
 ) -> bool:
     """Compare the derivatives of `f(*inputs)`, up to `order`, with central differences in float64.
 
-    Returns True, or raises an `AssertionError` that names the worst entry.
+    Returns True, or raises an `AssertionError` that names the worst entry. Arrays and tensors of integers or
+    truth values, such as labels, are held fixed.
 
     >>> mg.gradcheck(lambda a, b: mg.tanh(a * b), [0.5, -1.0], 2.0, order=2)
     True
     """
-    points = [tensor(x, dtype="float64") for x in inputs]
-    for place, x in enumerate(points):
+    points = [tensor(x, dtype=None if _is_discrete(x) else "float64") for x in inputs]
+    floats = [(place, x) for place, x in enumerate(points) if x.dtype.kind == "f"]
+    if not floats:
+        raise ValueError("gradcheck needs a float input to differentiate at")
+    for place, x in floats:
 
         def of_one(z: Tensor, place: int = place) -> Tensor:
             return as_tensor(f(*points[:place], z, *points[place + 1 :]))
