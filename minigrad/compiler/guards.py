@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum
 from operator import is_not
 from typing import Any
@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.mode import structure_clock
+from minigrad.autodiff.variable import Leaf
 
 MISSING = object()
+_ABSENT = (AttributeError, ValueError)  # an empty closure cell raises the second
 PLAIN = (type(None), type(...), int, float, complex, str, bytes, range, slice, Enum, np.number, np.bool_, np.dtype)
 
 
 def plain_key(value: Any) -> tuple[type, Any]:
-    """Equal for plain values that nothing can tell apart. `==` confuses 1 with 1.0, 0.0 with -0.0, and NaN with none."""
+    """Equal only for plain values that behave alike: `==` confuses 1 with 1.0 and 0.0 with -0.0, and fails NaN."""
     return type(value), repr(value) if isinstance(value, float | complex | np.inexact | slice) else value
 
 
@@ -36,11 +38,18 @@ class Guards:
     def __init__(self, structure: Guards | None = None) -> None:
         self.items: list[tuple[Mapping[str, Any], str, Any]] = []  # globals, and attributes in a `__dict__`
         self.attributes: list[tuple[Any, str, Any]] = []  # closure cells, slots, parts of functions
+        self.gradients: list[tuple[Leaf, bool]] = []  # whether each `.grad` is None
         self.sizes: list[tuple[Collection[Any], int]] = []
         self.members: list[tuple[Collection[Any], list[Any]]] = []  # lists, sets, and the live views of dicts
         self.readings: list[tuple[Callable[[Any], Any], Any, Any]] = []  # arrays and generators: `read(it)` is equal
         self.structure = structure
         self.now = structure_clock.now
+
+    def ignore(self, key: str, namespaces: Iterable[Mapping[str, Any]]) -> None:
+        """Stop watching one attribute of some modules."""
+        ids = set(map(id, namespaces))
+        if self.structure is not None:
+            self.structure.items = [item for item in self.structure.items if item[1] != key or id(item[0]) not in ids]
 
     def hold(self) -> bool:
         if self.now is not structure_clock.now:
@@ -55,7 +64,14 @@ class Guards:
             if mapping.get(key, MISSING) is not value and not same(mapping.get(key, MISSING), value):
                 return False
         for owner, name, value in self.attributes:
-            if attribute(owner, name) is not value and not same(attribute(owner, name), value):
+            try:
+                found = getattr(owner, name)
+            except _ABSENT:
+                found = MISSING
+            if found is not value and not same(found, value):
+                return False
+        for leaf, unset in self.gradients:
+            if (leaf.stored is None) is not unset:
                 return False
         for container, size in self.sizes:
             if len(container) != size:
@@ -74,5 +90,5 @@ class Guards:
 def attribute(owner: Any, name: str) -> Any:
     try:
         return getattr(owner, name)
-    except (AttributeError, ValueError):  # an empty closure cell raises the second
+    except _ABSENT:
         return MISSING

@@ -4,15 +4,19 @@ import random
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff.mode import mode, structure_clock
+from minigrad.autodiff.random import streams
+from minigrad.backends import Array
+from minigrad.compiler.graph import Node
+from minigrad.compiler.guards import Guards
 from minigrad.compiler.snapshot import Snapshot
-from minigrad.compiler.tracer import Tracer, Untraceable
+from minigrad.compiler.tracer import Tracer, Untraceable, outside_frame
 from minigrad.compiler.usercode import line_with
 
 #: Held while tracing, which borrows things that all threads share: `sys.stdout`, and the mode of a model.
@@ -25,7 +29,7 @@ class EagerWarning(UserWarning):
 
 def warn_eager(error: Untraceable, what: str) -> None:
     """Say that `what` runs eagerly, and why."""
-    warnings.warn(f"{what} runs eagerly, because {error}", EagerWarning, stacklevel=3)
+    warnings.warn(f"{what} runs eagerly, because {error}", EagerWarning, stacklevel=outside_frame()[1])
 
 
 class Recorder(Tracer):
@@ -34,6 +38,19 @@ class Recorder(Tracer):
     def __init__(self, *watched: Any) -> None:
         super().__init__()
         self.snapshot = Snapshot(watched)
+        self.feeds: dict[Node, Callable[[Any], Array]] = {}  # how to compute an argument from a call's NumPy arrays
+
+    def guards(self) -> Guards:
+        """The checks under which the trace, now over, would be made again just as it is."""
+        guards = self.snapshot.guards
+        guards.gradients = [(leaf, grad is None) for leaf, grad in self.grads_found.items()]
+        drawn_from = {id(variable) for stream in streams().values() for variable in vars(stream).values()}
+        used = set(map(id, self.states))
+        if used & drawn_from:
+            guards.attributes.append((mode, "streams", mode.streams))
+        if used - drawn_from - self.snapshot.seen.keys():  # a model that the walk missed: trust no tick of the clock
+            guards.structure, guards.now = None, structure_clock.now
+        return guards
 
 
 class _Output:

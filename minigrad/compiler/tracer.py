@@ -22,6 +22,14 @@ from minigrad.compiler.graph import Check, Graph, Node, in_order
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__))
 
 
+def outside_frame() -> tuple[FrameType, int]:
+    """The innermost frame that is neither minigrad's nor NumPy's, and its `stacklevel` from the caller."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
 class Untraceable(Exception):
     """No trace of this function could be right, so it must run eagerly."""
 
@@ -71,10 +79,8 @@ class Tracer:
 
     def refuse(self, cause: str) -> NoReturn:
         """Give up, and blame the innermost line of the user's code."""
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
-            frame = frame.f_back
-        self.refusal = Untraceable(cause, *((frame.f_code.co_filename, frame.f_lineno) if frame else ()))
+        frame, _ = outside_frame()
+        self.refusal = Untraceable(cause, frame.f_code.co_filename, frame.f_lineno)
         raise self.refusal
 
     def finish(self, outputs: Sequence[Tensor]) -> Trace:
