@@ -104,7 +104,7 @@ def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
         return _binary("floor_divide", a, b)
     quotient = apply("floor", (astype(a, FLOAT64) / astype(b, FLOAT64),), ())
     vanished = (quotient == 0) & (a != 0) & ((a < 0) != (b < 0))  # a negative quotient too small to hold
-    return where(a - a == 0, where(vanished, -1, astype(quotient, a.dtype)), where(b == 0, a.detach() / 0, np.nan))
+    return where((a - a == 0) | (b == 0), where(vanished, -1, astype(quotient, a.dtype)), np.nan)  # NaN for infinite a
 
 
 @method("__mod__", "__rmod__")

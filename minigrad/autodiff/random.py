@@ -159,7 +159,7 @@ def shuffled(places: Tensor, key: Tensor, size: Any, mask: Any, shift: Any) -> T
     """
     x, odd_size = places, (size - 1) | 1
     for _ in range(SHUFFLE_ROUNDS):
-        mixed = ((x ^ (key >> 11)) * ((key >> 19) | 1) + (key >> 3)) & mask
+        mixed = ((x ^ (key >> 11)) * ((key ^ (key >> 19)) | 1) + (key >> 3)) & mask
         x = where(x <= mask, mixed ^ (mixed >> shift), x)
         x = x + x
         x = where(x < size, x, x - odd_size)

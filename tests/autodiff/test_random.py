@@ -1,0 +1,106 @@
+"""The statistical quality of random numbers. Each bound is about five standard errors."""
+
+import math
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.autodiff.random import Streams, shuffle_sizes, shuffled
+
+COUNT = 200_000
+
+
+def assert_even(cells, count):
+    """A chi-squared test that these cell numbers are spread evenly, by Wilson and Hilferty's approximation."""
+    counts = np.bincount(np.ravel(cells), minlength=count)
+    assert len(counts) == count
+    ratio, variance = counts.var(ddof=1) / counts.mean(), 2 / (9 * (count - 1))
+    assert abs(ratio ** (1 / 3) - 1 + variance) < 5 * math.sqrt(variance)
+
+
+def assert_independent(a, b):
+    assert_even((a * 16).astype(int) * 16 + (b * 16).astype(int), 256)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_uniform(dtype, device):
+    first, second = (mg.random.uniform(COUNT, dtype=dtype, device=device).numpy() for _ in range(2))
+    assert first.dtype == dtype
+    assert_even((first * 1024).astype(int), 1024)
+    assert_even((first * 2**24).astype(int) % 256, 256)
+    for lag in (1, 2, 64, 4096):
+        assert_independent(first[lag:], first[:-lag])
+    assert_independent(first, second)
+    assert_independent(first[1:], second[:-1])
+
+
+def test_successive_seeds_streams_and_draws_are_independent():
+    draws = []
+    for seed in range(1500):
+        mg.seed(seed)
+        draws.append([mg.random.uniform(stream=stream).item() for stream in ("init", "init", "dropout")])
+    first, second, dropout = np.array(draws).T
+    for a, b in [(first[1:], first[:-1]), (first, second), (first, dropout), (first[1:], second[:-1])]:
+        assert_independent(a, b)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_normal(dtype, device):
+    z = (mg.random.normal(COUNT, 3, 2, dtype, device).numpy().astype(float) - 3) / 2
+    quantiles = np.vectorize(math.erfc)(-z / math.sqrt(2)) / 2
+    assert_even((quantiles * 200).astype(int), 200)
+    assert_independent(quantiles[1:], quantiles[:-1])
+    assert np.mean(z**4) == pytest.approx(3, abs=5 * math.sqrt(96 / COUNT))
+    assert 4 < np.abs(z).max() < 7
+
+
+def test_bounds_may_be_arrays():
+    x = mg.random.uniform((1000, 2), np.array([0, 10]), mg.tensor([1.0, 20.0])).numpy()
+    np.testing.assert_allclose([x.min(0), x.max(0)], [[0, 10], [1, 20]], atol=0.1)
+
+
+def test_a_seed_repeats_and_streams_leave_each_other_alone(device):
+    expected = mg.random.normal(5).numpy()
+    mg.seed(0)
+    mg.random.permutation(9)
+    mg.random.uniform(3, stream="dropout")
+    np.testing.assert_allclose(mg.random.normal(5, device=device).numpy(), expected, atol=1e-5)
+
+
+def test_the_high_bits_of_a_seed_count():
+    assert len({Streams(seed)["init"].key.item() for seed in (0, 1, 2**32, 2**63)}) == 4
+    with pytest.raises(ValueError, match="seed"):
+        mg.seed(-1)
+
+
+def test_a_permutation_has_each_row_once(device):
+    for size in [*range(70), 127, 128, 129, 1000, 65_535, 65_537]:
+        assert sorted(mg.random.permutation(size, device).tolist()) == list(range(size))
+
+
+def shuffles(size, count, places):
+    """Where these places go in each of many shuffles."""
+    keys = mg.tensor(np.random.default_rng(size).integers(2**32, size=(count, 1), dtype="uint32"))
+    return shuffled(mg.tensor(np.uint32(places)), keys, *(mg.tensor(np.uint32(n)) for n in shuffle_sizes(size))).numpy()
+
+
+@pytest.mark.parametrize("size", [3, 4, 5, 6])
+def test_every_order_of_a_few_rows_is_as_likely(size):
+    orders = shuffles(size, 10_000, range(size)) @ size ** np.arange(size)
+    assert_even(np.unique(orders, return_inverse=True)[1], math.factorial(size))
+
+
+@pytest.mark.parametrize("size", [7, 15, 16, 17, 31, 63, 64, 100, 120, 127, 128, 129, 255, 1000, 1023, 1025])
+def test_rows_land_anywhere_and_neighbours_part(size):
+    first, *others = shuffles(size, 20_000, [0, 1, 2, size // 2, size - 1]).T
+    assert_even(first, size)
+    for other in others:
+        assert_even((other - first) % size - 1, size - 1)
+
+
+@pytest.mark.parametrize("size", [100, 120, 127, 128, 255, 1000, 60_000, 2**20 - 1, 2**31 - 1])
+def test_batches_of_sorted_rows_vary_as_random_samples_do(size):
+    batches = shuffles(size, 4000, range(32))
+    for in_class in (batches < size // 2, batches % 2 == 0):
+        assert in_class.mean(axis=1).var() == pytest.approx(0.25 / 32 * (size - 32) / (size - 1), rel=0.12)

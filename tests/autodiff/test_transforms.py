@@ -1,0 +1,136 @@
+"""`grad` and its relatives."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from tests.op_cases import assert_close, compiled
+
+
+def test_gradients_nest_to_any_order():
+    f = mg.sin
+    for order in range(1, 6):
+        f = mg.grad(f)
+        assert f(np.float64(0.7)).item() == pytest.approx(np.sin(0.7 + order * np.pi / 2))
+
+
+def test_an_inner_gradient_is_not_confused_with_an_outer_one():
+    assert mg.grad(lambda x: x * mg.grad(lambda y: x + y)(1.0))(1.0).item() == 1
+    assert mg.grad(lambda x: x * mg.grad(lambda y: x * y * y)(x))(2.0).item() == 24
+
+
+def test_only_the_first_argument_varies_and_no_grad_is_stored(learned):
+    w = learned(3.0)
+    value, gradient = mg.value_and_grad(lambda x, y, scale: x * y * scale)(w, w, scale=2)
+    assert (value.item(), gradient.item(), w.grad) == (18, 6, None)
+
+
+def test_backward_goes_through_a_gradient(learned, device):
+    w = learned(3.0)
+    slope = mg.grad(lambda x: (w * x) ** 2)(mg.tensor(2.0, device=device))
+    slope.backward()
+    assert (slope.item(), w.grad.item()) == (36, 24)
+
+
+def test_grad_works_under_no_grad(learned):
+    with mg.no_grad():
+        gradient = mg.grad(lambda x: x * x)(learned(3.0))
+    assert (gradient.item(), gradient.requires_grad) == (6, False)
+
+
+def test_a_module_gets_a_list_with_zeros_for_what_is_unused(learned):
+    used, unused = learned([1.0, 2.0]), learned([[1.0]])
+    module = SimpleNamespace(parameters=lambda: [unused, used])
+    assert [g.tolist() for g in mg.grad(lambda module: used @ used)(module)] == [[[0]], [2, 4]]
+
+
+def test_jacobian_and_hessian(device):
+    matrix = np.arange(6.0).reshape(2, 3)
+    x = mg.tensor(np.array([1.0, 2.0, 3.0]), device=device)
+    assert mg.jacobian(lambda x: matrix @ x)(x).tolist() == matrix.tolist()
+    assert mg.jacobian(lambda x: mg.tensor([x[0] * x[1], 1.0]))(x).tolist() == [[2, 1, 0], [0, 0, 0]]
+    assert mg.jacobian(lambda x: x[:0])(x).shape == (0, 3)
+    assert mg.hessian(lambda x: ((matrix @ x) ** 2).sum())(x).tolist() == (2 * matrix.T @ matrix).tolist()
+    assert mg.hessian(mg.sum)(x.reshape(3, 1)).tolist() == np.zeros((3, 1, 3, 1)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "message"),
+    [
+        (lambda x: 0.5 * x, 3, "int64"),
+        (lambda x: x, [1.0, 2.0], "single value"),
+        (lambda x: (x, x), 1.0, "tuple"),
+        (lambda x: mg.sum([x, x]), 1.0, "mg.stack"),
+    ],
+)
+def test_what_has_no_gradient_is_refused(f, x, message):
+    with pytest.raises(ValueError, match=message):
+        mg.grad(f)(x)
+
+
+@pytest.mark.parametrize("f", [np.sum, np.linalg.norm, lambda x: np.dot(x, x), lambda x: np.array([x[0], x[1]])[0]])
+def test_numpy_cannot_swallow_a_gradient(f):
+    with pytest.raises(TypeError, match="NumPy"):
+        mg.grad(f)([1.0, 2.0])
+
+
+def cube_with(slope):
+    return mg.custom_gradient(lambda x: (x**3, lambda g: g * slope(x)))
+
+
+def test_a_custom_gradient_is_differentiated_and_compiled(device):
+    cube = cube_with(lambda x: 5 * x * x)
+
+    def derivatives(x):
+        return [cube(x), mg.grad(cube)(x), mg.grad(mg.grad(cube))(x)]
+
+    x = mg.tensor(2.0, device=device)
+    assert [y.item() for y in derivatives(x)] == [y.item() for y in compiled(derivatives, x)(x)] == [8, 20, 20]
+
+
+def test_a_custom_gradient_with_several_arguments(learned):
+    @mg.custom_gradient
+    def scaled(a, factor, b, c):
+        return a * b * factor + c, lambda g: (g * b * factor, None, g * a * factor, None)
+
+    a, b, c = learned([1.0, 2.0]), learned(3.0), learned(1.0)
+    scaled(a, 10, b, c).sum().backward()
+    assert (a.grad.tolist(), b.grad.item(), c.grad.item()) == ([30, 30], 30, 0)
+
+
+def test_a_custom_gradient_may_use_numpy():
+    sinh = mg.custom_gradient(lambda x: (np.sinh(np.asarray(x)), lambda g: g * np.cosh(np.asarray(x))))
+    assert_close(mg.grad(sinh)(np.float64(1)), np.cosh(1.0))
+
+
+def test_misuse_of_a_custom_gradient_is_refused():
+    w = mg.tensor(2.0, requires_grad=True)
+    for f, message in [
+        (lambda x: (x * w, lambda g: g), "no positional argument"),
+        (lambda x: (x, lambda g: (g, g)), "2 values for 1"),
+        (lambda x: (x, lambda g: g.sum()), r"shape \(\), not \(2,\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            mg.jacobian(mg.custom_gradient(f))([1.0, 2.0])
+
+
+@pytest.mark.parametrize("slope", [lambda x: 3.001 * x * x, lambda x: x * np.nan, lambda x: 3 * x[::-1] ** 2])
+def test_gradcheck_catches_a_wrong_first_derivative(slope):
+    with pytest.raises(AssertionError, match="argument 1"):
+        mg.gradcheck(lambda a, b: a * cube_with(slope)(b), 2.0, [0.5, -1.0])
+
+
+def test_gradcheck_catches_a_wrong_second_derivative():
+    cube = cube_with(lambda x: 3 * x * x.detach())
+    assert mg.gradcheck(cube, [0.5, -1.0])
+    assert mg.gradcheck(cube_with(lambda x: 3 * x * x), [0.5, -1.0], order=3)
+    with pytest.raises(AssertionError, match="finite differences"):
+        mg.gradcheck(cube, [0.5, -1.0], order=2)
+
+
+def test_gradcheck_holds_labels_fixed():
+    assert mg.gradcheck(lambda x, rows: x[rows] ** 3, [1, 2], np.array([1, 1, 0]), order=2)
+    with pytest.raises(ValueError, match="float input"):
+        mg.gradcheck(lambda rows: rows * 2, np.array([1]))

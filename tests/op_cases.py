@@ -1,0 +1,191 @@
+"""The one table of op cases, and the means to run any function of tensors compiled.
+
+A case is an expression in `a`, `b`, `c` and `xp`, which is minigrad in one evaluation and NumPy in the other.
+"""
+
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+import minigrad as mg
+from minigrad.compiler import targets
+from minigrad.compiler.tracer import Tracer
+
+FLOATS = ("float32", "float64")
+NUMBERS = (*FLOATS, "int32", "int64")
+EVERY = (*NUMBERS, "bool")
+EDGES = (0.0, -0.0, 1.0, -1.0, 2.0, np.inf, -np.inf, np.nan)
+
+
+def _sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def _log_softmax(x, axis=-1):
+    x = x - x.max(axis, keepdims=True)
+    return x - np.log(np.exp(x).sum(axis, keepdims=True))
+
+
+def _gated(x, gate):
+    return np.where(x == -np.inf, 0, x * gate)
+
+
+NUMPY = SimpleNamespace(
+    **vars(np),
+    sigmoid=_sigmoid,
+    relu=lambda x: np.maximum(x, 0),
+    leaky_relu=lambda x, slope=0.01: np.where(x > 0, x, slope * x),
+    elu=lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x)),
+    gelu=lambda x: _gated(x, np.vectorize(math.erfc, otypes=[x.dtype])(-x / math.sqrt(2)) / 2),
+    silu=lambda x: _gated(x, _sigmoid(x)),
+    softplus=lambda x: np.logaddexp(x, 0),
+    softmax=lambda x, axis=-1: np.exp(_log_softmax(x, axis)),
+    log_softmax=_log_softmax,
+    logsumexp=np.logaddexp.reduce,
+    norm=np.linalg.norm,
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    expression: str
+    shapes: tuple = ((3, 5),)
+    dtypes: tuple = FLOATS
+    positive: str = ""  # the names of operands that must be above zero
+
+    def __str__(self):
+        return f"{self.expression} at {self.shapes}".replace(" ", "")
+
+    def __call__(self, *operands, xp=mg):
+        return eval(self.expression, {"xp": xp, "np": np}, dict(zip("abc", operands, strict=False)))
+
+    def samples(self, dtype):
+        """Operands in the domain. The floats are distinct and well away from kinks, so differences are reliable."""
+        rng, arrays = np.random.default_rng(0), []
+        for place, shape in enumerate(self.shapes):
+            size = math.prod(shape)
+            values = 0.3 + (rng.permutation(size) + 0.137 * (place + 1)) * 2.1 / max(size, 1)
+            if "abc"[place] not in self.positive:
+                values *= rng.choice([-1, 1], size)
+            values = values if dtype in FLOATS else values > 0 if dtype == "bool" else np.rint(values * 3)
+            arrays.append(values.astype(dtype).reshape(shape))
+        return arrays
+
+    def edges(self, dtype):
+        """Several sets of float operands with ties, zeros, infinities and NaN, from a few to all."""
+        rng = np.random.default_rng(1)
+        for share in (0.1, 0.2, 0.5, 1, 1, 1, 1, 1):
+            yield [
+                np.where(rng.random(x.shape) < share, rng.choice(EDGES, x.shape), x).astype(dtype)
+                for x in self.samples(dtype)
+            ]
+
+    def value_and_gradients(self, *tensors):
+        """The value and, if it is a float, the gradient of a weighted sum of it at each float operand."""
+        value = self(*tensors)
+        if value.dtype.kind != "f" or tensors[0].dtype.kind != "f":
+            return [value]
+        weights = np.cos(np.arange(value.size)).reshape(value.shape)
+
+        def total(x, place):
+            return (self(*tensors[:place], x, *tensors[place + 1 :]) * weights).sum()
+
+        return [value, *(mg.grad(total)(x, place) for place, x in enumerate(tensors))]
+
+
+def cases(*expressions, **settings):
+    return [Case(expression, **settings) for expression in expressions]
+
+
+PAIR, CUBE = ((3, 1, 4), (2, 4)), ((2, 3, 4),)
+CASES = [
+    *cases("-a", "abs(a)", "a ** 2", "a ** 3", "2 * a - 1", "xp.clip(a, -1, 2)", dtypes=NUMBERS),
+    *cases("xp.exp(a)", "xp.expm1(a)", "xp.sin(a)", "xp.cos(a)", "xp.tanh(a)", "1 / a", "a ** -2", "2.5 ** a"),
+    *cases("xp.log(a)", "xp.log1p(a)", "xp.sqrt(a)", "a ** 0.5", "a ** 1.7", positive="a"),
+    *cases("xp.sigmoid(a)", "xp.relu(a)", "xp.leaky_relu(a, 0.2)", "xp.elu(a, 1.5)"),
+    *cases("xp.gelu(a)", "xp.silu(a)", "xp.softplus(a)"),
+    *cases("a + b", "a * b", "xp.maximum(a, b)", "xp.minimum(a, b)", shapes=PAIR, dtypes=EVERY),
+    *cases("a == b", "a != b", "a < b", "a >= b", "xp.where(a > b, a, b)", shapes=PAIR, dtypes=EVERY),
+    *cases("a - b", "a / b", "a // b", "a % b", shapes=PAIR, dtypes=NUMBERS),
+    *cases("a * b + a", shapes=((), ())),
+    *cases("a ** b", shapes=PAIR, dtypes=NUMBERS, positive="ab"),
+    *cases("a & b", "a | b", "a ^ ~b", shapes=PAIR, dtypes=("bool", "int32", "uint8")),
+    *cases("a >> b", shapes=PAIR, dtypes=("int64", "uint32"), positive="ab"),
+    *cases("xp.clip(a, b, c)", shapes=((3, 4), (4,), (3, 1)), positive="c"),
+    *cases("a.astype('float64')", "a.astype('bool')", dtypes=EVERY),
+    *cases("xp.where(abs(a) < 9, a * 3, 0).astype('int32')"),
+    # Reductions
+    *cases("a.sum()", "a.max(axis=1)", "a.argmax(axis=-1)", "a.cumsum(axis=1)", shapes=CUBE, dtypes=EVERY),
+    *cases("a.any(axis=0)", "a.all(axis=(0, 2))", "a.prod(axis=1)", shapes=CUBE, dtypes=EVERY),
+    *cases("a.mean(axis=(0, -1))", "a.min()", shapes=CUBE, dtypes=NUMBERS),
+    *cases("a.sum(axis=(0, 2), keepdims=True)", "a.sum(axis=())", "a.min(axis=0, keepdims=True)", shapes=CUBE),
+    *cases("a.var(axis=1)", "a.std(axis=0, ddof=1, keepdims=True)", "a.std()", "a.prod()", "a.cumsum()"),
+    *cases("a.argmin()", "a.argmax(keepdims=True)", "xp.logsumexp(a, axis=1)", "xp.logsumexp(a, 0, keepdims=True)"),
+    *cases("xp.norm(a)", "xp.norm(a, axis=0)", "xp.norm(a, 1, 1)", "xp.norm(a, 3, 1)", "xp.norm(a, np.inf, 0)"),
+    *cases("xp.softmax(a)", "xp.softmax(a, 0)", "xp.log_softmax(a)", "xp.log_softmax(a, 0)"),
+    *cases("a.sum(axis=0)", "a.sum(axis=1)", "a.prod(axis=0)", "a.max(axis=1)", "a.cumsum(axis=0)", shapes=((0, 3),)),
+    *cases("a.sum()", "a.max()", "a.var()", "a.argmax()", shapes=((),)),
+    # Products
+    *(
+        Case("a @ b", shapes)
+        for shapes in [
+            ((4,), (4,)),
+            ((4,), (2, 4, 3)),
+            ((2, 3, 4), (4,)),
+            ((2, 3, 4), (4, 2)),
+            ((3, 4), (2, 4, 1)),
+            ((2, 1, 2, 3), (3, 3, 2)),
+            ((3, 0), (0, 2)),
+            ((0, 3), (3, 2)),
+        ]
+    ),
+    *cases("a @ b", shapes=((3, 4), (4, 5)), dtypes=EVERY),
+    *cases("a.T @ a", "a @ a.T"),
+    # Shapes
+    *cases("a.reshape(4, -1)", "a.transpose(1, -1, 0).flatten()", "a.T", "a[:1].squeeze()", shapes=CUBE),
+    *cases("xp.broadcast_to(a, (2, 3, 2, 4))", shapes=((3, 1, 4),)),
+    *cases("xp.concatenate([a, b, a], axis=-1)", shapes=((2, 3), (2, 1)), dtypes=EVERY),
+    *cases("xp.concatenate([a, b])", "xp.concatenate([a, b], axis=None)", shapes=((2, 3), (0, 3))),
+    *cases("xp.stack([a, b], axis=1)", "xp.stack([a, b, a], axis=-1)", shapes=((2, 3), (2, 3))),
+    *cases("xp.pad(a, 1)", "xp.pad(a, ((0, 2), (1, 0)), constant_values=(7, 8))"),
+    *cases("xp.pad(a, (4, 1), 'reflect')", "xp.pad(a, 1, 'edge')", "xp.pad(a, 2, 'wrap')"),
+    # Indexing
+    *cases("a[1]", "a[::-1, 1:, ::3]", "a[..., None, -1]", "a[:, 2:1]", "a[:, :, 3:0:-2]", shapes=CUBE),
+    *cases("a[[1, 1, -2]]", shapes=CUBE, dtypes=EVERY),
+    *cases("a[[0, 1], :, [[3], [0]]]", "a[:, [2, 2], 1]", "a[:, [True, False, True]]", "a[[]]", shapes=CUBE),
+    *cases("a[np.arange(3), a.argmax(axis=1)]"),
+]
+TYPED_CASES = [(case, dtype) for case in CASES for dtype in case.dtypes]
+
+
+def assert_close(found, expected):
+    """Equal shapes, dtypes, NaNs and infinities; and for floats, equal to rounding."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    tolerance = 64 * np.finfo(expected.dtype).eps if expected.dtype.kind == "f" else 0
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale, strict=True)
+
+
+def trace(function, *examples):
+    """The trace of a function from tensors like these to a list of tensors."""
+    with Tracer() as tracer:
+        return tracer.finish(function(*[tracer.argument(x) for x in examples]))
+
+
+def compiled(function, *examples, build=targets.build):
+    """The same function compiled, by `build` if given. It returns NumPy arrays."""
+    recorded = trace(function, *examples)
+    executable = build(recorded)
+    return lambda *tensors: [np.array(recorded.backend.to_numpy(y)) for y in executable(*(x.array for x in tensors))]
+
+
+def assert_case_compiles(case, dtype, device="cpu", build=targets.build):
+    """One program for the value and the gradients gives the eager results, at ordinary and at extreme operands."""
+    operand_sets = [case.samples(dtype), *(case.edges(dtype) if dtype in FLOATS else ())]
+    tensor_sets = [[mg.tensor(x, device=device) for x in operands] for operands in operand_sets]
+    program = compiled(case.value_and_gradients, *tensor_sets[0], build=build)
+    for tensors in tensor_sets:
+        for found, expected in zip(program(*tensors), case.value_and_gradients(*tensors), strict=True):
+            assert_close(found, expected)
