@@ -1,0 +1,147 @@
+"""Losses. Each gives the mean unless `reduction` is "sum" or "none", and none broadcasts its targets."""
+
+from typing import Any
+
+from minigrad.autodiff import Tensor, abs, log_softmax, require, softplus, where
+from minigrad.autodiff.arithmetic import chain
+from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions
+from minigrad.autodiff.reductions import is_softmax
+from minigrad.backends import Shape
+from minigrad.nn.checks import amount_of, indices_of
+
+__all__ = ["binary_cross_entropy", "cross_entropy", "huber", "mae", "mse"]
+
+
+def _fitted(targets: Tensor, shape: Shape, outputs: Tensor) -> Tensor:
+    """The targets in the shape wanted. (n,) and (n, 1) both mean one target a row; nothing else is adapted."""
+    if targets.shape == shape:
+        return targets
+    if {targets.shape, shape} != {shape[:1], (*shape[:1], 1)}:
+        raise ValueError(f"targets of shape {targets.shape} do not fit outputs of shape {outputs.shape}")
+    return targets.reshape(shape)
+
+
+def paired(outputs: TensorLike, targets: TensorLike) -> tuple[Tensor, Tensor]:
+    """Outputs, and targets of the same shape, dtype and device."""
+    outputs = floating(outputs)
+    return outputs, _fitted(as_tensor(beside(outputs, targets), outputs.dtype), outputs.shape, outputs)
+
+
+def classified(logits: TensorLike, labels: TensorLike) -> tuple[Tensor, Tensor, int]:
+    """Logits, checked labels and the axis of the classes. Labels are int64, or float if they are probabilities."""
+    logits = floating(logits)
+    labels = beside(logits, as_tensor(labels, backend=logits.backend))
+    if not logits.shape:
+        raise ValueError("logits need an axis of classes, but these have shape ()")
+    axis = min(len(logits.shape) - 1, 1)
+    classes = logits.shape[axis]
+    if labels.shape == logits.shape and classes > 1:
+        return logits, probabilities(labels.astype(logits.dtype)), axis
+
+    def error(label: Any) -> ValueError:
+        return ValueError(f"label {label:.8g} is not one of the {classes} classes, which run from 0 to {classes - 1}")
+
+    labels = _fitted(labels, logits.shape[:axis] + logits.shape[axis + 1 :], logits)
+    return logits, indices_of(labels, classes, error), axis
+
+
+def probabilities(targets: Tensor) -> Tensor:
+    """The targets, which must be from 0 to 1."""
+    require((targets >= 0) & (targets <= 1), targets, lambda t: ValueError(f"target {t:.8g} is not from 0 to 1"))
+    return targets
+
+
+def _reduce(losses: Tensor, reduction: str, count: Any = None) -> Tensor:
+    if reduction == "mean":
+        return losses.sum() / (losses.size if count is None else count)
+    if reduction not in ("sum", "none"):
+        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
+    return losses.sum() if reduction == "sum" else losses
+
+
+def cross_entropy(
+    logits: TensorLike,
+    labels: TensorLike,
+    *,
+    weight: TensorLike = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-log(softmax(logits)[label])`, for logits of shape (n, classes, ...) and labels of shape (n, ...).
+
+    Labels of the logits' own shape are read as probabilities. `label_smoothing` spreads that fraction of each target
+    evenly over the classes. `weight` has a factor for each class; the mean then divides by the labels' total weight.
+
+    >>> mg.losses.cross_entropy([[0.0, 0.0]], [1])
+    tensor(0.6931472)
+    """
+    logits, labels, axis = classified(logits, labels)
+    if is_softmax(logits):
+        raise ValueError("cross_entropy takes logits and applies softmax itself; remove the model's last softmax")
+    classes = logits.shape[axis]
+    across = (classes, *[1] * (len(logits.shape) - axis - 1))
+    hard = labels.dtype.kind != "f"
+    targets, count = labels, None
+    if hard:
+        labels = labels.reshape(*logits.shape[:axis], 1, *logits.shape[axis + 1 :])
+        targets = labels == positions(classes, logits.backend).reshape(across)
+    surprise = 0 - log_softmax(logits, axis)  # not negated, which would make a perfect score -0.0
+    if weight is not None:
+        weight = as_tensor(beside(logits, weight), logits.dtype)
+        if weight.shape != (classes,):
+            raise ValueError(f"class weights of shape {weight.shape} do not fit logits of shape {logits.shape}")
+        require(weight >= 0, weight, lambda value: ValueError(f"a class weight is 0 or more, not {value:.8g}"))
+        surprise = chain(surprise, weight.reshape(across))
+        count = where(targets, weight.reshape(across), 0).sum() if hard else None
+    losses = (where(targets, surprise, 0) if hard else chain(targets, surprise)).sum(axis)
+    if label_smoothing:
+        spread = amount_of("label_smoothing", label_smoothing, 1)
+        losses = losses * (1 - spread) + surprise.sum(axis) * (spread / classes)
+    return _reduce(losses, reduction, count)
+
+
+def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """`-t log(p) - (1 - t) log(1 - p)` with `p = sigmoid(logits)`, for targets from 0 to 1 of the logits' shape.
+
+    >>> mg.losses.binary_cross_entropy([-100.0], [1])
+    tensor(100.)
+    """
+    z, t = paired(logits, targets)
+    t = probabilities(t)
+    positive = z > 0  # on each side of zero, the form in which nothing cancels
+    return _reduce(softplus(where(positive, -z, z)) + chain(where(positive, 1 - t, -t), z), reduction)
+
+
+def mse(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """The squared error, `(predictions - targets) ** 2`.
+
+    >>> mg.losses.mse([[1.0], [5.0]], [1.0, 2.0])
+    tensor(4.5)
+    """
+    predictions, targets = paired(predictions, targets)
+    error = predictions - targets
+    return _reduce(error * error, reduction)
+
+
+def mae(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """The absolute error, `abs(predictions - targets)`.
+
+    >>> mg.losses.mae([1.0, 5.0], [1.0, 2.0])
+    tensor(1.5)
+    """
+    predictions, targets = paired(predictions, targets)
+    return _reduce(abs(predictions - targets), reduction)
+
+
+def huber(predictions: TensorLike, targets: TensorLike, *, delta: float = 1.0, reduction: str = "mean") -> Tensor:
+    """`error ** 2 / 2` for errors up to `delta`, and `delta * (abs(error) - delta / 2)` beyond.
+
+    >>> mg.losses.huber([0.5, 3.0], [0.0, 0.0], reduction="none")
+    tensor([0.125, 2.5  ])
+    """
+    if not delta > 0:
+        raise ValueError(f"delta must be above 0, not {delta!r}")
+    predictions, targets = paired(predictions, targets)
+    error = predictions - targets
+    size = abs(error)
+    return _reduce(where(size <= delta, 0.5 * error * error, delta * (size - 0.5 * delta)), reduction)

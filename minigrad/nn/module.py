@@ -1,0 +1,179 @@
+"""`Module`: a function with state, which it finds by walking its attributes."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.mode import structure_clock
+from minigrad.autodiff.operands import as_dtype
+from minigrad.autodiff.variable import Buffer, Parameter, Variable
+from minigrad.backends import get_backend
+
+_ABSENT = object()
+
+
+class Watched:
+    """An object that tells compiled code when one of its attributes changes."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(getattr(type(self), name, None), property):  # its setter knows what changes
+            return super().__setattr__(name, value)
+        old = getattr(self, name, _ABSENT)
+        if isinstance(old, Variable) and type(value) in (Tensor, np.ndarray):
+            kind = type(old).__name__
+            raise TypeError(f"{name} is a {kind}: change its value with {name}.assign(...), or set it to a new {kind}")
+        super().__setattr__(name, value)
+        if not _same(old, value):
+            structure_clock.tick()
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        structure_clock.tick()
+
+
+def _same(a: Any, b: Any) -> bool:
+    if type(a) is tuple and type(b) is tuple:
+        return len(a) == len(b) and all(map(_same, a, b))
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
+
+
+class Module(Watched):
+    """The base of layers and models. Define `forward`, and keep the parts in attributes, lists and dicts.
+
+    >>> class Scale(mg.nn.Module):
+    ...     def __init__(self):
+    ...         self.factor = mg.nn.Parameter(2.0)
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    >>> Scale()(3.0)
+    tensor(6., requires_grad=True)
+    """
+
+    training = True
+    min_batch = 1  #: the fewest rows that a training batch may have
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        try:
+            return self.forward(*inputs, **options)
+        except ValueError as error:
+            _name_the_layer(error, self)
+            raise
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """Each parameter once, frozen or not, in order of assignment, under a name like `layers.0.weight`."""
+        return _find(self, Parameter)
+
+    def named_buffers(self) -> list[tuple[str, Buffer]]:
+        return _find(self, Buffer)
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        """This module, under the empty name, and each one inside it."""
+        return _find(self, Module)
+
+    def parameters(self) -> list[Parameter]:
+        return [parameter for _, parameter in _find(self, Parameter)]
+
+    def modules(self) -> list["Module"]:
+        return [module for _, module in _find(self, Module)]
+
+    def train(self, training: bool = True) -> Self:
+        """Put this module and all inside it in training mode, in which they start."""
+        for _, module in _find(self, Module):
+            module.training = training
+        return self
+
+    def eval(self) -> Self:
+        """Leave training mode: `Dropout` does nothing, and `BatchNorm` uses its running statistics."""
+        return self.train(False)
+
+    def to(self, device: str) -> Self:
+        """Move the parameters and buffers, in place. An optimizer that holds them follows."""
+        device = get_backend(device).name
+        for _, variable in _find(self, Variable):
+            variable.convert(device)
+        return self
+
+    def astype(self, dtype: Any) -> Self:
+        """Cast the parameters and the float buffers, in place. An optimizer that holds them follows."""
+        if as_dtype(dtype).kind != "f":
+            raise ValueError(f"a model is float32 or float64, not {as_dtype(dtype)}")
+        for _, variable in _find(self, Variable):
+            if variable.dtype.kind == "f":
+                variable.convert(dtype=dtype)
+        return self
+
+    def freeze(self, frozen: bool = True) -> Self:
+        """Stop the parameters from learning. `freeze(False)` lets them learn again."""
+        for parameter in self.parameters():
+            parameter.requires_grad = not frozen
+        return self
+
+    def summary(self) -> str:
+        """A table of the modules, each with the number of weights in and under it."""
+        rows = [("name", "layer", "parameters")]
+        for name, module in _find(self, Module):
+            rows.append((name, repr(module).partition("\n")[0], f"{sum(p.size for p in module.parameters()):,}"))
+        names, layers, counts = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = [f"{name:{names}}  {layer:{layers}}  {count:>{counts}}" for name, layer, count in rows]
+        total = sum(p.size for p in self.parameters())
+        trainable = sum(p.size for p in self.parameters() if p.requires_grad)
+        return _Text("\n".join([*lines, f"{total:,} parameters, {trainable:,} trainable"]))
+
+
+class Layer(Module):
+    """A built-in module: `type(layer)(**layer.config())` makes another like it, with new weights."""
+
+    def config(self) -> dict[str, Any]:
+        return {}
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={value!r}" for name, value in self.config().items() if value is not None)
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+class _Text(str):
+    """Text that a REPL shows as `print` would."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+_SEARCHED = (Variable, Module, list, tuple, dict)
+
+
+def _find(root: Module, kind: type) -> list[tuple[str, Any]]:
+    """Everything of one kind in a module, depth first, each under the first dotted name that leads to it."""
+    found, seen = [], set()
+    stack: list[tuple[str, Any]] = [("", root)]
+    while stack:
+        path, value = stack.pop()
+        if id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, kind):
+                found.append((path[1:], value))
+            if not isinstance(value, Variable):
+                stack += [(f"{path}.{key}", part) for key, part in _parts(value) if isinstance(part, _SEARCHED)][::-1]
+    return found
+
+
+def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, Module):
+        value = vars(value)
+    return iter(value.items()) if isinstance(value, dict) else enumerate(value)
+
+
+def _name_the_layer(error: ValueError, module: Module) -> None:
+    """Start the message with the layer that raised it. Each module on the way out knows more of that layer's name."""
+    if type(error) is ValueError:  # a subclass may need its arguments as they are
+        culprit, label, message = vars(error).setdefault("origin", (id(module), repr(module), str(error)))
+        for name, inner in _find(module, Module):
+            if id(inner) == culprit:
+                error.args = (f"in {name}, {label}: {message}" if name else f"in {label}: {message}",)

@@ -1,0 +1,167 @@
+"""Optimizers that take one step for each gradient."""
+
+from collections.abc import Iterable
+
+from minigrad.autodiff import Tensor, sqrt, zeros_like
+from minigrad.autodiff.operands import TensorLike
+from minigrad.autodiff.variable import Buffer, Parameter
+from minigrad.nn.checks import amount_of
+from minigrad.optim.optimizer import Optimizer, Rate, State
+
+
+def _decay_of(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}")
+    return float(value)
+
+
+def _accumulate(running: Buffer, keep: float, new: TensorLike) -> Tensor:
+    """Set `running` to `keep * running + new`, and return that."""
+    result = running.value() * keep + new
+    running.assign(result)
+    return result
+
+
+class SGD(Optimizer):
+    """Gradient descent: `w -= lr * g`, where `g` is the gradient plus `weight_decay * w`.
+
+    With momentum, `v = momentum * v + g`, and the step is along `v`, or with `nesterov` along `g + momentum * v`.
+
+    >>> w = mg.tensor(1.0, requires_grad=True)
+    >>> (w * w).backward()
+    >>> mg.optim.SGD([w], lr=0.25).step()
+    >>> w.item()
+    0.5
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: Rate = 0.01,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        weight_decay: float = 0.0,
+    ) -> None:
+        if nesterov and not momentum:
+            raise ValueError("nesterov needs a momentum above 0")
+        self.momentum = amount_of("momentum", momentum, 1)
+        self.nesterov = nesterov
+        self.weight_decay = amount_of("weight_decay", weight_decay)
+        super().__init__(parameters, lr)
+
+    def init(self, parameter: Parameter) -> dict[str, TensorLike]:
+        return {"velocity": zeros_like(parameter)}
+
+    def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
+        if self.weight_decay:
+            grad = grad + value * self.weight_decay
+        if self.momentum:
+            velocity = _accumulate(state["velocity"], self.momentum, grad)
+            grad = grad + velocity * self.momentum if self.nesterov else velocity
+        return value - lr * grad
+
+
+class Adam(Optimizer):
+    """`w -= lr * m / (sqrt(v) + eps)`, where `m` and `v` are running means of `g` and `g ** 2`, corrected for bias.
+
+    The means decay by `betas`, and `g` is the gradient plus `weight_decay * w`.
+
+    >>> w = mg.tensor(0.0, requires_grad=True)
+    >>> mg.optim.Adam([w], lr=0.1).step([1.0])
+    >>> round(w.item(), 6)
+    -0.1
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: Rate = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        first, second = betas
+        self.betas = (_decay_of("betas[0]", first), _decay_of("betas[1]", second))
+        self.eps = amount_of("eps", eps)
+        self.weight_decay = amount_of("weight_decay", weight_decay)
+        super().__init__(parameters, lr)
+
+    def init(self, parameter: Parameter) -> dict[str, TensorLike]:
+        return {"mean": zeros_like(parameter), "square": zeros_like(parameter), "mean_bias": 0.0, "square_bias": 0.0}
+
+    def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
+        if self.weight_decay:
+            grad = grad + value * self.weight_decay
+        return value - self._move(grad, state, lr)
+
+    def _move(self, grad: Tensor, state: State, lr: Tensor) -> Tensor:
+        first, second = self.betas
+        mean = _accumulate(state["mean"], first, grad * (1 - first))
+        square = _accumulate(state["square"], second, grad * (1 - second) * grad)
+        # After t steps, the same running mean of a constant 1 is the correction 1 - beta ** t.
+        mean_bias = _accumulate(state["mean_bias"], first, 1 - first)
+        root_bias = sqrt(_accumulate(state["square_bias"], second, 1 - second))
+        # The corrections go to the scalars, which leaves one root and one division for each element.
+        return mean * (lr * root_bias / mean_bias) / (sqrt(square) + root_bias * self.eps)
+
+
+class AdamW(Adam):
+    """`Adam` with the weight decay kept out of the gradient: each step also multiplies `w` by `1 - lr * weight_decay`.
+
+    >>> w = mg.tensor(1.0, requires_grad=True)
+    >>> mg.optim.AdamW([w], lr=0.1, weight_decay=0.1).step([1.0])
+    >>> round(w.item(), 6)
+    0.89
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: Rate = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(parameters, lr, betas, eps, weight_decay)
+
+    def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
+        return value * (1 - lr * self.weight_decay) - self._move(grad, state, lr)
+
+
+class RMSprop(Optimizer):
+    """`w -= lr * g / (sqrt(v) + eps)`, where `v` is a running mean of `g ** 2` that decays by `alpha`.
+
+    `g` is the gradient plus `weight_decay * w`. With `momentum`, the quotient is accumulated as in `SGD`.
+
+    >>> w = mg.tensor(0.0, requires_grad=True)
+    >>> mg.optim.RMSprop([w], lr=0.01).step([1.0])
+    >>> round(w.item(), 6)
+    -0.1
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: Rate = 0.01,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+    ) -> None:
+        self.alpha = _decay_of("alpha", alpha)
+        self.eps = amount_of("eps", eps)
+        self.weight_decay = amount_of("weight_decay", weight_decay)
+        self.momentum = amount_of("momentum", momentum, 1)
+        super().__init__(parameters, lr)
+
+    def init(self, parameter: Parameter) -> dict[str, TensorLike]:
+        return {"square": zeros_like(parameter), "velocity": zeros_like(parameter)}
+
+    def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
+        if self.weight_decay:
+            grad = grad + value * self.weight_decay
+        square = _accumulate(state["square"], self.alpha, grad * (1 - self.alpha) * grad)
+        direction = grad / (sqrt(square) + self.eps)
+        if self.momentum:
+            direction = _accumulate(state["velocity"], self.momentum, direction)
+        return value - lr * direction

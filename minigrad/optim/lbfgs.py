@@ -1,0 +1,183 @@
+"""Limited-memory BFGS. The loss and its gradient are compiled; the search runs on the host, in NumPy."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from minigrad.autodiff import Tensor, concatenate, zeros, zeros_like
+from minigrad.autodiff.mode import using
+from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
+from minigrad.autodiff.variable import Parameter, Variable
+from minigrad.nn.checks import amount_of, count_of
+from minigrad.optim.optimizer import Optimizer, Rate
+
+# The Wolfe conditions: the least share of the promised decrease, and the most of the slope that may be left.
+DECREASE, FLATTENING = 1e-4, 0.9
+TRIALS = 25  # for each line search
+
+
+class Point(NamedTuple):
+    x: np.ndarray
+    loss: float
+    grad: np.ndarray
+
+
+class Pair(NamedTuple):
+    """A past move, the change of gradient over it, and their dot product."""
+
+    move: np.ndarray
+    change: np.ndarray
+    curvature: float
+
+
+class LBFGS(Optimizer):
+    """A quasi-Newton method for smooth, full-batch losses. It is at its best in float64.
+
+    Each `step` makes up to `max_iter` moves along `-H @ grad`, where `H` estimates the inverse Hessian from the last
+    `history_size` moves. A line search, which tries `lr` first, sets each move's length. The step ends early when no
+    gradient is above `tolerance_grad`, or a move changes the loss or the weights by less than `tolerance_change`.
+
+    >>> w = mg.tensor([0.0, 0.0], requires_grad=True)
+    >>> first_loss = mg.optim.LBFGS([w]).step(lambda: mg.losses.mse(w, [1.0, 2.0]))
+    >>> w.numpy().round(4)
+    array([1., 2.], dtype=float32)
+    """
+
+    compile: ClassVar[Any] = staticmethod(lambda function: function)  #: the package sets this to `jit`
+
+    def __init__(
+        self,
+        parameters: Iterable[Parameter],
+        lr: Rate = 1.0,
+        max_iter: int = 20,
+        history_size: int = 100,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+    ) -> None:
+        self.max_iter = count_of("max_iter", max_iter)
+        self._history_size = count_of("history_size", history_size)
+        self.tolerance_grad = amount_of("tolerance_grad", tolerance_grad)
+        self.tolerance_change = amount_of("tolerance_change", tolerance_change)
+        self._compiled: dict[Any, Any] = {}  # for the latest closure
+        super().__init__(parameters, lr)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_compiled": {}}
+
+    def init(self, parameter: Parameter) -> dict[str, TensorLike]:
+        shape = (self._history_size, *parameter.shape)  # oldest first; rows of zeros are unused
+        return {name: zeros(shape, parameter.dtype, parameter.device) for name in ("moves", "changes")}
+
+    def step(self, closure: Any = None, compile: bool = True) -> Tensor:
+        """Search, and return the loss at the start. `closure()` returns the loss; it may call `backward` or not."""
+        if not callable(closure):
+            raise TypeError("LBFGS.step needs a function that computes the loss, as in step(lambda: mse(model(x), y))")
+        self._follow()
+        live = [i for i, parameter in enumerate(self.parameters) if parameter.requires_grad]
+        if not live:
+            raise ValueError("every parameter is frozen, so there is nothing to search for")
+        parameters = [self.parameters[i] for i in live]
+        moves, changes = ([self.states[i][name] for i in live] for name in ("moves", "changes"))
+        lr, start = self.lr, _gather(parameters, 1)[0]
+        past = map(_pair, _gather(moves, self._history_size), _gather(changes, self._history_size))
+        pairs = deque((pair for pair in past if pair.curvature > 0), self._history_size)
+        measure = self._measure(closure, compile)
+
+        def visit(x: np.ndarray) -> Point:
+            _scatter(parameters, x[None])
+            loss, grad = measure()
+            return Point(x, loss.item(), grad.numpy().astype(np.float64))
+
+        first = here = visit(start)
+        try:
+            for _ in range(self.max_iter):
+                if not (math.isfinite(here.loss) and self.tolerance_grad < np.abs(here.grad).max() < math.inf):
+                    break
+                length = lr if pairs else lr * min(1, 1 / np.abs(here.grad).sum())
+                before, here = here, _search(visit, here, _direction(here.grad, pairs), length)
+                pair = _pair(here.x - before.x, here.grad - before.grad)
+                if pair.curvature > 0:
+                    pairs.append(pair)
+                if here is before and pairs:
+                    pairs.clear()  # the estimate led nowhere, so try straight downhill
+                elif min(before.loss - here.loss, np.abs(pair.move).max()) <= self.tolerance_change:
+                    break
+        finally:  # even if interrupted, end on a point that was accepted
+            _scatter(parameters, here.x[None])
+            unused = [np.zeros_like(start)] * (self._history_size - len(pairs))
+            _scatter(moves, np.array(unused + [pair.move for pair in pairs]))
+            _scatter(changes, np.array(unused + [pair.change for pair in pairs]))
+        self.steps.assign(self.steps + 1)
+        return as_tensor(first.loss, parameters[0].dtype, parameters[0].backend)
+
+    def _measure(self, closure: Callable[[], Tensor], compile: bool) -> Callable[[], tuple[Tensor, Tensor]]:
+        """A function for the loss and its gradient, as one vector."""
+        parameters = self.parameters
+
+        def measure() -> tuple[Tensor, Tensor]:
+            for parameter in parameters:
+                parameter.grad = None
+            with using(grad_enabled=True):
+                loss = as_tensor(closure())
+            if all(parameter.grad is None for parameter in parameters):
+                loss.backward()
+            grads = [zeros_like(p) if p.grad is None else p.grad for p in parameters if p.requires_grad]
+            for parameter in parameters:
+                parameter.grad = None
+            return loss.detach(), concatenate(grads, axis=None)
+
+        if not compile:
+            return measure
+        if closure not in self._compiled:
+            self._compiled.clear()
+            self._compiled[closure] = type(self).compile(measure)
+        return self._compiled[closure]
+
+
+def _gather(variables: Sequence[Variable], rows: int) -> np.ndarray:
+    """The variables side by side, each as that many rows."""
+    return np.concatenate([v.numpy().reshape(rows, v.size // rows) for v in variables], axis=1, dtype=FLOAT64)
+
+
+def _scatter(variables: Sequence[Variable], table: np.ndarray) -> None:
+    start = 0
+    for variable in variables:
+        stop = start + variable.size // len(table)
+        variable.assign(table[:, start:stop].reshape(variable.shape))
+        start = stop
+
+
+def _pair(move: np.ndarray, change: np.ndarray) -> Pair:
+    return Pair(move, change, float(move @ change))
+
+
+def _direction(grad: np.ndarray, pairs: deque[Pair]) -> np.ndarray:
+    """`-H @ grad`, by Nocedal's two loops."""
+    direction, shares = -grad, []
+    for move, change, curvature in reversed(pairs):
+        shares.append(move.dot(direction) / curvature)
+        direction -= shares[-1] * change
+    if pairs:
+        direction *= pairs[-1].curvature / pairs[-1].change.dot(pairs[-1].change)
+    for move, change, curvature in pairs:
+        direction += (shares.pop() - change.dot(direction) / curvature) * move
+    return direction
+
+
+def _search(visit: Callable[[np.ndarray], Point], start: Point, direction: np.ndarray, length: float) -> Point:
+    """A point along the line that meets the weak Wolfe conditions; failing that, a lower one, or the start."""
+    slope = float(start.grad @ direction)
+    best, short, long = start, 0.0, math.inf
+    for _ in range(TRIALS if slope < 0 else 0):
+        point = visit(start.x + length * direction)
+        if not (-math.inf < point.loss <= start.loss + DECREASE * length * slope and np.isfinite(point.grad).all()):
+            long = length
+        elif point.grad @ direction < FLATTENING * slope:
+            best, short = point, length
+        else:
+            return point
+        length = length * 4 if long == math.inf else (short + long) / 2 if short else length / 4
+    return best

@@ -1,0 +1,138 @@
+"""What all optimizers share: the parameters, their state, the learning rate and the step."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from minigrad.autodiff import Tensor, zeros
+from minigrad.autodiff.backward import release
+from minigrad.autodiff.mode import mode, using
+from minigrad.autodiff.operands import FLOAT64, INT64, TensorLike, as_tensor, beside
+from minigrad.autodiff.variable import Buffer, Parameter
+from minigrad.nn.checks import amount_of
+from minigrad.nn.module import Watched
+
+#: A number, or a function from the count of steps taken so far (a float64 tensor) to the rate of the next.
+Rate: TypeAlias = float | Callable[[Tensor], TensorLike]
+State: TypeAlias = dict[str, Buffer]
+
+
+def distinct(parameters: Iterable[Parameter]) -> list[Parameter]:
+    """The parameters, each once."""
+    given = list(parameters) if isinstance(parameters, Iterable) else [parameters]
+    for one in given:
+        if not isinstance(one, Parameter):
+            raise TypeError(f"expected a list of parameters, such as model.parameters(), not {type(one).__name__}")
+    return list(dict.fromkeys(given))
+
+
+class Optimizer(Watched):
+    """The base of optimizers. A subclass defines `update`, and `init` if it keeps state.
+
+    >>> class SignDescent(mg.optim.Optimizer):
+    ...     def update(self, value, grad, state, lr):
+    ...         return value - mg.where(grad > 0, lr, -lr)
+    >>> w = mg.tensor(1.0, requires_grad=True)
+    >>> (w * w).backward()
+    >>> SignDescent([w], lr=0.25).step()
+    >>> w.item()
+    0.75
+    """
+
+    def __init__(self, parameters: Iterable[Parameter], lr: Rate) -> None:
+        self.parameters = distinct(parameters)
+        if not self.parameters:
+            raise ValueError("there are no parameters to optimize")
+        self.states = [{name: Buffer(value) for name, value in self.init(p).items()} for p in self.parameters]
+        self.steps = Buffer(zeros((), INT64))
+        self._rate = Buffer(zeros((), FLOAT64))
+        self.lr = lr
+        self._follow()
+
+    def init(self, parameter: Parameter) -> dict[str, TensorLike]:
+        """The state to keep for one parameter, at its starting values. Floats take the parameter's dtype."""
+        return {}
+
+    def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
+        """The next value of one parameter. Change its state with `state[name].assign(...)`."""
+        raise NotImplementedError(f"{type(self).__name__} needs an update method")
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the next step. Set it to a number or a schedule at any time."""
+        return self._next_rate().item()
+
+    @lr.setter
+    def lr(self, rate: Rate) -> None:
+        if callable(rate):
+            self.schedule: Callable[[Tensor], TensorLike] | None = rate
+        else:
+            self._rate.assign(amount_of("lr", rate))
+            self.schedule = None
+
+    def _next_rate(self) -> Tensor:
+        if self.schedule is None:
+            return self._rate.value()
+        return as_tensor(self.schedule(self.steps.astype(FLOAT64)), FLOAT64, self.steps.backend)
+
+    def step(self, grads: Sequence[TensorLike] | None = None) -> Any:
+        """Update the parameters from `grads`, in the order of `parameters`; or from each `.grad`, and clear it.
+
+        A parameter that is frozen or has no gradient is left alone, and so is its state.
+        """
+        if grads is None:
+            grads = [parameter.grad for parameter in self.parameters]
+            self.zero_grad()
+        else:
+            grads = self._checked(grads)
+            release(grad for grad in grads if grad is not None)
+        self._follow()
+        before = mode.grad_enabled
+        try:
+            mode.grad_enabled = False
+            lr = rate = self._next_rate()
+            for parameter, grad, state in zip(self.parameters, grads, self.states, strict=True):
+                if grad is not None and parameter.requires_grad:
+                    if lr.dtype is not parameter.dtype or lr.backend is not parameter.backend:
+                        lr = rate.to(parameter.device).astype(parameter.dtype)
+                    parameter.assign(self.update(parameter.value(), grad, state, lr))
+            self.steps.assign(self.steps.value() + 1)
+        finally:
+            mode.grad_enabled = before
+
+    def _checked(self, grads: Sequence[TensorLike]) -> list[Tensor | None]:
+        if not isinstance(grads, list | tuple):
+            raise TypeError(f"step takes a list with a gradient for each parameter, not a {type(grads).__name__}")
+        if len(grads) != len(self.parameters):
+            raise ValueError(f"there are {len(grads)} gradients for {len(self.parameters)} parameters")
+        checked = []
+        for place, (parameter, grad) in enumerate(zip(self.parameters, grads, strict=True)):
+            if grad is not None:
+                grad = as_tensor(beside(parameter, grad), parameter.dtype)
+                if grad.shape != parameter.shape:
+                    raise ValueError(f"gradient {place} has shape {grad.shape}, and its parameter {parameter.shape}")
+            checked.append(grad)
+        return checked
+
+    def zero_grad(self) -> None:
+        """Forget the gradients gathered so far. `step` does this itself."""
+        for parameter in self.parameters:
+            parameter.leaf.set(None)
+
+    def named_state(self) -> dict[str, Buffer]:
+        """All that changes in training: `lr`, `steps`, and each parameter's state, as in `0.velocity`."""
+        self._follow()
+        named = {f"{place}.{name}": value for place, state in enumerate(self.states) for name, value in state.items()}
+        return {"lr": self._rate, "steps": self.steps, **named}
+
+    def _follow(self) -> None:
+        """Keep state beside its parameter, which may have been moved or cast since the last step."""
+        for parameter, state in zip(self.parameters, self.states, strict=True):
+            for value in state.values():
+                dtype = value.dtype if value.dtype.kind != "f" else parameter.dtype
+                if value.backend is not parameter.backend or value.dtype is not dtype:
+                    with using(tracer=None):
+                        value.convert(parameter.device, dtype)
+        if self.steps.backend is not self.parameters[0].backend:
+            with using(tracer=None):
+                self.steps.convert(self.parameters[0].device)
+                self._rate.convert(self.parameters[0].device)
