@@ -43,6 +43,8 @@ def _entry(entry: Any) -> Any:
         return entry
     if isinstance(entry, np.integer):
         return operator.index(entry)
+    if isinstance(entry, np.ndarray) and entry.dtype.kind in "iu":  # under `jit`, its values must not be read
+        return entry
     if not isinstance(entry, Tensor) or entry.dtype is BOOL:  # the result's shape depends on a mask's values
         entry = np.asarray(entry)
         entry = entry if entry.size or entry.dtype == BOOL else entry.astype(INT64)

@@ -68,7 +68,7 @@ class Cache:
     def add(self, signature: Hashable, entry: Entry) -> None:
         with tracing_lock:
             older = self.entries.pop(signature, [])
-            if entry.refused and any(other.refused for other in older):  # trying a third time is a waste
+            if entry.refused and older and all(other.refused for other in older):  # trying a third time is a waste
                 entry.guards, older = Guards(Guards()), []
             self.entries[signature] = [entry, *older[: MAX_PER_SIGNATURE - 1]]
             if len(self.entries) > MAX_SIGNATURES:

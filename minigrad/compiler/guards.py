@@ -40,16 +40,18 @@ class Guards:
         self.attributes: list[tuple[Any, str, Any]] = []  # closure cells, slots, parts of functions
         self.gradients: list[tuple[Leaf, bool]] = []  # whether each `.grad` is None
         self.sizes: list[tuple[Collection[Any], int]] = []
+        self.lists: list[tuple[list[Any], list[Any]]] = []  # of layers or the like, for which `==` means `is`
         self.members: list[tuple[Collection[Any], list[Any]]] = []  # lists, sets, and the live views of dicts
         self.readings: list[tuple[Callable[[Any], Any], Any, Any]] = []  # arrays and generators: `read(it)` is equal
         self.structure = structure
         self.now = structure_clock.now
 
-    def ignore(self, key: str, namespaces: Iterable[Mapping[str, Any]]) -> None:
-        """Stop watching one attribute of some modules."""
-        ids = set(map(id, namespaces))
+    def ignore_modes(self, modules: Iterable[Any]) -> None:
+        """Let these modules be in either mode."""
+        modes = {(id(module), "training") for module in modules}
         if self.structure is not None:
-            self.structure.items = [item for item in self.structure.items if item[1] != key or id(item[0]) not in ids]
+            watched = self.structure.attributes
+            watched[:] = [(owner, name, value) for owner, name, value in watched if (id(owner), name) not in modes]
 
     def hold(self) -> bool:
         if self.now is not structure_clock.now:
@@ -72,6 +74,9 @@ class Guards:
                 return False
         for leaf, unset in self.gradients:
             if (leaf.stored is None) is not unset:
+                return False
+        for layers, saved in self.lists:
+            if layers != saved:
                 return False
         for container, size in self.sizes:
             if len(container) != size:

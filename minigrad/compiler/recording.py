@@ -12,6 +12,7 @@ import numpy as np
 
 from minigrad.autodiff.mode import mode, structure_clock
 from minigrad.autodiff.random import streams
+from minigrad.autodiff.variable import Variable
 from minigrad.backends import Array
 from minigrad.compiler.graph import Node
 from minigrad.compiler.guards import Guards
@@ -21,6 +22,7 @@ from minigrad.compiler.usercode import line_with
 
 #: Held while tracing, which borrows things that all threads share: `sys.stdout`, and the mode of a model.
 tracing_lock = threading.RLock()
+_KIND = ("history", "dtype", "backend")
 
 
 class EagerWarning(UserWarning):
@@ -44,6 +46,9 @@ class Recorder(Tracer):
         """The checks under which the trace, now over, would be made again just as it is."""
         guards = self.snapshot.guards
         guards.gradients = [(leaf, grad is None) for leaf, grad in self.grads_found.items()]
+        for x in self.snapshot.seen.values():
+            if isinstance(x, Variable):  # as they are now: an optimizer casts its state during its first step
+                self.snapshot.structure.attributes += [(x, name, getattr(x, name)) for name in _KIND]
         drawn_from = {id(variable) for stream in streams().values() for variable in vars(stream).values()}
         used = set(map(id, self.states))
         if used & drawn_from:

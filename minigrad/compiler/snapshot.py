@@ -20,6 +20,7 @@ from minigrad.autodiff.variable import Variable
 from minigrad.backends import Backend
 from minigrad.compiler.guards import MISSING, PLAIN, Guards, attribute, same
 from minigrad.compiler.usercode import is_ours, is_users, names_in
+from minigrad.nn.module import Module, Watched
 
 TRACES = "_traces"  #: the attribute in which an object keeps its own compiled code; it is no part of its state
 
@@ -75,9 +76,9 @@ class Snapshot:
         undo = (_undo_item, mapping) if cls is None else (_undo_class_attribute, cls)
         self._undo.append((key, functools.partial(*undo, key, value)))
 
-    def _attribute(self, owner: Any, field: str, name: str) -> None:
+    def _attribute(self, owner: Any, field: str, name: str, guards: Guards | None = None) -> None:
         value = attribute(owner, field)
-        self.guards.attributes.append((owner, field, value))
+        (guards or self.guards).attributes.append((owner, field, value))
         self._undo.append((name, functools.partial(_undo_attribute, owner, field, value)))
         self._reach(value, name)
 
@@ -106,7 +107,8 @@ class Snapshot:
         self.seen[id(thing)] = thing
         kind = type(thing)
         if isinstance(thing, Tensor):
-            self._visit_tensor(thing, name)
+            if type(thing.history) is tuple:  # `backward` would use up its graph
+                self._attribute(thing, "history", name)
         elif kind is FunctionType:
             self._visit_function(thing)
         elif id(thing) in _UNREPEATABLE or thing is np.random.default_rng or kind is random.SystemRandom:
@@ -133,12 +135,6 @@ class Snapshot:
                 self._reading(thing, name, lambda f: f.cache_info().misses, thing.cache_clear)
             if kind not in (*_CONTAINERS, tuple):
                 self._visit_object(thing, name)
-
-    def _visit_tensor(self, x: Tensor, name: str) -> None:
-        if isinstance(x, Variable):
-            self.structure.attributes += [(x, "history", x.history), (x, "dtype", x.dtype), (x, "backend", x.backend)]
-        elif type(x.history) is tuple:  # `backward` would use up its graph
-            self._attribute(x, "history", name)
 
     def _visit_function(self, f: FunctionType) -> None:
         code = f.__code__
@@ -167,10 +163,13 @@ class Snapshot:
     def _visit_container(self, container: Any, name: str, guards: Guards) -> None:
         views = [container.keys(), container.values()] if isinstance(container, dict) else [container]
         members = [list(view) for view in views]
-        if any(map(_ticks, members[-1])):  # anyone may replace a layer in a list, and that ticks no clock
+        if any(map(callable, members[-1])):  # anyone may replace a layer in a list, and that ticks no clock
             guards = self.guards
         if isinstance(container, _CONTAINERS):
-            guards.members += zip(views, members, strict=True)
+            if type(container) is list and all(type(value).__eq__ is object.__eq__ for value in container):
+                guards.lists.append((container, members[0]))
+            else:
+                guards.members += zip(views, members, strict=True)
             self._undo.append((name, functools.partial(_undo_container, container, copy.copy(container))))
         for values in members:
             for value in values:
@@ -197,13 +196,20 @@ class Snapshot:
             return
         if "__wrapped__" in namespace and not is_users(kind):
             return self._reach(namespace["__wrapped__"], name)
-        guards = self.structure if _ticks(thing) else self.guards
-        guards.sizes.append((namespace, len(namespace)))
-        self._undo.append((name, functools.partial(_undo_additions, namespace, set(namespace))))
         watched = {TRACES}
+        if isinstance(thing, Module):  # its mode comes from its class until it is first set
+            watched.add("training")
+            self._attribute(thing, "training", "training", self.structure)
+        if isinstance(thing, Watched):
+            guards, unwatched = self.structure, frozenset(watched)
+            guards.readings.append((lambda found: found.keys() - unwatched, namespace, namespace.keys() - unwatched))
+        else:
+            guards = self.guards
+            guards.sizes.append((namespace, len(namespace)))
+        self._undo.append((name, functools.partial(_undo_additions, namespace, namespace.keys() | watched)))
         if any(map(is_ours, kind.__mro__)):  # minigrad's code reads attributes that the user's never names
             for key, value in namespace.items():
-                if key != TRACES and (is_ours(kind) or isinstance(value, PLAIN) or _is_part(value)):
+                if key not in watched and (is_ours(kind) or isinstance(value, PLAIN) or _is_part(value)):
                     watched.add(key)
                     self._item(namespace, key, guards)
                     self._reach(value, key, guards if is_ours(kind) else self.guards)
@@ -229,18 +235,12 @@ class Snapshot:
                     self._reach(value, key)
 
 
-def _ticks(thing: Any) -> bool:
-    """Whether assigning to its attributes ticks the structure clock, as it does for modules and optimizers."""
-    setter = type(thing).__setattr__
-    return type(setter) is FunctionType and is_ours(setter)
-
-
 def _is_part(value: Any, depth: int = 8) -> bool:
     """Whether minigrad may use this attribute of a user's module or optimizer. Logs and data sets it leaves alone."""
     if isinstance(value, list | tuple | dict):
         members = value.values() if isinstance(value, dict) else value
         return depth > 0 and any(_is_part(member, depth - 1) for member in members)
-    return isinstance(value, Variable | FunctionType | functools.partial) or _ticks(value)
+    return isinstance(value, Variable | Watched) or callable(value)
 
 
 def _is_called_unnamed(cls: type, key: str, value: Any) -> bool:
@@ -295,7 +295,7 @@ def _undo_class_attribute(cls: type, name: str, value: Any) -> bool:
 
 
 def _undo_additions(namespace: dict[str, Any], keys: set[str]) -> bool:
-    added = namespace.keys() - keys - {TRACES}
+    added = namespace.keys() - keys
     for key in added:
         del namespace[key]
     return bool(added)

@@ -1,0 +1,173 @@
+"""A change to anything that a jitted function reads is seen."""
+
+import functools
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+
+K = 2.0
+
+
+def helper(x):
+    return x * K
+
+
+class Settings:
+    k = 2.0
+
+    @property
+    def twice(self):
+        return 2 * self.k
+
+    def __call__(self, x):
+        return x * self.k
+
+
+@dataclass(slots=True)
+class Slotted:
+    k: float
+
+
+class Scale(mg.nn.Module):
+    def __init__(self):
+        self.k, self.ks, self.log = 2.0, [1.0], []
+
+    def forward(self, x):
+        return x * self.k * self.ks[0]
+
+
+def follows(f, change, before=2.0, after=3.0):
+    jitted = mg.jit(f)
+    with mg.no_grad():
+        assert [jitted(mg.ones((1, 1))).item() for _ in range(3)] == [before] * 3
+        change()
+        assert [jitted(mg.ones((1, 1))).item() for _ in range(3)] == [after] * 3
+    return jitted.traces
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x * K,
+        lambda x: helper(x),
+        lambda x: sum([x * K for _ in range(1)]),
+        functools.partial(lambda f, x: f(x), helper),
+        mg.no_grad()(helper),
+        mg.grad(helper),
+        mg.nn.Sequential(helper),
+    ],
+)
+def test_globals(f, monkeypatch):
+    assert follows(f, lambda: monkeypatch.setitem(globals(), "K", 3.0)) == 2
+
+
+def test_closures_defaults_and_replaced_helpers(monkeypatch):
+    k = 2.0
+
+    def change():
+        nonlocal k
+        k = 3.0
+
+    def scale(x, k=2.0, *, j=1.0):
+        return x * k * j
+
+    follows(lambda x: x * k, change)
+    follows(scale, lambda: setattr(scale, "__defaults__", (3.0,)))
+    follows(scale, lambda: scale.__kwdefaults__.update(j=2.0), 3, 6)
+    follows(lambda x: helper(x), lambda: monkeypatch.setitem(globals(), "helper", lambda x: x * 3))
+
+
+@pytest.mark.parametrize("make", [Settings, lambda: Slotted(2.0), lambda: SimpleNamespace(k=2.0), Scale])
+@pytest.mark.parametrize("read", [lambda owner: owner.k, lambda owner: getattr(owner, chr(107))])
+def test_attributes(make, read):
+    owner = make()
+    follows(lambda x: x * read(owner), lambda: setattr(owner, "k", 3.0))
+
+
+def test_classes_properties_and_the_users_modules(monkeypatch):
+    settings, config = Settings(), ModuleType("config")
+    config.k = 2.0
+    follows(lambda x: x * config.k, lambda: setattr(config, "k", 3.0))
+    follows(settings, lambda: monkeypatch.setattr(Settings, "k", 3.0))
+    follows(lambda x: x * settings.twice, lambda: setattr(settings, "k", 1.0), 6, 2)
+
+
+@pytest.mark.parametrize(
+    "make", [list, deque, np.array, lambda v: dict(enumerate(v)), lambda v: defaultdict(int, {0: 2})]
+)
+def test_containers_and_arrays(make):
+    nested = {"deep": (make([2.0]),)}
+    follows(lambda x: x * nested["deep"][0][0], lambda: nested["deep"][0].__setitem__(0, 3.0))
+
+
+def test_growing_containers_and_replaced_tensors():
+    items, flags, held = [1, 1], set(), [mg.tensor(2.0)]
+    follows(lambda x: x * len(items), lambda: items.append(1))
+    follows(lambda x: x * (3 if "on" in flags else 2), lambda: flags.add("on"))
+    follows(lambda x: x * held[0], lambda: held.__setitem__(0, mg.tensor(3.0)))
+
+
+def test_models():
+    model = mg.nn.Sequential(Scale(), mg.nn.Dense(1, 1))
+    model[1].weight.assign([[1.0]])
+    assert follows(model, lambda: model[1].weight.assign([[1.5]])) == 1
+    follows(model, lambda: model[0].ks.__setitem__(0, 2.0), 3, 6)
+    follows(model, lambda: model.append(Scale()), 6, 12)
+    follows(model, lambda: setattr(model[1], "weight", mg.nn.Parameter([[1.0]])), 12, 8)
+    follows(lambda x: model(x) * model(x).dtype.itemsize, lambda: model.astype("float64"), 32, 64)
+
+
+def test_a_layer_replaced_in_a_plain_list():
+    class Stack(mg.nn.Module):
+        def __init__(self):
+            self.layers = [Scale()]
+
+        def forward(self, x):
+            return self.layers[0](x)
+
+    model, other = Stack(), Scale()
+    other.k = 3.0
+    follows(model, lambda: model.layers.__setitem__(0, other))
+
+
+def test_freezing_and_optimizer_settings():
+    a, b = mg.nn.Parameter(0.0), mg.nn.Parameter(1.0)
+    optimizer = mg.optim.SGD([a, b], lr=1.0)
+
+    @mg.jit
+    def step():
+        (a + b).backward()
+        optimizer.step()
+
+    for _ in range(3):
+        step()
+    b.requires_grad = False
+    step()
+    optimizer.weight_decay = 1.0
+    step()
+    assert (a.item(), b.item()) == (-1, -2)
+
+
+def test_a_model_that_is_reached_by_a_trick_is_still_guarded(monkeypatch):
+    model = mg.nn.Sequential(mg.nn.Dense(1, 1))
+    model[0].weight.assign([[2.0]])
+    monkeypatch.setitem(globals(), "hidden", model)
+    follows(lambda x: globals()["hidden"](x), lambda: model.append(Scale()), 2, 4)
+
+
+def test_what_is_not_read_costs_no_trace():
+    model, settings = Scale(), SimpleNamespace(k=1.0, epoch=0)
+
+    def change():
+        model.log.append(1.0)
+        settings.epoch += 1
+        settings.k = float("1")
+        mg.nn.Dense(2, 2).eval()
+        np.random.random()
+
+    assert follows(lambda x: model(x) * settings.k, change, 2, 2) == 1
