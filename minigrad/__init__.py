@@ -1,5 +1,8 @@
 """Train small neural networks, fast."""
 
+import importlib as _importlib
+from typing import Any as _Any
+
 from minigrad import data as data
 from minigrad import losses as losses
 from minigrad import metrics as metrics
@@ -9,6 +12,21 @@ from minigrad.autodiff import *  # noqa: F403
 from minigrad.autodiff import random as random
 from minigrad.compiler.jit import jit as jit
 from minigrad.compiler.recording import EagerWarning as EagerWarning
+from minigrad.storage import load as load
+from minigrad.storage import load_encoder as load_encoder
+from minigrad.storage import save as save
+from minigrad.training import callbacks as callbacks
+from minigrad.training.fit import evaluate as evaluate
+from minigrad.training.fit import fit as fit
+from minigrad.training.history import History as History
 from minigrad.training.predict import predict as predict
 
 __version__ = "0.1.0"
+
+_IMPORTED_ON_USE = ("distributed", "export", "sklearn", "testing")
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _IMPORTED_ON_USE:
+        return _importlib.import_module(f"minigrad.{name}")
+    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")

@@ -1,0 +1,157 @@
+"""A model as plain JSON data, and a model of built-in layers made again from it."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from minigrad import nn
+from minigrad.autodiff.mode import using
+from minigrad.autodiff.random import Streams
+from minigrad.autodiff.variable import Variable
+
+#: The only classes that a file can ask for. Each tensor of one is listed with the settings that make up its shape.
+LAYERS: dict[str, dict[str, list[str]]] = {
+    "BatchNorm": {name: ["n"] for name in ("weight", "bias", "running_mean", "running_var")},
+    "Conv2d": {"weight": ["outputs", "inputs", "kernel_size"], "bias": ["outputs"]},
+    "Dense": {"weight": ["inputs", "outputs"], "bias": ["outputs"]},
+    "Dropout": {},
+    "Embedding": {"weight": ["count", "size"]},
+    "Flatten": {},
+    "LayerNorm": {"weight": ["n"], "bias": ["n"]},
+    "MaxPool2d": {},
+    "MinMaxScale": {"offset": ["shape"], "scale": ["shape"]},
+    "Sequential": {},
+    "Standardize": {"offset": ["shape"], "scale": ["shape"]},
+}
+MAX_DEPTH = 100  # of layers and lists inside one another
+MAX_VALUES = 100_000  # layers and settings, those of a shared layer counted at each use
+USE_INTO = "build the model in code, and fill it with mg.load(path, into=model)"
+
+
+def variables_of(model: nn.Module) -> dict[str, Variable]:
+    named: list[tuple[str, Variable]] = [*model.named_parameters(), *model.named_buffers()]
+    if len(dict(named)) < len(named):
+        raise ValueError("two of the model's tensors have the same dotted name; give its dicts other keys")
+    return dict(named)
+
+
+def describe(model: nn.Module) -> dict[str, Any]:
+    """The model's modules, and which of its tensors learn. What is shared goes by its first name everywhere."""
+    variables, modules = variables_of(model), dict(model.named_modules())
+    name_of = {id(part): name for name, part in [*variables.items(), *modules.items()]}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [encode(part) for part in value]
+        if isinstance(value, nn.Module):
+            return {"module": name_of[id(value)]}
+        if callable(value):
+            return {"function": None}
+        return value.item() if isinstance(value, np.generic) else value
+
+    def entry(module: Any) -> dict[str, Any]:
+        kind = type(module).__name__
+        built_in = kind in LAYERS and type(module) is getattr(nn, kind)
+        return {
+            "type": kind if built_in else "Module",
+            "config": {key: encode(value) for key, value in module.config().items()} if built_in else {},
+            "tensors": {key: name_of[id(value)] for key, value in vars(module).items() if isinstance(value, Variable)},
+            "training": bool(module.training),
+        }
+
+    return {
+        "modules": {name: entry(module) for name, module in modules.items()},
+        "trainable": [name for name, variable in variables.items() if variable.requires_grad],
+    }
+
+
+def check_form(description: Any) -> None:
+    match description:
+        case {"modules": dict(modules), "trainable": list(names)} if all(isinstance(name, str) for name in names):
+            for name, entry in modules.items():
+                match entry:
+                    case {"type": str(), "config": dict(), "tensors": dict(), "training": bool()}:
+                        pass
+                    case _:
+                        raise ValueError(f"the description of {_label(name)} is damaged")
+        case _:
+            raise ValueError("the description of its model is damaged")
+
+
+def check_same(saved: dict[str, Any], model: nn.Module) -> None:
+    """Raise the first difference between the model and a description, modes aside."""
+    theirs, ours = saved["modules"], describe(model)["modules"]
+    for name in {**theirs, **ours}:
+        if name not in theirs or name not in ours:
+            place = "the file but not in the model" if name in theirs else "the model but not in the file"
+            raise ValueError(f"{_label(name)} is in {place}")
+    for name in reversed(theirs):  # inner layers first, as they give the more exact message
+        left, right = ({"type": it["type"], **it["config"], **it["tensors"]} for it in (theirs[name], ours[name]))
+        for key in {**left, **right}:
+            if left.get(key) != right.get(key):
+                values = f"{left.get(key)!r:.200} in the file, but {right.get(key)!r:.200} in the model"
+                raise ValueError(f"{_label(name)} differs: its {key} is {values}")
+
+
+def rebuild(description: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> nn.Module:
+    """A model of built-in layers around the stored tensors. No size from the description is ever allocated."""
+    modules: dict[str, nn.Module] = {}
+    variables: dict[str, Variable] = {}
+    counter = itertools.count()
+
+    def decode(value: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH or next(counter) > MAX_VALUES:
+            raise ValueError(f"its model is over {MAX_DEPTH} levels deep or {MAX_VALUES:,} settings long; {USE_INTO}")
+        match value:
+            case list():
+                return [decode(part, depth + 1) for part in value]
+            case {"module": name}:
+                entry = description["modules"][name]
+                if entry["type"] not in LAYERS:
+                    raise ValueError(f"{_label(name)} is no built-in layer, and a file holds no code; {USE_INTO}")
+                config = {key: decode(setting, depth + 1) for key, setting in entry["config"].items()}
+                if name not in modules:
+                    modules[name] = _layer(entry, config, tensors, variables)
+                return modules[name]
+            case dict():
+                raise ValueError(
+                    f"its model uses a function that is not built in, and a file holds no code; {USE_INTO}"
+                )
+        return value
+
+    try:
+        with using(streams=Streams(0)):  # making a layer draws weights, which must not disturb the caller's streams
+            return decode({"module": ""}, 0)
+    except (KeyError, TypeError, OverflowError) as error:
+        raise ValueError(f"the description of its model is damaged ({type(error).__name__}: {error})") from None
+
+
+def _layer(
+    entry: dict[str, Any], config: dict[str, Any], tensors: Mapping[str, np.ndarray], variables: dict[str, Variable]
+) -> nn.Module:
+    """Make the layer at its smallest, then hand it the stored tensors."""
+    kind, shapes = entry["type"], LAYERS[entry["type"]]
+    if kind == "Sequential":
+        return nn.Sequential(*config["layers"])
+    settings = {key: value for key, value in config.items() if key != "dtype"}  # that comes with the tensors
+    layer = getattr(nn, kind)(**settings | {size: 1 for sizes in shapes.values() for size in sizes})
+    for attribute, sizes in shapes.items():
+        if getattr(layer, attribute) is None:
+            continue
+        name = entry["tensors"][attribute]
+        if name not in tensors:
+            raise ValueError(f"the tensor {name!r} is missing")
+        shape = tuple(np.hstack([config[size] for size in sizes]).tolist())
+        if tensors[name].shape != shape or tensors[name].dtype.kind != "f" or 0 in shape:
+            stored = f"{tensors[name].dtype} of shape {tensors[name].shape}"
+            raise ValueError(f"{name!r} is {stored}, but its {kind} layer is described with floats of shape {shape}")
+        if name not in variables:
+            variables[name] = type(getattr(layer, attribute))(tensors[name])
+        setattr(layer, attribute, variables[name])
+    return layer
+
+
+def _label(name: str) -> str:
+    return f"the layer {name!r}" if name else "the outermost module"
