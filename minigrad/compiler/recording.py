@@ -12,7 +12,6 @@ import numpy as np
 
 from minigrad.autodiff.mode import mode, structure_clock
 from minigrad.autodiff.random import streams
-from minigrad.autodiff.variable import Variable
 from minigrad.backends import Array
 from minigrad.compiler.graph import Node
 from minigrad.compiler.guards import Guards
@@ -22,7 +21,6 @@ from minigrad.compiler.usercode import line_with
 
 #: Held while tracing, which borrows things that all threads share: `sys.stdout`, and the mode of a model.
 tracing_lock = threading.RLock()
-_KIND = ("history", "dtype", "backend")
 
 
 class EagerWarning(UserWarning):
@@ -46,9 +44,6 @@ class Recorder(Tracer):
         """The checks under which the trace, now over, would be made again just as it is."""
         guards = self.snapshot.guards
         guards.gradients = [(leaf, grad is None) for leaf, grad in self.grads_found.items()]
-        for x in self.snapshot.seen.values():
-            if isinstance(x, Variable):  # as they are now: an optimizer casts its state during its first step
-                self.snapshot.structure.attributes += [(x, name, getattr(x, name)) for name in _KIND]
         drawn_from = {id(variable) for stream in streams().values() for variable in vars(stream).values()}
         used = set(map(id, self.states))
         if used & drawn_from:
@@ -90,10 +85,11 @@ def recording(*watched: Any) -> Iterator[Recorder]:
         for draw in (random.random, np.random.random):
             generators.watch_generator(draw.__self__, "random")  # type: ignore[attr-defined]
         try:
-            with tracer, redirect_stdout(_Output(sys.stdout)):  # type: ignore[type-var]
+            with tracer, redirect_stdout(_Output(sys.stdout)):
                 yield tracer
         finally:
             changed, drawn = snapshot.roll_back(), generators.roll_back()
+            snapshot.watch_variables()
             if changed:
                 structure_clock.tick()
         if tracer.refusal:  # the traced code caught it

@@ -111,8 +111,8 @@ def _step(a: Node, b: Node, axis: int, args: list[_Rows | None], count: int) -> 
         step, rest = divmod(stride, math.prod(a.shape[axis + 1 :]))
         _check(not rest and a.shape[axis] % (step * count) == 0)
     elif a.op == "reshape" and args[0]:  # positions stay alike only if the axis takes in no other
-        source, (was, _) = a.args[0], args[0]
-        sides = [math.prod(part) for part in (source.shape[:was], source.shape[was + 1 :])]
+        shape, was = a.args[0].shape, args[0].axis
+        sides = [math.prod(shape[:was]), math.prod(shape[was + 1 :])]
         if sides != [math.prod(a.shape[:axis]), math.prod(a.shape[axis + 1 :])]:
             return _step(a, b, axis, [_Rows(was, 1)], count)
     return step

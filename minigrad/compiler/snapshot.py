@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import builtins
 import copy
 import functools
 import os
 import random
 import sys
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from queue import Queue
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -38,7 +42,9 @@ _MEMOIZED = type(functools.cache(len))
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _READ_ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "asdict", "astuple", "__dict__"}
 _CLOCKS = ("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns", "process_time")
-_UNREPEATABLE = {id(f) for f in (input, open, os.urandom, *(getattr(time, name) for name in _CLOCKS))}
+_UNREPEATABLE = {
+    id(f) for f in (input, open, os.urandom, os.getenv, os.environ, *(getattr(time, name) for name in _CLOCKS))
+}
 
 
 class Snapshot:
@@ -50,10 +56,11 @@ class Snapshot:
         self.seen: dict[int, Any] = {}
         self.codes: list[CodeType] = []  # of the user's functions
         self.opaque: tuple[str, str] | None = None  # the name and kind of something that no guard can watch
-        self._undo: list[tuple[str, Callable[[], bool]]] = []  # each puts a place back, and says if it had changed
+        # Each of these puts a place back, and says whether it had changed, or gives a more exact name for what had.
+        self._undo: list[tuple[str, Callable[[], bool | str]]] = []
         self._names = {"__wrapped__"}  # the attributes that any of `codes` mentions
         self._namespaces: list[tuple[Any, Guards | None, set[str]]] = []  # each with the names watched so far
-        self._stack: list[tuple[Any, str, Guards]] = [(root, "an argument", self.guards) for root in roots]
+        self._stack: list[tuple[Any, str, Guards]] = [(root, type(root).__name__, self.guards) for root in roots]
         while self._stack:
             while self._stack:
                 self._visit(*self._stack.pop())
@@ -61,8 +68,14 @@ class Snapshot:
 
     def roll_back(self) -> str | None:
         """Put back whatever has changed, and give the name of the first such thing."""
-        changed = [name for name, undo in self._undo if undo()]
-        return changed[0] if changed else None
+        outcomes = [(name, undo()) for name, undo in self._undo]
+        return next((changed if isinstance(changed, str) else name for name, changed in outcomes if changed), None)
+
+    def watch_variables(self) -> None:
+        """Guard the kind of each variable. This comes after the trace, in which an optimizer may cast its state."""
+        for x in self.seen.values():
+            if isinstance(x, Variable):
+                self.structure.attributes += [(x, name, getattr(x, name)) for name in ("history", "dtype", "backend")]
 
     # Watching one place
 
@@ -73,8 +86,7 @@ class Snapshot:
     def _item(self, mapping: Mapping[str, Any], key: str, guards: Guards, cls: type | None = None) -> None:
         value = mapping.get(key, MISSING)
         guards.items.append((mapping, key, value))
-        undo = (_undo_item, mapping) if cls is None else (_undo_class_attribute, cls)
-        self._undo.append((key, functools.partial(*undo, key, value)))
+        self._undo.append((key, functools.partial(_undo_item, mapping, key, value, cls)))
 
     def _attribute(self, owner: Any, field: str, name: str, guards: Guards | None = None) -> None:
         value = attribute(owner, field)
@@ -112,7 +124,7 @@ class Snapshot:
         elif kind is FunctionType:
             self._visit_function(thing)
         elif id(thing) in _UNREPEATABLE or thing is np.random.default_rng or kind is random.SystemRandom:
-            self.opaque = name, "gives a new result each time"
+            self.opaque = name, "can give a new result each time"
         elif kind in _WRAPPERS:
             for field in _WRAPPERS[kind]:
                 self._reach(getattr(thing, field), name)
@@ -126,7 +138,7 @@ class Snapshot:
             self.watch_generator(thing, name)
         elif isinstance(thing, Iterator):
             self.opaque = name, "is an iterator or a file"
-        elif hasattr(kind, "__array__") and not is_ours(kind):
+        elif _hides_its_contents(thing):
             self.opaque = name, f"is a {kind.__name__}, in which changes cannot be seen"
         else:
             if isinstance(thing, (*_CONTAINERS, tuple, frozenset)):
@@ -156,12 +168,12 @@ class Snapshot:
         for name in names.globals:
             if name in f.__globals__ or name in names.assigned_globals:
                 self._item(f.__globals__, name, self.guards)
-            self._reach(f.__globals__.get(name, f.__builtins__.get(name)), name)
+            self._reach(f.__globals__.get(name, vars(builtins).get(name)), name)
         for name in names.imports:
             self._reach(sys.modules.get(name), name)
 
     def _visit_container(self, container: Any, name: str, guards: Guards) -> None:
-        views = [container.keys(), container.values()] if isinstance(container, dict) else [container]
+        views: list[Any] = [container.keys(), container.values()] if isinstance(container, dict) else [container]
         members = [list(view) for view in views]
         if any(map(callable, members[-1])):  # anyone may replace a layer in a list, and that ticks no clock
             guards = self.guards
@@ -235,6 +247,12 @@ class Snapshot:
                     self._reach(value, key)
 
 
+def _hides_its_contents(thing: Any) -> bool:
+    if isinstance(thing, (*_CONTAINERS, tuple, frozenset)) or is_ours(type(thing)) or is_users(type(thing)):
+        return False
+    return isinstance(thing, Collection | Queue | ContextVar | threading.local) or hasattr(type(thing), "__array__")
+
+
 def _is_part(value: Any, depth: int = 8) -> bool:
     """Whether minigrad may use this attribute of a user's module or optimizer. Logs and data sets it leaves alone."""
     if isinstance(value, list | tuple | dict):
@@ -268,12 +286,15 @@ def _legacy_state(generator: Any) -> Any:
     return _frozen(generator.get_state(legacy=False))
 
 
-def _undo_item(mapping: dict[str, Any], key: str, value: Any) -> bool:
+def _undo_item(mapping: Any, key: str, value: Any, cls: type | None) -> bool:
     if same(mapping.get(key, MISSING), value):
         return False
-    mapping[key] = value
-    if value is MISSING:
+    if cls is not None:  # its namespace is read-only
+        setattr(cls, key, value)
+    elif value is MISSING:
         del mapping[key]
+    else:
+        mapping[key] = value
     return True
 
 
@@ -287,18 +308,11 @@ def _undo_attribute(owner: Any, name: str, value: Any) -> bool:
     return True
 
 
-def _undo_class_attribute(cls: type, name: str, value: Any) -> bool:
-    if same(vars(cls).get(name, MISSING), value):
-        return False
-    setattr(cls, name, value)
-    return True
-
-
-def _undo_additions(namespace: dict[str, Any], keys: set[str]) -> bool:
+def _undo_additions(namespace: dict[str, Any], keys: set[str]) -> str:
     added = namespace.keys() - keys
     for key in added:
         del namespace[key]
-    return bool(added)
+    return min(added, default="")
 
 
 def _undo_container(container: Any, saved: Any) -> bool:

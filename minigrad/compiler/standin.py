@@ -58,9 +58,7 @@ class HostArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self._call(ufunc, *operands, **options)
 
     def __getitem__(self, key: Any) -> HostArray:
-        if type(key) is HostArray and key.dtype.kind not in "iu":  # a mask's values decide the shape
-            self._refuse()
-        return self._call(operator.getitem, self, key)
+        return self._call(operator.getitem, self, key if _is_constant(key) else self._refuse())
 
     def __len__(self) -> int:
         return len(self._example)

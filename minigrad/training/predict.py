@@ -69,14 +69,16 @@ def eval_mode(model: Any) -> Iterator[None]:
     """Put a model in eval mode for the length of a block. Each of its layers then gets its own mode back."""
     with tracing_lock:
         modes = [(module, module.training) for module in _modules(model)]
+        if not any(training for _, training in modes):
+            yield
+            return
         try:
-            if any(training for _, training in modes):
-                model.eval()
+            model.eval()
             yield
         finally:
+            model.train(modes[0][1])  # a subclass may do more there than set the flags
             for module, training in modes:
-                if module.training != training:
-                    module.training = training
+                module.training = training
 
 
 def _signature(arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:

@@ -171,3 +171,23 @@ def test_what_is_not_read_costs_no_trace():
         np.random.random()
 
     assert follows(lambda x: model(x) * settings.k, change, 2, 2) == 1
+
+
+def test_a_model_cast_back_and_forth_takes_its_optimizer_along():
+    def train(wrap):
+        model = mg.nn.Dense(1, 1)
+        model.weight.assign([[1.0]])
+        optimizer = mg.optim.Adam(model.parameters(), lr=0.1)
+        step = wrap(lambda x: (model(x) ** 2).sum().backward() or optimizer.step())
+        for dtype in ["float64", "float32"] * 3:
+            model.astype(dtype)
+            step(mg.ones((1, 1)))
+        return model.weight.item()
+
+    assert train(mg.jit) == pytest.approx(train(lambda f: f), rel=1e-5)
+
+
+def test_a_step_may_set_the_mode_that_it_finds():
+    model = mg.nn.Dropout(0.5)
+    step = mg.jit(lambda x: model.train()(x))
+    assert ({step(mg.ones(99)).max().item() for _ in range(3)}, step.traces) == ({2}, 1)

@@ -3,7 +3,9 @@
 import functools
 import itertools
 import random
+import threading
 import time
+from collections import ChainMap
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -141,6 +143,9 @@ def test_what_no_guard_can_watch_is_refused():
     assert len(set(eagerly(lambda x: x * np.random.default_rng().random(), "default_rng"))) == 4
     assert eagerly(lambda x: x * (time.time() > 0), "`time`") == [1] * 4
     assert eagerly(lambda x: x * frame["a"][0], "DataFrame") == [2] * 4
+    local, chain = threading.local(), ChainMap({"k": 2})
+    local.k = 2
+    assert eagerly(lambda x: x * local.k, "`local`") == eagerly(lambda x: x * chain["k"], "ChainMap") == [2] * 4
 
 
 def test_a_result_of_an_unknown_type_is_made_eagerly():
