@@ -23,6 +23,8 @@ from minigrad.training.predict import predict as predict
 
 __version__ = "0.1.0"
 
+optim.LBFGS.compile = jit  # optimizers come before the compiler, so cannot import it
+
 _IMPORTED_ON_USE = ("distributed", "export", "sklearn", "testing")
 
 

@@ -7,6 +7,7 @@ from minigrad.autodiff import Tensor, zeros
 from minigrad.autodiff.backward import release
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.operands import FLOAT64, INT64, TensorLike, as_tensor, beside
+from minigrad.autodiff.random import Streams
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
 from minigrad.nn.module import Watched
@@ -37,6 +38,8 @@ class Optimizer(Watched):
     >>> w.item()
     0.75
     """
+
+    streams: Streams | None = None  #: the random state of `fit(..., seed=...)`, kept and saved for resuming
 
     def __init__(self, parameters: Iterable[Parameter], lr: Rate) -> None:
         self.parameters = distinct(parameters)

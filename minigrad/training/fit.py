@@ -1,0 +1,184 @@
+"""`fit` and `evaluate`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from minigrad import losses
+from minigrad.autodiff.mode import mode, using
+from minigrad.autodiff.random import Streams
+from minigrad.nn import Module
+from minigrad.nn.checks import count_of
+from minigrad.optim import Optimizer
+from minigrad.training.callback import Callback, Run
+from minigrad.training.history import History, Logs
+from minigrad.training.progress import progress
+from minigrad.training.rows import Rows, hold_out, warn_of_unseen_classes
+from minigrad.training.runner import Runner
+from minigrad.training.steps import EVALUATION_ROWS, Steps, Sweep, require_finite_weights
+from minigrad.training.task import Function, Metrics, Task
+
+AfterEpoch = Callable[[int, Logs], Any]
+
+
+def fit(
+    model: Function,
+    x: Any,
+    y: Any = None,
+    *,
+    loss: Function | None = None,
+    objective: Function | None = None,
+    optimizer: Optimizer,
+    epochs: int,
+    batch_size: int = 32,
+    shuffle: bool = True,
+    validation: tuple[Any, Any] | float | None = None,
+    metrics: Metrics = (),
+    callbacks: Iterable[AfterEpoch] = (),
+    verbose: bool = True,
+    compile: bool = True,
+    seed: int | None = None,
+) -> History:
+    """Train a model on the rows of `x` and `y`, as one compiled loop, and return the `History`.
+
+    Each step lowers `loss(model(xb), yb)`, or `objective(model, xb, yb)`, on a batch. `x` is a tuple for a model with
+    several inputs. `validation` is a pair `(x, y)`, or the fraction of the rows to hold out. A metric is "accuracy",
+    "mae", "mse", "rmse" or a function of `(outputs, yb)`. A callback is a function of `(epoch, logs)`, with epochs
+    counted from 1, and stops training by returning True. With a `seed`, shuffling and dropout use random streams of
+    their own, which go on where they stopped if the optimizer is fitted again with that seed.
+
+    After an error or Ctrl-C, the weights are those after a whole step, and the exception has the `.history` so far.
+
+    >>> model, x = mg.nn.Dense(1, 1), np.linspace(-1, 1, 64)[:, None]
+    >>> optimizer = mg.optim.SGD(model.parameters(), lr=0.5)
+    >>> history = mg.fit(model, x, 3 * x, loss=mg.losses.mse, optimizer=optimizer, epochs=20, verbose=False)
+    >>> round(model.weight.item(), 3), history["loss"][-1] < 1e-6
+    (3.0, True)
+    """
+    _refuse_in_trace("mg.fit")
+    epochs, batch_size = count_of("epochs", epochs), count_of("batch_size", batch_size)
+    if not isinstance(optimizer, Optimizer):
+        raise ValueError(f"the optimizer must be one such as mg.optim.Adam(model.parameters()), not {optimizer!r}")
+    if not any(parameter.requires_grad for parameter in optimizer.parameters):
+        raise ValueError("all the optimizer's parameters are frozen, so there is nothing to train")
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+    for callback in callbacks:
+        if not callable(callback) or isinstance(callback, type):
+            raise ValueError(f"a callback is a function of (epoch, logs) or a Callback object, not {callback!r}")
+    task = Task(model, loss, objective, metrics, optimizer.parameters)
+    training, held_out = _training_and_validation(task, task.read(x, y), validation, shuffle)
+
+    with using(streams=_streams(optimizer, seed)), _training_mode(model):
+        optimizer.zero_grad()
+        steps = Steps(task, optimizer, training, held_out, batch_size, shuffle)
+        run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}))
+        try:
+            with ExitStack() as endings:
+                for callback in callbacks:
+                    if isinstance(callback, Callback):
+                        endings.enter_context(_told_of(callback, run))
+                _train(run, Runner(steps, compile), callbacks, verbose)
+        except BaseException as error:
+            vars(error)["history"] = run.history
+            raise
+    return run.history
+
+
+def evaluate(
+    model: Function,
+    x: Any,
+    y: Any = None,
+    *,
+    loss: Function | None = None,
+    objective: Function | None = None,
+    metrics: Metrics = (),
+) -> Logs:
+    """The loss and each metric, as means over the rows, in eval mode. The arguments are those of `fit`.
+
+    >>> mg.evaluate(mg.nn.Flatten(), [[1.0], [5.0]], [1.0, 2.0], loss=mg.losses.mse, metrics=["mae"])
+    {'loss': 4.5, 'mae': 1.5}
+    """
+    _refuse_in_trace("mg.evaluate")
+    task = Task(model, loss, objective, metrics)
+    sweep = Sweep(task, task.read(x, y))
+    for step in sweep.batches(sweep.evaluate, EVALUATION_ROWS):
+        for _ in range(step.times):
+            step.run()
+    return {name: mean.item() for name, mean in zip(task.names, sweep.finish(), strict=True)}
+
+
+def _train(run: Run, runner: Runner, callbacks: Sequence[AfterEpoch], verbose: bool) -> None:
+    history, steps = run.history, runner.steps
+    with progress(history, run.epochs, verbose) as show:
+        while True:
+            history.compiled = runner.compiled
+            try:
+                for fraction in runner.run(1 if callbacks else run.epochs - runner.done):
+                    show(runner.done + fraction)
+            finally:
+                for name, values in zip(steps.names, steps.logged(history.epochs), strict=True):
+                    history[name] += values
+            show(runner.done)
+            answers = [callback(runner.done, history.logs(runner.done)) for callback in callbacks]
+            if runner.done == run.epochs or any(answer is True or answer is np.True_ for answer in answers):
+                break
+            if callbacks:
+                runner.follow_changes()
+    require_finite_weights(run.optimizer, runner.done)
+
+
+def _refuse_in_trace(name: str) -> None:
+    if mode.tracer is not None:
+        mode.tracer.refuse(f"{name} is called")
+
+
+def _training_and_validation(task: Task, rows: Rows, validation: Any, shuffle: bool) -> tuple[Rows, Rows | None]:
+    if validation is None:
+        return rows, None
+    if isinstance(validation, Real):
+        training, held_out = hold_out(rows, float(validation), shuffle)
+        if task.loss in (losses.cross_entropy, losses.binary_cross_entropy):
+            warn_of_unseen_classes(training, held_out)
+        return training, held_out
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise ValueError("validation is a pair (x, y), or a fraction such as 0.2")
+    return rows, task.read(validation[0], validation[1], "validation ")
+
+
+def _streams(optimizer: Optimizer, seed: int | None) -> Streams | None:
+    """With a seed, the optimizer's own streams: those of its last run, if that had the same seed."""
+    if seed is None:
+        return mode.streams
+    fresh, kept = Streams(seed), optimizer.streams
+    if kept is None or any(kept[name].key.item() != fresh[name].key.item() for name in fresh):
+        optimizer.streams = fresh
+    return optimizer.streams
+
+
+@contextmanager
+def _training_mode(model: Any) -> Iterator[None]:
+    """A model in eval mode trains all the same. In one that is not, layers that were put in eval mode stay so."""
+    resting = [] if not isinstance(model, Module) or model.training else [m for m in model.modules() if not m.training]
+    try:
+        for module in resting:
+            module.training = True
+        yield
+    finally:
+        for module in resting:
+            module.training = False
+
+
+@contextmanager
+def _told_of(callback: Callback, run: Run) -> Iterator[None]:
+    callback.begin(run)
+    try:
+        yield
+    except BaseException as error:
+        callback.end(error)
+        raise
+    callback.end(None)

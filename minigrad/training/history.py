@@ -1,0 +1,54 @@
+"""What `fit` returns."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from minigrad import plots
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Logs = dict[str, float]  # one epoch's loss and metrics, by name
+
+VALIDATION = "val_"  # begins the name of everything that is measured on the validation rows
+
+
+class History(dict[str, list[float]]):
+    """From a name such as `"loss"`, `"accuracy"` or `"val_loss"` to its value in each epoch, the mean over rows.
+
+    >>> history = mg.History(loss=[0.9, 0.5], val_loss=[1.0, 0.7])
+    >>> history.epochs, history.logs(2)
+    (2, {'loss': 0.5, 'val_loss': 0.7})
+    """
+
+    compiled = False  #: whether the steps ran as machine code
+
+    @property
+    def epochs(self) -> int:
+        """How many epochs were finished."""
+        return len(self["loss"])
+
+    def logs(self, epoch: int) -> Logs:
+        """The values of one epoch, counted from 1."""
+        return {name: values[epoch - 1] for name, values in self.items()}
+
+    def charts(self) -> dict[str, dict[str, list[float]]]:
+        """For the loss and each metric, its training curve and any validation curve."""
+        charts: dict[str, dict[str, list[float]]] = {}
+        for name, values in self.items():
+            plain = name.removeprefix(VALIDATION)
+            charts.setdefault(plain, {})["training" if name == plain else "validation"] = values
+        return charts
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
+        """Draw the loss and each metric by epoch, and return matplotlib's figure.
+
+        With a `path` the picture is saved there. Without, it is shown where there is a screen or a notebook.
+        """
+        charts = self.charts()
+        figure, panels = plots.figure(len(charts), shown=path is None)
+        for axes, (name, curves) in zip(panels, charts.items(), strict=True):
+            plots.curves(axes, curves, name)
+        return plots.finish(figure, path)

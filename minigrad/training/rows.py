@@ -1,0 +1,100 @@
+"""From what users pass as `x` and `y` to checked tensors on the model's device."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.indexing import take_rows
+from minigrad.autodiff.operands import CPU, INT64, as_dtype, as_tensor
+from minigrad.backends import Backend, DType
+from minigrad.data import split, to_array
+
+
+@dataclass(eq=False)
+class Rows:
+    """A model's inputs and their targets, all with the same number of rows."""
+
+    inputs: tuple[Tensor, ...]
+    targets: Tensor | None
+    several: bool  #: whether `x` was given as a tuple
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    @property
+    def x(self) -> Tensor | tuple[Tensor, ...]:
+        """The inputs, in the form in which they were given."""
+        return self.inputs if self.several else self.inputs[0]
+
+    def map(self, change: Any) -> Rows:
+        targets = None if self.targets is None else change(self.targets)
+        return Rows(tuple([change(x) for x in self.inputs]), targets, self.several)
+
+    def take(self, rows: Tensor) -> Rows:
+        return self.map(lambda x: take_rows(x, rows))
+
+
+def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str = "") -> Rows:
+    """Check `x` and `y`, and cast floats to `floats`. The rows are only gathered from, so they need be no copy."""
+    several = isinstance(x, tuple)
+    named = {f"{prefix}x[{i}]": part for i, part in enumerate(x)} if several else {f"{prefix}x": x}
+    if not named:
+        raise ValueError(f"{prefix}x is an empty tuple; it must hold the model's inputs")
+    count = len(named)
+    if y is not None:
+        named[f"{prefix}y"] = y
+    arrays = {name: _checked(data, name, floats) for name, data in named.items()}
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = " and ".join(f"{name} has {len(array)}" for name, array in arrays.items())
+        raise ValueError(f"the numbers of rows differ: {lengths}")
+    tensors = [Tensor(backend.from_numpy(array), as_dtype(array.dtype), backend) for array in arrays.values()]
+    return Rows(tuple(tensors[:count]), None if y is None else tensors[-1], several)
+
+
+def _checked(data: Any, name: str, floats: DType) -> np.ndarray:
+    if data is None or isinstance(data, Real):
+        raise ValueError(f"{name} must be an array of rows, not {data}")
+    given = data.numpy() if isinstance(data, Tensor) else to_array(data, name)
+    if not given.ndim or not len(given):
+        raise ValueError(f"{name} has no rows: its shape is {given.shape}")
+    dtype = floats if given.dtype.kind == "f" else as_dtype(given.dtype)
+    array = np.require(given if given.dtype == dtype else CPU.astype(given, dtype), requirements="CAE")
+    if dtype.kind == "f" and not np.isfinite(array).all():
+        row, *rest = map(int, np.unravel_index(np.isfinite(array).argmin(), array.shape))
+        value = given[row, *rest]
+        place = f"row {row}" + (f", column {rest[0] if len(rest) == 1 else tuple(rest)}" if rest else "")
+        if np.isfinite(value):
+            raise ValueError(f"{name} has {value} at {place}, which is too large for {dtype}")
+        raise ValueError(
+            f"{name} has {'NaN' if np.isnan(value) else value} at {place} (counted from 0); "
+            "mg.data.drop_missing drops the rows with gaps, and mg.data.Encoder fills them"
+        )
+    return array
+
+
+def hold_out(rows: Rows, fraction: float, shuffle: bool) -> tuple[Rows, Rows]:
+    """The training and the validation rows. The split follows no seed of the user's, so that resuming keeps it."""
+    if not 0 < fraction < 1 or max(1, round(fraction * len(rows))) >= len(rows):
+        raise ValueError(f"validation={fraction} is no fraction that splits {len(rows)} rows into two parts")
+    parts = split(np.arange(len(rows)), test_size=fraction, shuffle=shuffle)
+    training, validation = (rows.take(as_tensor(part, INT64, rows.inputs[0].backend)) for part in parts)
+    return training, validation
+
+
+def warn_of_unseen_classes(training: Rows, validation: Rows) -> None:
+    if training.targets is None or validation.targets is None or training.targets.size != len(training):
+        return
+    labels = validation.targets.numpy()
+    unseen = np.setdiff1d(labels[labels % 1 == 0], training.targets.numpy())
+    if unseen.size:
+        warnings.warn(
+            f"class {unseen[0]:g} is among the validation rows but absent from the training rows; "
+            "pass validation=(x, y) from mg.data.split(x, y, stratify=y)",
+            stacklevel=4,
+        )

@@ -1,0 +1,116 @@
+"""What is measured on a batch: the loss and the metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from minigrad import losses
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.mode import no_grad
+from minigrad.autodiff.operands import CPU, FLOAT32, FLOAT64, TensorLike, as_tensor
+from minigrad.autodiff.random import streams
+from minigrad.autodiff.variable import Variable
+from minigrad.metrics import _correct
+from minigrad.nn import Module
+from minigrad.training.history import VALIDATION
+from minigrad.training.rows import Rows, read_rows
+
+Function = Callable[..., TensorLike]
+Metrics = Iterable[str | Function] | Mapping[str, str | Function]
+
+
+class Metric(NamedTuple):
+    measure: Function  # from outputs and targets to values, of which the mean is taken
+    is_root: bool = False  # whether the square root of the whole epoch's mean is wanted
+
+
+METRICS = {
+    "accuracy": Metric(_correct),
+    "mae": Metric(losses.mae),
+    "mse": Metric(losses.mse),
+    "rmse": Metric(losses.mse, is_root=True),
+}
+
+
+class Task:
+    """A model with its loss or objective, and its metrics. `others` are trained parameters that may lie outside it."""
+
+    def __init__(
+        self,
+        model: Function,
+        loss: Function | None,
+        objective: Function | None,
+        metrics: Metrics,
+        others: Iterable[Variable] = (),
+    ) -> None:
+        if (loss is None) == (objective is None):
+            raise ValueError("give either loss=, a function of (outputs, y), or objective=, one of (model, x, y)")
+        if not callable(loss or objective):
+            raise ValueError(f"the loss must be a function, such as mg.losses.mse, not {loss or objective!r}")
+        self.model, self.loss, self.objective = model, loss, objective
+        self.metrics = _named(metrics)
+        self.names = ["loss", *self.metrics]
+        variables = [*model_state(model), *others]
+        self.backend = variables[0].backend if variables else CPU
+        self.floats = FLOAT64 if any(variable.dtype is FLOAT64 for variable in variables) else FLOAT32
+
+    def read(self, x: Any, y: Any, prefix: str = "") -> Rows:
+        if y is None and (self.objective is None or self.metrics):
+            raise ValueError(f"{prefix}y is None, but loss= and metrics need targets; only objective= can do without")
+        return read_rows(x, y, self.backend, self.floats, prefix)
+
+    def measure(self, batch: Rows) -> list[Tensor]:
+        """The loss, with its gradient graph, and then the values of each metric."""
+        if self.loss is not None:
+            outputs = self.model(*batch.inputs)
+            loss = self.loss(outputs, batch.targets)
+        elif self.objective is not None:
+            outputs = self._outputs_without_effects(batch) if self.metrics else None
+            loss = self.objective(self.model, batch.x, batch.targets)
+        if not isinstance(loss, Tensor) or loss.size != 1:
+            found = f"shape {loss.shape}" if isinstance(loss, Tensor) else type(loss).__name__
+            raise ValueError(f"the loss must be a tensor of one value, such as a mean over the rows, not {found}")
+        with no_grad():
+            values = [metric.measure(outputs, batch.targets) for metric in self.metrics.values()]
+        return [loss.value(), *(as_tensor(value, backend=self.backend) for value in values)]
+
+    def _outputs_without_effects(self, batch: Rows) -> Any:
+        """For metrics, as an objective keeps its outputs to itself. This must not change dropout or running statistics."""
+        before = [(variable, variable.value()) for variable in (*model_state(self.model), *stream_state())]
+        with no_grad():
+            outputs = self.model(*batch.inputs)
+        for variable, value in before:
+            variable.assign(value)
+        return outputs
+
+
+def model_state(model: Any) -> list[Variable]:
+    if not isinstance(model, Module):
+        return []
+    return [*model.parameters(), *(buffer for _, buffer in model.named_buffers())]
+
+
+def stream_state() -> list[Variable]:
+    return [stream.counter for stream in streams().values()]
+
+
+def _named(metrics: Metrics) -> dict[str, Metric]:
+    if isinstance(metrics, str) or callable(metrics):
+        metrics = [metrics]
+    pairs = metrics.items() if isinstance(metrics, Mapping) else [(_name_of(metric), metric) for metric in metrics]
+    named: dict[str, Metric] = {}
+    for name, metric in pairs:
+        if isinstance(metric, type) or not (callable(metric) or metric in METRICS):
+            raise ValueError(f"a metric is a function of (outputs, y), or one of {', '.join(METRICS)}; not {metric!r}")
+        if name in named or name == "loss" or name.startswith(VALIDATION):
+            raise ValueError(f"the name {name!r} is taken; name your metrics in a dict, as in {{'worst': function}}")
+        named[name] = METRICS[metric] if isinstance(metric, str) else Metric(metric)
+    return named
+
+
+def _name_of(metric: Any) -> str:
+    if isinstance(metric, str):
+        return metric
+    function = getattr(metric, "func", metric)  # functools.partial has no name of its own
+    return getattr(function, "__name__", type(function).__name__).strip("<>")
