@@ -94,7 +94,15 @@ def sigmoid(x: TensorLike) -> Tensor:
     tensor([0. , 0.5, 1. ])
     """
     x = floating(x)
-    return attach(1 / (1 + exp(-x.detach())), (x,), (lambda g, y: chain(g, y * (1 - y)),))
+    return attach(1 / (1 + exp(-x.detach())), (x,), _SIGMOID_RULES)
+
+
+_SIGMOID_RULES = (lambda g, y: chain(g, y * (1 - y)),)
+
+
+def is_sigmoid(x: Tensor) -> bool:
+    """Whether the gradient graph says that `x` is the result of `sigmoid`."""
+    return type(x.history) is tuple and x.history[2] is _SIGMOID_RULES
 
 
 @method()

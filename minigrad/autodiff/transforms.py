@@ -64,7 +64,10 @@ def value_and_grad(f: Callable[..., Any]) -> Callable[..., tuple[Tensor, Any]]:
         value, pullback = _vjp(f, first, *args, **kwargs)
         if value.size != 1:
             raise ValueError(f"a gradient needs a single value, not shape {value.shape}; sum it, or use jacobian")
-        return value, pullback(ones_like(value))
+        seed = ones_like(value)
+        if hasattr(first, "parameters"):  # so that a step which releases the gradients' graph frees the value's too
+            seed = attach(seed, (value,), (lambda g, y: zeros_like(g),))
+        return value, pullback(seed)
 
     return differentiated
 
