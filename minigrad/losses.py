@@ -4,6 +4,7 @@ from typing import Any
 
 from minigrad.autodiff import Tensor, abs, log_softmax, require, softplus, where
 from minigrad.autodiff.arithmetic import chain
+from minigrad.autodiff.functions import is_sigmoid
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions
 from minigrad.autodiff.reductions import is_softmax
 from minigrad.backends import Shape
@@ -39,7 +40,7 @@ def classified(logits: TensorLike, labels: TensorLike) -> tuple[Tensor, Tensor, 
         return logits, probabilities(labels.astype(logits.dtype)), axis
 
     def error(label: Any) -> ValueError:
-        return ValueError(f"label {label:.8g} is not one of the {classes} classes, which run from 0 to {classes - 1}")
+        return ValueError(f"label {label} is not one of the {classes} classes, which run from 0 to {classes - 1}")
 
     labels = _fitted(labels, logits.shape[:axis] + logits.shape[axis + 1 :], logits)
     return logits, indices_of(labels, classes, error), axis
@@ -47,7 +48,7 @@ def classified(logits: TensorLike, labels: TensorLike) -> tuple[Tensor, Tensor, 
 
 def probabilities(targets: Tensor) -> Tensor:
     """The targets, which must be from 0 to 1."""
-    require((targets >= 0) & (targets <= 1), targets, lambda t: ValueError(f"target {t:.8g} is not from 0 to 1"))
+    require((targets >= 0) & (targets <= 1), targets, lambda t: ValueError(f"target {t} is not from 0 to 1"))
     return targets
 
 
@@ -90,7 +91,7 @@ def cross_entropy(
         weight = as_tensor(beside(logits, weight), logits.dtype)
         if weight.shape != (classes,):
             raise ValueError(f"class weights of shape {weight.shape} do not fit logits of shape {logits.shape}")
-        require(weight >= 0, weight, lambda value: ValueError(f"a class weight is 0 or more, not {value:.8g}"))
+        require(weight >= 0, weight, lambda value: ValueError(f"a class weight is 0 or more, not {value}"))
         surprise = chain(surprise, weight.reshape(across))
         count = where(targets, weight.reshape(across), 0).sum() if hard else None
     losses = (where(targets, surprise, 0) if hard else chain(targets, surprise)).sum(axis)
@@ -107,6 +108,8 @@ def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: 
     tensor(100.)
     """
     z, t = paired(logits, targets)
+    if is_sigmoid(z):
+        raise ValueError("binary_cross_entropy takes logits and applies sigmoid itself; remove the last sigmoid")
     t = probabilities(t)
     positive = z > 0  # on each side of zero, the form in which nothing cancels
     return _reduce(softplus(where(positive, -z, z)) + chain(where(positive, 1 - t, -t), z), reduction)
