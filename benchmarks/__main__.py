@@ -5,6 +5,7 @@ To add a suite, write a function of `Options` that prints a table with `benchmar
 
 import os
 import platform
+import sys
 import traceback
 from importlib.metadata import distributions
 from typing import Annotated, Literal
@@ -38,9 +39,10 @@ def check_names(names: list[str], known: list[str]) -> None:
 
 def print_setting(device: str) -> None:
     cpu = isolated("llvmlite.binding:get_host_cpu_name")
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     gpu = f", {isolated('torch.cuda:get_device_name')}" if device == "gpu" else ""
     versions = {f"{each.name} {each.version}" for each in distributions() if each.name.split("-cuda")[0] in LIBRARIES}
-    print(f"{platform.system()}, {os.cpu_count()} cores of {platform.machine()} ({cpu}){gpu}.")
+    print(f"{platform.system()}, {cores} core(s) of {platform.machine()} ({cpu}){gpu}.")
     print(f"Python {platform.python_version()}, {', '.join(sorted(versions))}.")
 
 

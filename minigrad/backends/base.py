@@ -31,7 +31,7 @@ class Backend:
 
     A subclass overrides what its library lacks or does better. Primitives take their arrays first and their
     settings after, and never change an argument. Callers see to it that operands share a dtype, that axes are
-    sorted and not negative, and that indices are in range.
+    sorted and not negative, and that indices are in range. NaN and overflow are values, never warnings.
     """
 
     name = ""  #: the device's name, set when the backend is loaded

@@ -13,25 +13,32 @@ INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver, which is also the answe
 RENAMED = {"pow": "power", "bitwise_right_shift": "right_shift"}
 
 
+def _brief(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def usable_cupy() -> Any:
     """CuPy, once it has computed something. Otherwise an error that says what is missing."""
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
-        raise DeviceError(f"no usable GPU: CuPy is not installed; {INSTALL}") from error
+        cause = (
+            "is not installed" if error.name == "cupy" else f"cannot be imported ({_brief(error.__cause__ or error)})"
+        )
+        raise DeviceError(f"no usable GPU: CuPy {cause}; {INSTALL}") from error
     try:
         cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
         if getattr(error, "status", None) == INSUFFICIENT_DRIVER:
-            cause = "the CUDA driver is missing or too old; install a current NVIDIA driver"
+            cause = "the CUDA driver is missing, or too old for this CuPy; install a current NVIDIA driver"
         else:
             cause = f"no CUDA device was found; check nvidia-smi and CUDA_VISIBLE_DEVICES ({error})"
         raise DeviceError(f"no usable GPU: {cause}") from error
     try:
-        cupy.add(cupy.arange(1), 1).get()
-    except Exception as error:  # a missing NVRTC surfaces as any of several types
-        cause = str(error).partition("\n")[0]
-        raise DeviceError(f"no usable GPU: CuPy cannot run a kernel ({cause}); {INSTALL}") from error
+        x = cupy.zeros((2, 2))
+        cupy.matmul(cupy.exp(x), x).get()  # the one needs NVRTC, the other cuBLAS
+    except Exception as error:  # a missing library surfaces as any of several types
+        raise DeviceError(f"no usable GPU: CuPy cannot run a kernel ({_brief(error)}); {INSTALL}") from error
     return cupy
 
 

@@ -52,7 +52,7 @@ def _load(device: str) -> Backend:
             raise TypeError(f"its entry point gave {type(backend).__name__}, not a minigrad Backend")
     except DeviceError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # whatever a plugin does on import, the other devices still work
         raise DeviceError(f"the backend {device!r} failed to load: {type(error).__name__}: {error}") from error
     backend.name = device
     return backend

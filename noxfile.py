@@ -1,0 +1,131 @@
+"""Every check of the project: `nox` runs them, `nox -l` lists them, and `nox -s bench` times the library."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent.resolve()
+SHARED = ROOT / ".nox" / "shared"
+SHARED_BIN = SHARED / ("Scripts" if sys.platform == "win32" else "bin")
+PYTHON = SHARED_BIN / "python"
+
+LINTERS = ["import-linter~=2.18", "mypy~=2.5", "ruff~=0.17.8"]
+TORCH = "torch==2.13.0"
+PEERS = [TORCH, "autograd", "jax", "optax"]
+QUICKLY = ["-q", "--no-compile"]  # most of what is installed is never imported
+PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
+SUITE = [*PYTEST, "--ignore", "tests/oracle"]
+
+installed: set[str] = set()
+
+
+def use_shared(session: nox.Session, *packages: str) -> None:
+    """Run in one environment with the other sessions, as installing takes longer than most of them do."""
+    if not shutil.which(PYTHON):
+        session.run(sys.executable, "-m", "venv", "--clear", SHARED)
+    session.env["PATH"] = f"{SHARED_BIN}{os.pathsep}{os.environ['PATH']}"
+    wanted = [package for package in ("--editable=.[test]", *packages) if package not in installed]
+    if wanted:
+        session.run(PYTHON, "-m", "pip", "install", *QUICKLY, *wanted)
+        installed.update(wanted)
+
+
+def run_walkthrough(session: nox.Session, python: str | Path = "python", *options: str) -> None:
+    """Run the iris example in an empty folder, so that only what is installed can be imported."""
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        output = session.run(python, "-m", "examples.iris", *options, silent=True)
+    if "/30" not in output:
+        session.error(f"the walkthrough gave no test score:\n{output}")
+
+
+@nox.session(venv_backend="none")
+def lint(session: nox.Session) -> None:
+    """Style, formatting, types and the layer rule."""
+    use_shared(session, *LINTERS)
+    session.run(SHARED_BIN / "ruff", "check")
+    session.run(SHARED_BIN / "ruff", "format", "--check")
+    session.run(SHARED_BIN / "mypy")
+    session.run(SHARED_BIN / "lint-imports")
+
+
+@nox.session(venv_backend="none")
+def tests(session: nox.Session) -> None:
+    """The whole suite on NumPy, with the examples in docstrings and docs."""
+    use_shared(session)
+    session.run(PYTHON, *SUITE, *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def standin(session: nox.Session) -> None:
+    """The tests that take a device, on the strict stand-in for CuPy."""
+    use_shared(session)
+    session.run(PYTHON, *SUITE, "-m", "device", "--device", "standin", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def plugin(session: nox.Session) -> None:
+    """Install the example plugin, run the tests that take a device on it, and train iris on it."""
+    use_shared(session, "./examples/strict_backend")
+    session.run(PYTHON, *SUITE, "-m", "device", "--device", "strict", *session.posargs)
+    run_walkthrough(session, PYTHON, "--device", "strict", "--epochs", "50", "--no-plots")
+
+
+@nox.session(reuse_venv=True)
+def gpu(session: nox.Session) -> None:
+    """The whole suite on CuPy, where there is a GPU."""
+    if not shutil.which("nvidia-smi"):
+        session.skip("no NVIDIA driver: nvidia-smi was not found")
+    report = session.run("nvidia-smi", external=True, silent=True, success_codes=range(256))
+    version = re.search(r"CUDA (?:\w+ )?Version: (\d+)", report)
+    if not version:
+        session.skip(f"no usable GPU: {report.strip()}")
+    session.install(*QUICKLY, "--editable", f".[test,cuda{min(int(version[1]), 13)}]")
+    session.run("python", *SUITE, "--device", "gpu", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def cupy_names(session: nox.Session) -> None:
+    """Check the names that we use against the real CuPy, which imports with no GPU."""
+    if sys.platform == "darwin":
+        session.skip("CuPy has no build for macOS")
+    session.install(*QUICKLY, "cupy-cuda13x", "hypothesis", "pytest")
+    session.run("python", "-m", "pytest", "-q", "tests/backends/test_cupy_names.py")
+
+
+@nox.session(venv_backend="none")
+def oracle(session: nox.Session) -> None:
+    """Compare each layer, loss and optimizer with PyTorch, step for step."""
+    use_shared(session, TORCH)
+    session.run(PYTHON, "-m", "pytest", "-q", "tests/oracle", *session.posargs)
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Install from a wheel and from a git URL, and run the walkthrough outside the checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "--wheel-dir", folder, ".")
+        (wheel,) = Path(folder).glob("*.whl")
+        with zipfile.ZipFile(wheel) as archive:
+            strays = [name for name in archive.namelist() if re.match(r"examples/(strict_backend/|__init__.py)", name)]
+        if strays:
+            session.error(f"the wheel should not hold {', '.join(strays)}")
+        session.install(*QUICKLY, str(wheel))
+    run_walkthrough(session)
+    if not (ROOT / ".git").exists():
+        session.skip("the wheel works; with no git repository here, there is no git URL to try")
+    session.install(*QUICKLY, "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
+    run_walkthrough(session)
+
+
+@nox.session(venv_backend="none", default=False)
+def bench(session: nox.Session) -> None:
+    """Time minigrad beside its peers. Arguments after `--` go to `python -m benchmarks`."""
+    on_gpu = any(argument.endswith("gpu") for argument in session.posargs)
+    use_shared(session, *PEERS, *(["--editable=.[cuda13]", "jax[cuda13]"] if on_gpu else []))
+    session.run(PYTHON, "-m", "benchmarks", *session.posargs)

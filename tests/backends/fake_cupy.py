@@ -1,0 +1,105 @@
+"""A stand-in for CuPy on NumPy: the `"standin"` device is `CuPyBackend` on this module.
+
+It has only the names that the backend needs. It refuses what CuPy refuses, and is silently different from NumPy
+where CuPy is. `test_fake_cupy.py` says how, and runs on the real CuPy too where there is a GPU.
+"""
+
+import collections
+import numbers
+
+import numpy as np
+
+__version__ = "0"
+
+_transfers = collections.Counter()  # copies "to device" and "to host"
+_ATOMIC = ("float16", "float32", "float64", "int32", "int64", "uint32", "uint64")
+
+
+def _operand(x):
+    if isinstance(x, ndarray):
+        return x._host
+    if isinstance(x, numbers.Number | np.generic):
+        return x
+    raise TypeError(f"Unsupported type {type(x)}")
+
+
+def _kernel(function, operands):
+    """`function` with its first few arguments on the device. The result is an array, and nothing warns."""
+
+    def launch(*arguments, **settings):
+        with np.errstate(all="ignore"):
+            return ndarray(function(*map(_operand, arguments[:operands]), *arguments[operands:], **settings))
+
+    return launch
+
+
+def _wrapped(index, size):
+    return np.asarray(_operand(index) if isinstance(index, ndarray) else index) % (size or 1)
+
+
+class ndarray:
+    """It wraps NumPy's array, as `np.asarray` would ignore the `__array__` of a subclass."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, host):
+        self._host = np.asarray(host)
+        self.shape, self.dtype = self._host.shape, self._host.dtype
+        self.ndim, self.size = self._host.ndim, self._host.size
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
+
+    def get(self):
+        _transfers["to host"] += 1
+        return self._host.copy()
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+    def __getitem__(self, key):
+        if isinstance(key, ndarray | np.ndarray | list):
+            return take(self, key, axis=0)
+        return ndarray(self._host[key])
+
+    astype = _kernel(np.ndarray.astype, 1)
+    __eq__ = _kernel(np.equal, 2)
+    __or__ = _kernel(np.bitwise_or, 2)
+
+
+def asarray(x):
+    if isinstance(x, ndarray):
+        return x
+    _transfers["to device"] += 1
+    return ndarray(np.array(x))
+
+
+def concatenate(arrays, axis=0):
+    return ndarray(np.concatenate([_operand(x) for x in arrays], axis))
+
+
+def take(x, indices, axis):
+    return ndarray(_operand(x).take(_wrapped(indices, x.shape[axis]), axis))
+
+
+def _add_at(x, indices, values):
+    if x.dtype.name not in _ATOMIC:
+        raise TypeError(f"add.at does not support {x.dtype}")
+    with np.errstate(all="ignore"):
+        np.add.at(_operand(x), _wrapped(indices, x.shape[0]), _operand(values))
+
+
+_BY_OPERANDS = {
+    0: "arange full zeros",
+    1: "abs all broadcast_to cos exp expm1 floor log log1p max min negative reshape sin sqrt sum tanh transpose "
+    "zeros_like",
+    2: "add bitwise_and bitwise_or bitwise_xor divide equal floor_divide less less_equal matmul maximum minimum "
+    "multiply not_equal power right_shift subtract",
+    3: "where",
+}
+for _count, _names in _BY_OPERANDS.items():
+    globals().update({name: _kernel(getattr(np, name), _count) for name in _names.split()})
+globals()["add"].at = _add_at

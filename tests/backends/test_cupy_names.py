@@ -1,0 +1,36 @@
+"""CuPy imports with no driver, so its names can be checked anywhere: `nox -s cupy_names`.
+
+The stand-in passes the conformance suite, so the backend uses no name that the stand-in lacks.
+"""
+
+import pytest
+
+from minigrad.backends.gpu import INSUFFICIENT_DRIVER, CuPyBackend
+from tests.backends import fake_cupy
+
+cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+
+
+def test_cupy_has_every_name_of_the_stand_in():
+    names = [name for name, value in vars(fake_cupy).items() if callable(value) and not name.startswith("_")]
+    assert "matmul" in names
+    assert [name for name in names if not hasattr(cupy, name)] == []
+    assert callable(cupy.add.at)
+
+
+def test_its_arrays_have_every_attribute_of_the_stand_in():
+    names = [name for name in dir(fake_cupy.asarray(0)) if not name.startswith("_")]
+    assert "get" in names
+    assert [name for name in names if not hasattr(cupy.ndarray, name)] == []
+
+
+def test_the_backend_finds_its_primitives():
+    assert CuPyBackend(cupy).version == f"cupy {cupy.__version__}"
+
+
+def test_a_missing_driver_has_the_status_that_we_look_for():
+    assert callable(cupy.cuda.runtime.getDeviceCount)
+    error = cupy.cuda.runtime.CUDARuntimeError(INSUFFICIENT_DRIVER)
+    assert isinstance(error, RuntimeError)
+    assert error.status == INSUFFICIENT_DRIVER
+    assert "cudaErrorInsufficientDriver" in str(error)

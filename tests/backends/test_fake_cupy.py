@@ -1,0 +1,61 @@
+"""Where CuPy differs from NumPy. The stand-in must too, and `--device gpu` holds the real CuPy to the same tests."""
+
+import numpy as np
+import pytest
+
+from minigrad.backends import get_backend
+from minigrad.backends.gpu import CuPyBackend
+from tests.backends import fake_cupy
+
+
+@pytest.fixture
+def cupy(device):
+    backend = get_backend(device)
+    return backend.xp if isinstance(backend, CuPyBackend) else fake_cupy
+
+
+@pytest.fixture
+def x(cupy):
+    return cupy.asarray(np.float32([10, 20, 30]))
+
+
+def test_only_get_copies_to_the_host(x):
+    with pytest.raises(TypeError, match="Implicit conversion"):
+        np.asarray(x)
+    x.get()[0] = 0
+    assert x.get().tolist() == [10, 20, 30]
+
+
+@pytest.mark.parametrize("host", [[1, 2, 3], np.float32([1, 2, 3]), np.array(1.0)], ids=["list", "array", "0-d array"])
+def test_host_operands_are_refused_on_either_side(cupy, x, host):
+    for operands in ((x, host), (host, x)):
+        with pytest.raises(TypeError):
+            cupy.add(*operands)
+
+
+def test_scalars_are_operands(cupy, x):
+    assert cupy.add(cupy.add(x, 1), np.float32(1)).get().tolist() == [12, 22, 32]
+
+
+def test_a_full_reduction_stays_on_the_device(cupy, x):
+    total = cupy.sum(x)
+    assert isinstance(total, cupy.ndarray)
+    assert (total.shape, float(total)) == ((), 60)
+
+
+def test_indices_out_of_range_wrap_round(cupy, x):
+    rows = cupy.asarray(np.array([3, -4]))
+    assert x[rows].get().tolist() == cupy.take(x, rows, axis=0).get().tolist() == [10, 30]
+
+
+def test_add_at_sums_repeats_but_not_of_narrow_integers(cupy, x):
+    rows = cupy.asarray(np.array([1, 1, 0]))
+    sums = cupy.zeros(2, dtype="float32")
+    cupy.add.at(sums, rows, x)
+    assert sums.get().tolist() == [30, 30]
+    with pytest.raises(TypeError):
+        cupy.add.at(cupy.zeros(2, dtype="int8"), rows, x.astype("int8"))
+
+
+def test_nan_and_infinity_raise_no_warning(cupy):
+    np.testing.assert_array_equal(cupy.log(cupy.asarray(np.float32([-1, 0]))).get(), [np.nan, -np.inf])
