@@ -1,9 +1,11 @@
 """Losses. Each gives the mean unless `reduction` is "sum" or "none", and none broadcasts its targets."""
 
+import math
 from typing import Any
 
-from minigrad.autodiff import Tensor, abs, log_softmax, require, softplus, where
+from minigrad.autodiff import Tensor, abs, exp, log_softmax, require, softplus, where
 from minigrad.autodiff.arithmetic import chain
+from minigrad.autodiff.core import attach
 from minigrad.autodiff.functions import is_sigmoid
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions
 from minigrad.autodiff.reductions import is_softmax
@@ -86,6 +88,8 @@ def cross_entropy(
     if hard:
         labels = labels.reshape(*logits.shape[:axis], 1, *logits.shape[axis + 1 :])
         targets = labels == positions(classes, logits.backend).reshape(across)
+        if weight is None and not label_smoothing and reduction == "mean":
+            return _mean_surprise(logits, targets, axis)
     surprise = 0 - log_softmax(logits, axis)  # not negated, which would make a perfect score -0.0
     if weight is not None:
         weight = as_tensor(beside(logits, weight), logits.dtype)
@@ -99,6 +103,17 @@ def cross_entropy(
         spread = amount_of("label_smoothing", label_smoothing, 1)
         losses = losses * (1 - spread) + surprise.sum(axis) * (spread / classes)
     return _reduce(losses, reduction, count)
+
+
+def _mean_surprise(logits: Tensor, hits: Tensor, axis: int) -> Tensor:
+    """The usual case of `cross_entropy`. Its gradient in closed form takes a third of the ops."""
+    log_p = log_softmax(logits, axis)
+    rows = math.prod(logits.shape[:axis] + logits.shape[axis + 1 :])
+
+    def rule(g: Tensor, y: Tensor) -> Tensor:
+        return chain(exp(log_p) - hits.astype(log_p.dtype), g / rows)
+
+    return attach((0 - where(hits, log_p.detach(), 0).sum()) / rows, (logits,), (rule,))
 
 
 def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:

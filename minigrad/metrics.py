@@ -11,7 +11,7 @@ from minigrad.losses import classified, paired, probabilities
 __all__ = ["Accuracy", "Mean", "accuracy"]
 
 
-def _correct(outputs: TensorLike, labels: TensorLike) -> Tensor:
+def correct(outputs: TensorLike, labels: TensorLike) -> Tensor:
     """Whether each prediction is right."""
     outputs = as_tensor(outputs).detach()
     if outputs.dtype.kind != "f":
@@ -33,7 +33,7 @@ def accuracy(outputs: TensorLike, labels: TensorLike) -> Tensor:
     >>> mg.metrics.accuracy([[2.0, 1.0], [0.0, 3.0]], [0, 0])
     tensor(0.5)
     """
-    return _correct(outputs, labels).astype(FLOAT32).mean()
+    return correct(outputs, labels).astype(FLOAT32).mean()
 
 
 class _RunningMean:
@@ -90,4 +90,4 @@ class Accuracy(_RunningMean):
     """
 
     def update(self, outputs: TensorLike, labels: TensorLike) -> None:
-        self._add(_correct(outputs, labels), 1)
+        self._add(correct(outputs, labels), 1)

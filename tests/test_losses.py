@@ -45,6 +45,12 @@ def test_class_weights_and_smoothing(measure):
     assert measure(cross_entropy, logits, labels, label_smoothing=0.2) == approx(smooth)
 
 
+@pytest.mark.parametrize("shape", [(3, 2), (2, 3, 2)])
+def test_cross_entropy_of_labels_has_second_derivatives(shape):
+    labels = mg.random.normal(shape).argmax(1)
+    assert mg.gradcheck(lambda x: cross_entropy(x, labels) ** 2, mg.random.normal(shape), order=2)
+
+
 def test_a_perfect_score_prints_as_zero():
     assert f"{cross_entropy([[1000.0, 0.0]], [0]):.1f}" == "0.0"
 

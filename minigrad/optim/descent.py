@@ -22,6 +22,18 @@ def _accumulate(running: Buffer, keep: float, new: TensorLike) -> Tensor:
     return result
 
 
+def _average(running: Buffer, next_share: Buffer, decay: float, new: Tensor) -> Tensor:
+    """Take `new` into a mean whose weights decay, and return that mean.
+
+    The t-th value has a share of `(1 - decay) / (1 - decay ** t)`, so the mean needs no correction for bias.
+    """
+    mean, share = running.value(), next_share.value()
+    mean = mean + (new - mean) * share
+    running.assign(mean)
+    next_share.assign(share / (share + decay))
+    return mean
+
+
 class SGD(Optimizer):
     """Gradient descent: `w -= lr * g`, where `g` is the gradient plus `weight_decay * w`.
 
@@ -87,7 +99,7 @@ class Adam(Optimizer):
         super().__init__(parameters, lr)
 
     def init(self, parameter: Parameter) -> dict[str, TensorLike]:
-        return {"mean": zeros_like(parameter), "square": zeros_like(parameter), "mean_bias": 0.0, "square_bias": 0.0}
+        return {"mean": zeros_like(parameter), "square": zeros_like(parameter), "mean_share": 1.0, "square_share": 1.0}
 
     def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
         if self.weight_decay:
@@ -96,13 +108,9 @@ class Adam(Optimizer):
 
     def _move(self, grad: Tensor, state: State, lr: Tensor) -> Tensor:
         first, second = self.betas
-        mean = _accumulate(state["mean"], first, grad * (1 - first))
-        square = _accumulate(state["square"], second, grad * (1 - second) * grad)
-        # After t steps, the same running mean of a constant 1 is the correction 1 - beta ** t.
-        mean_bias = _accumulate(state["mean_bias"], first, 1 - first)
-        root_bias = sqrt(_accumulate(state["square_bias"], second, 1 - second))
-        # The corrections go to the scalars, which leaves one root and one division for each element.
-        return mean * (lr * root_bias / mean_bias) / (sqrt(square) + root_bias * self.eps)
+        mean = _average(state["mean"], state["mean_share"], first, grad)
+        square = _average(state["square"], state["square_share"], second, grad * grad)
+        return lr * mean / (sqrt(square) + self.eps)
 
 
 class AdamW(Adam):

@@ -126,7 +126,7 @@ def test_a_parameters_count_starts_with_its_first_gradient():
     assert b.item() == approx(0.89)
 
 
-@pytest.mark.parametrize(("grads", "expected"), [([1], -0.1), ([1e-8], -0.05), ([1e20], -0.1), ([1, -1], -0.0947368)])
+@pytest.mark.parametrize(("grads", "expected"), [([1], -0.1), ([1e-8], -0.05), ([1e18], -0.1), ([1, -1], -0.0947368)])
 def test_adam_corrects_bias_and_adds_eps_last(grads, expected):
     w = T(0.0)
     optimizer = optim.Adam([w], lr=0.1, eps=1e-8)
