@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -32,7 +33,7 @@ class Rows:
         """The inputs, in the form in which they were given."""
         return self.inputs if self.several else self.inputs[0]
 
-    def map(self, change: Any) -> Rows:
+    def map(self, change: Callable[[Tensor], Tensor]) -> Rows:
         targets = None if self.targets is None else change(self.targets)
         return Rows(tuple([change(x) for x in self.inputs]), targets, self.several)
 
@@ -64,7 +65,7 @@ def _checked(data: Any, name: str, floats: DType) -> np.ndarray:
     if not given.ndim or not len(given):
         raise ValueError(f"{name} has no rows: its shape is {given.shape}")
     dtype = floats if given.dtype.kind == "f" else as_dtype(given.dtype)
-    array = np.require(given if given.dtype == dtype else CPU.astype(given, dtype), requirements="CAE")
+    array = np.require(given if given.dtype == dtype else CPU.astype(given, dtype), requirements=["C", "ALIGNED"])
     if dtype.kind == "f" and not np.isfinite(array).all():
         row, *rest = map(int, np.unravel_index(np.isfinite(array).argmin(), array.shape))
         value = given[row, *rest]

@@ -14,6 +14,7 @@ from minigrad.autodiff.indexing import take_rows
 from minigrad.autodiff.mode import mode, no_grad, using
 from minigrad.autodiff.operands import FLOAT64, INT64, UINT32, as_tensor, filled, floating, positions
 from minigrad.autodiff.variable import Buffer, Variable
+from minigrad.compiler.graph import Graph, Node
 from minigrad.compiler.guards import Guards
 from minigrad.compiler.recording import recording
 from minigrad.compiler.tracer import Trace, Tracer
@@ -60,7 +61,7 @@ class Sweep:
         self.totals = [Buffer(filled((), 0, FLOAT64, backend)) for _ in task.names]
         # Sizes are tensors and not numbers, so that the machine code does not depend on them.
         self.size = as_tensor(len(rows), FLOAT64, backend)
-        self.shuffle_sizes = [as_tensor(size, UINT32, backend) for size in random.shuffle_sizes(len(rows))]
+        self.shuffle_sizes = [Buffer(as_tensor(size, UINT32, backend)) for size in random.shuffle_sizes(len(rows))]
 
     def batches(self, step: Callable[[int], None], size: int, least: int = 1) -> list[Step]:
         """Calls of `step(count)` that cover the rows. A last batch of fewer than `least` joins the one before."""
@@ -73,20 +74,20 @@ class Sweep:
     def next_batch(self, count: int) -> Rows:
         start = self.cursor.value()
         self.cursor.assign(start + count)
-        places = start + positions(count, start.backend, UINT32)
-        chosen = self._shuffled(start, places) if self.shuffle else places.astype(INT64)
+        chosen = self._shuffled(start, count) if self.shuffle else _run_from(start, count)
         return (self.rows if mode.tracer is None else self.rows.map(mode.tracer.table)).take(chosen)
 
-    def _shuffled(self, start: Tensor, places: Tensor) -> Tensor:
-        # The key is held for the whole pass, because the model may itself draw from the stream.
-        stream = random.streams()["shuffle"]
+    def _shuffled(self, start: Tensor, count: int) -> Tensor:
+        """The rows of a batch. One key serves the whole pass, though the model may draw from the stream meanwhile."""
+        stream, backend = random.streams()["shuffle"], start.backend
         if mode.tracer is not None:
-            self.key.assign(where(start == 0, stream.peek(start.device), self.key))
-            return random.shuffled(places, self.key.value(), *self.shuffle_sizes)
+            self.key.assign(where(start == 0, stream.peek(backend.name), self.key))
+            inputs = [x.value().array for x in (start, self.key, *self.shuffle_sizes)]
+            return Tensor(_copy_of(_shuffle_graph(count), inputs), INT64, backend)
         if not start:  # eagerly, the whole order costs little more than one batch of it
-            everywhere = positions(len(self.rows), start.backend, UINT32)
-            self._order = random.shuffled(everywhere, stream.peek(start.device), *self.shuffle_sizes)
-        return take_rows(self._order, places.astype(INT64))
+            places = positions(len(self.rows), backend, UINT32)
+            self._order = random.shuffled(places, stream.peek(backend.name), *self.shuffle_sizes)
+        return take_rows(self._order, _run_from(start, count))
 
     def add(self, measured: Sequence[Tensor], count: int) -> None:
         for total, values in zip(self.totals, measured, strict=True):
@@ -220,6 +221,28 @@ class Steps:
 
     def _modules(self) -> list[Any]:
         return self.task.model.modules() if isinstance(self.task.model, Module) else []
+
+
+def _run_from(start: Tensor, count: int) -> Tensor:
+    return start.astype(INT64) + positions(count, start.backend)
+
+
+@functools.lru_cache(maxsize=64)
+def _shuffle_graph(count: int) -> Graph:
+    """From a start, a key and the sizes to `count` rows. It is a third of a small step, so it is traced only once."""
+    like = as_tensor(0, UINT32)
+    with Tracer() as tracer:
+        start, key, size, mask, shift = (tracer.argument(like) for _ in range(5))
+        rows = random.shuffled(start + positions(count, like.backend, UINT32), key, size, mask, shift)
+    return tracer.finish([rows]).graph
+
+
+def _copy_of(graph: Graph, inputs: Sequence[Node]) -> Node:
+    """The output of a graph, on other inputs."""
+    copies = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes[len(inputs) :]:
+        copies[node] = Node(node.op, tuple([copies[arg] for arg in node.args]), node.settings, node.shape, node.dtype)
+    return copies[graph.outputs[0]]
 
 
 def _trace(step: Callable[[], None]) -> Trace:

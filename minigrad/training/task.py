@@ -11,7 +11,7 @@ from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import CPU, FLOAT32, FLOAT64, TensorLike, as_tensor
 from minigrad.autodiff.random import streams
 from minigrad.autodiff.variable import Variable
-from minigrad.metrics import _correct
+from minigrad.metrics import correct
 from minigrad.nn import Module
 from minigrad.training.history import VALIDATION
 from minigrad.training.rows import Rows, read_rows
@@ -26,7 +26,7 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "accuracy": Metric(_correct),
+    "accuracy": Metric(correct),
     "mae": Metric(losses.mae),
     "mse": Metric(losses.mse),
     "rmse": Metric(losses.mse, is_root=True),
@@ -76,7 +76,7 @@ class Task:
         return [loss.value(), *(as_tensor(value, backend=self.backend) for value in values)]
 
     def _outputs_without_effects(self, batch: Rows) -> Any:
-        """For metrics, as an objective keeps its outputs to itself. This must not change dropout or running statistics."""
+        """An objective keeps its outputs to itself, so metrics need a call that leaves no mark on the state."""
         before = [(variable, variable.value()) for variable in (*model_state(self.model), *stream_state())]
         with no_grad():
             outputs = self.model(*batch.inputs)
