@@ -85,7 +85,7 @@ def log_every(interval: int, epochs: int) -> Callable[[int, Mapping[str, float]]
 
 def say_how_it_ran(model: mg.nn.Module, history: mg.History) -> None:
     how = "as one compiled loop" if history.compiled else "eagerly"
-    say(f"\nTrained on the {model.parameters()[0].device}, {how}.")
+    say(f"\nTrained on the {model.parameters()[0].device.upper()}, {how}.")
 
 
 @dataclass

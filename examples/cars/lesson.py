@@ -1,5 +1,6 @@
 """Regression: learn a car's fuel economy, in miles per gallon, from its horsepower."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from examples.common import Output, heading, log_every, say, say_how_it_ran
 
 DATA_FILE = Path(__file__).with_name("cars.json")
 LEARNING_RATE = 0.01
+BATCH_SIZE = 32
 EPOCHS = 500
 LINEAR_EPOCHS = 50
 
@@ -45,7 +47,7 @@ def build_network(linear: bool = False) -> mg.nn.Sequential:
 def teach(source: str, linear: bool, epochs: int, device: str, output: Output) -> None:
     horsepower, mpg, dropped = read_cars(source)
     heading("1. Data")
-    say(f"Dropped {dropped} cars that lack a value; {len(mpg)} cars remain.")
+    say(f"Dropped {dropped} of {dropped + len(mpg)} cars for a missing value; {len(mpg)} remain.")
     output.plot("cars.png", draw_cars, horsepower, mpg)
 
     # The network learns best on numbers from 0 to 1. Scaling is a layer too, so the whole model speaks in real units.
@@ -58,14 +60,16 @@ def teach(source: str, linear: bool, epochs: int, device: str, output: Output) -
 
     # `model` holds the very layers of `network`, so training the one trains the other.
     heading("3. Train")
+    steps = epochs * math.ceil(len(x) / BATCH_SIZE)
+    rate = mg.optim.CosineDecay(LEARNING_RATE, steps)  # it falls to zero, so that the curve comes to rest
     history = mg.fit(
         network,
         x,
         y,
         loss=mg.losses.mse,
-        optimizer=mg.optim.Adam(network.parameters(), lr=LEARNING_RATE),
+        optimizer=mg.optim.Adam(network.parameters(), lr=rate),
         epochs=epochs,
-        batch_size=32,
+        batch_size=BATCH_SIZE,
         callbacks=[log_every(max(epochs // 10, 1), epochs)],
         verbose=False,
     )
@@ -76,11 +80,11 @@ def teach(source: str, linear: bool, epochs: int, device: str, output: Output) -
     heading("4. Predict")
     error = mg.predict(model, horsepower) - mpg
     say(f"RMSE on these cars: {np.sqrt(np.mean(error**2)):.2f} mpg")
-    steps = np.linspace(horsepower.min(), horsepower.max(), 100, dtype=np.float32)[:, None]
-    curve = mg.predict(model, steps)
-    for power, economy in zip(steps[::33, 0], curve[::33, 0], strict=True):
+    powers = np.linspace(horsepower.min(), horsepower.max(), 100, dtype=np.float32)[:, None]
+    curve = mg.predict(model, powers)
+    for power, economy in zip(powers[::33, 0], curve[::33, 0], strict=True):
         say(f"{power:4.0f} horsepower gives {economy:4.1f} mpg")
-    output.plot("prediction.png", draw_prediction, horsepower, mpg, steps, curve)
+    output.plot("prediction.png", draw_prediction, horsepower, mpg, powers, curve)
 
 
 def draw_cars(axes: Any, horsepower: np.ndarray, mpg: np.ndarray) -> None:
@@ -88,7 +92,7 @@ def draw_cars(axes: Any, horsepower: np.ndarray, mpg: np.ndarray) -> None:
     axes.set(title="Fuel economy against power", xlabel="horsepower", ylabel="miles per gallon")
 
 
-def draw_prediction(axes: Any, horsepower: np.ndarray, mpg: np.ndarray, steps: np.ndarray, curve: np.ndarray) -> None:
+def draw_prediction(axes: Any, horsepower: np.ndarray, mpg: np.ndarray, powers: np.ndarray, curve: np.ndarray) -> None:
     draw_cars(axes, horsepower, mpg)
-    axes.plot(steps, curve, color="C1", linewidth=2.5, label="the model's prediction")
+    axes.plot(powers, curve, color="C1", linewidth=2.5, label="the model's prediction")
     axes.legend()

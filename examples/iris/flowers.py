@@ -22,10 +22,7 @@ class Flowers(NamedTuple):
 
 
 def read_flowers(path: Path) -> Flowers:
-    """Read a table by the position of its columns, since the tutorial's own files do not name them."""
-    table = mg.data.read_table(path)
-    _check_columns(path, list(table))
-    rows = list(zip(*table.values(), strict=True))
+    rows = list(zip(*_five_columns(path, mg.data.read_table(path)), strict=True))
     measurements, labels = [], []
     for row, (*values, species) in enumerate(rows):
         try:
@@ -33,8 +30,6 @@ def read_flowers(path: Path) -> Flowers:
             labels.append(_label(species))
         except ValueError as error:
             raise ValueError(f"{path}: {_place(path, row, len(rows))}: {error}") from None
-    if not rows:
-        raise ValueError(f"{path}: there are no flowers in it")
     return Flowers(np.array(measurements, np.float32), np.array(labels, np.int64))
 
 
@@ -68,14 +63,16 @@ def _label(species: object) -> int:
     raise ValueError(f"the species is {name!r}, but must be {', '.join(SPECIES)}, or 0, 1, 2 in their place")
 
 
-def _check_columns(path: Path, names: list[str]) -> None:
-    expected = f"{', '.join(MEASUREMENTS)} and species"
-    if len(names) != len(MEASUREMENTS) + 1:
-        raise ValueError(f"{path}: expected 5 columns ({expected}), but there are {len(names)}")
-    for name, measurement in zip(names, [*MEASUREMENTS, "species"], strict=True):
-        words = re.findall("sepal|petal|length|width|species", name.lower())
-        if not all(word in measurement for word in words):
-            raise ValueError(f"{path}: {name!r} stands in the place of {measurement}; the order is {expected}")
+def _five_columns(path: Path, table: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """Columns count by position, as the tutorial's files do not name them, unless a header names all five."""
+    wanted = [*MEASUREMENTS, "species"]
+    meanings = [" ".join(re.findall("sepal|petal|length|width|species", name.lower())) for name in table]
+    columns = list(table.values())
+    if all(meanings.count(name) == 1 for name in wanted):
+        return [columns[meanings.index(name)] for name in wanted]
+    if len(columns) != 5 or any(meaning not in name for meaning, name in zip(meanings, wanted, strict=True)):
+        raise ValueError(f"{path}: expected 5 columns in the order {', '.join(wanted)}; found {list(table)}")
+    return columns
 
 
 def _place(path: Path, row: int, rows: int) -> str:

@@ -17,7 +17,7 @@ from examples.common import Output, heading, log_every, say, say_how_it_ran
 DAMPING = 0.15
 DURATION = 4 * np.pi  # about two swings
 POINTS = 64
-LEARNING_RATE = 0.01
+LEARNING_RATE = 0.02
 EPOCHS = 5000
 
 
@@ -66,12 +66,13 @@ def teach(epochs: int, device: str, output: Output) -> None:
 
     heading("2. Train")
     t = times()
+    rate = mg.optim.CosineDecay(LEARNING_RATE, steps=epochs)
     history = mg.fit(
         model,
         t,
         np.zeros_like(t),  # the right-hand side of the equation: no force drives the mass
         objective=physics_loss,
-        optimizer=mg.optim.Adam(model.parameters(), lr=mg.optim.CosineDecay(LEARNING_RATE, epochs)),
+        optimizer=mg.optim.Adam(model.parameters(), lr=rate, betas=(0.9, 0.99)),
         epochs=epochs,
         batch_size=POINTS,  # all the points at once, so an epoch is one step
         shuffle=False,

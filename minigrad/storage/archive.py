@@ -33,7 +33,7 @@ class Archive(NamedTuple):
             raise ValueError(f"the description of its {name} is damaged: {error}") from None
 
     def checksum(self) -> str:
-        texts = [text.encode() for key, text in sorted(self.metadata.items()) if key != "checksum"]
+        texts = [memoryview(text.encode()) for key, text in sorted(self.metadata.items()) if key != "checksum"]
         arrays = [self.tensors[name].data for name in sorted(self.tensors)]
         crc = 0
         for content in [*texts, *arrays]:

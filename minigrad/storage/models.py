@@ -25,7 +25,7 @@ LAYERS: dict[str, dict[str, list[str]]] = {
     "Sequential": {},
     "Standardize": {"offset": ["shape"], "scale": ["shape"]},
 }
-MAX_DEPTH = 100  # of layers and lists inside one another
+MAX_DEPTH = 100  # a layer and a list are one level each
 MAX_VALUES = 100_000  # layers and settings, those of a shared layer counted at each use
 USE_INTO = "build the model in code, and fill it with mg.load(path, into=model)"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.random import Streams, streams
+from minigrad.autodiff.random import Stream, Streams, streams
 from minigrad.autodiff.variable import Variable
 from minigrad.optim import Optimizer
 
@@ -30,7 +30,8 @@ def variables_of(optimizer: Optimizer, description: dict[str, Any], seeded: Stre
     for place, (name, parameter) in enumerate(zip(description["parameters"], optimizer.parameters, strict=True)):
         if name is None:  # learned beside the model, such as a weight in the loss
             variables[f"optimizer/{place}"] = parameter
-    for prefix, group in [("random/", streams()), ("optimizer/random/", seeded or {})]:
+    groups: dict[str, Mapping[str, Stream]] = {"random/": streams(), "optimizer/random/": seeded or {}}
+    for prefix, group in groups.items():
         for name, stream in group.items():
             variables |= {f"{prefix}{name}.key": stream.key, f"{prefix}{name}.counter": stream.counter}
     return variables
@@ -49,7 +50,7 @@ def settings_to_restore(saved: Any, ours: dict[str, Any]) -> dict[str, Any]:
     settings = saved["settings"]
     for key in {**settings, **ours["settings"]}:
         value, own = settings.get(key), ours["settings"].get(key)
-        if own is None or not _is_setting(value) or np.shape(value) != np.shape(own):
+        if own is None or not _is_setting(value) or np.array(value).shape != np.shape(own):
             raise ValueError(f"its optimizer has {key}={value!r:.200}, but this one {key}={own!r}")
     settings = {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
     return {**settings, "streams": Streams(0) if saved["seeded"] else None}

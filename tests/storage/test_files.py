@@ -126,6 +126,28 @@ def test_own_code_needs_into(path, make):
     assert_same(to_archive(mg.load(path, into=make())), to_archive(model))
 
 
+def test_buffers_of_any_dtype_and_size_come_back(path):
+    def counters(fill):
+        model = nn.Module()
+        shapes = {"bool": (2,), "int8": (), "uint32": (0, 3), "int64": (2, 2)}
+        model.random = {dtype: nn.Buffer(np.full(shape, fill, dtype)) for dtype, shape in shapes.items()}
+        return model
+
+    mg.save(counters(1), path)
+    assert_same(to_archive(mg.load(path, into=counters(0))), to_archive(counters(1)))
+
+
+@pytest.mark.parametrize("make", [mg.optim.SGD, mg.optim.RMSprop, mg.optim.AdamW, mg.optim.LBFGS])
+def test_each_optimizer_comes_back(path, device, make):
+    model, fresh = small().to(device), small().to(device)
+    optimizer, resumed = make(model.parameters(), lr=0.05), make(fresh.parameters())
+    x = IMAGES[:, 0, 0, :2]
+    mg.fit(model, x, x[:, 0], loss=mg.losses.mse, optimizer=optimizer, epochs=1, verbose=False, compile=False)
+    mg.save(model, path, optimizer)
+    mg.load(path, into=fresh, optimizer=resumed)
+    assert_same(to_archive(fresh, resumed), to_archive(model, optimizer))
+
+
 def test_compiled_code_uses_loaded_weights(path):
     mg.save(Holder(3.0), path)
     model, x = Holder(2.0), np.ones(1, np.float32)
