@@ -2,11 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
 
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import Array
+from minigrad.compiler.graph import Graph
 from minigrad.compiler.tracer import Trace
+
+CACHED_PROGRAMS = 128
+Result = TypeVar("Result")
+
+
+def per_structure(compile: Callable[..., Result]) -> Callable[..., Result]:
+    """Cache a function of a graph and hashable settings by the graph's structure."""
+    slot = functools.lru_cache(CACHED_PROGRAMS)(lambda *key: [])
+
+    def cached(graph: Graph, *settings: Hashable) -> Result:
+        found = slot(graph.key, *settings)
+        if not found:
+            found.append(compile(graph, *settings))
+        return found[0]
+
+    return cached
 
 
 class Executable:
@@ -28,15 +47,23 @@ class Executable:
         """The same, one primitive at a time. Machine code leaves a step that fails a check to this."""
         backend = self.trace.backend
         captured = []
-        for source in self.trace.captured:
+        for place, source in enumerate(self.trace.captured, len(arguments)):
             if isinstance(source, Variable):
-                source.convert(backend.name)  # a random stream may have moved
+                self.present(place, source)
                 source = source.value().array
             captured.append(source)
         outputs, updates = self.trace.graph.interpret(backend, [*arguments, *captured])
         for variable, array in zip(self.written, updates, strict=True):
             variable.store(array)
         return outputs
+
+    def present(self, place: int, variable: Variable) -> Array:
+        """The array of the variable that is this input of the graph, once it is known to fit."""
+        node = self.trace.graph.inputs[place]
+        if variable.shape != node.shape or variable.dtype != node.dtype:
+            raise RuntimeError(f"a tensor that was {node.dtype} when this code was compiled is now {variable.dtype}")
+        variable.convert(self.trace.backend.name)  # a random stream may have moved
+        return variable.current.array
 
     @classmethod
     def loop(cls, steps: Sequence[Executable]) -> Callable[[int], None]:

@@ -47,6 +47,12 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
+    @property
+    def suffix(self) -> str:
+        """The type as the names of intrinsics spell it."""
+        element = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
+
     def like(self, other: Any) -> Value:
         """A number as a constant of this value's type. A value is left as it is."""
         return other if isinstance(other, Value) else self.code.constant(other, self.dtype, self.lanes)
@@ -76,6 +82,11 @@ class Value:
     def __invert__(self) -> Value:
         return self ^ -1
 
+    def divmod(self, divisor: int) -> tuple[Value, Value]:
+        """The remainder and then the quotient of a value that is not negative."""
+        quotient = self.code.value(f"udiv {self}, {divisor}", self.dtype, self.lanes)
+        return self - quotient * divisor, quotient
+
     def select(self, a: Any, b: Any) -> Value:
         """`a` in the lanes where this truth value holds, else `b`. One of them may be a number."""
         a, b = (a, a.like(b)) if isinstance(a, Value) else (b.like(a), b)
@@ -83,8 +94,7 @@ class Value:
 
     def intrinsic(self, name: str, *others: Any) -> Value:
         """An LLVM intrinsic whose operands and result have this value's type, such as fabs, rint or smin."""
-        suffix = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
-        function = f"llvm.{name}.{suffix if self.lanes == 1 else f'v{self.lanes}{suffix}'}"
+        function = f"llvm.{name}.{self.suffix}"
         call = self.code.call(self.type, function, *(str(self.like(x)) for x in (self, *others)))
         return self.code.value(call, self.dtype, self.lanes)
 
@@ -139,13 +149,16 @@ class Loop:
 
     def __init__(self, index: Value, carried: list[Value]) -> None:
         self.index, self.carried = index, carried
+        self.stop: Value | None = None  #: if set, a truth value that ends the loop early
 
 
 class Code:
     """The body of one function, and the declarations that it needs."""
 
-    def __init__(self) -> None:
-        self.lines = ["entry:"]
+    def __init__(self, index: DType = INT64) -> None:
+        self.index = index  #: the dtype of loop indices and offsets
+        self.allocations: list[str] = []
+        self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.block = "entry"
         self.count = 0
@@ -165,7 +178,8 @@ class Code:
     def value(self, instruction: str, dtype: DType, lanes: int = 1) -> Value:
         return Value(self, self.register(instruction), dtype, lanes)
 
-    def constant(self, number: Any, dtype: DType = INT64, lanes: int = 1) -> Value:
+    def constant(self, number: Any, dtype: DType | None = None, lanes: int = 1) -> Value:
+        dtype = self.index if dtype is None else dtype
         if dtype.kind == "f":  # LLVM takes the bits of a double, which must be exact in the dtype
             text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
         else:
@@ -177,6 +191,12 @@ class Code:
         types = [a[: a.index(">") + 1] if a[0] == "<" else a.partition(" ")[0] for a in arguments]
         self.declarations.add(f"declare {returns} @{function}({', '.join(types)})")
         return f"call {returns} @{function}({', '.join(arguments)})"
+
+    def allocate(self, size: int, alignment: int) -> str:
+        """A pointer to some bytes of the stack."""
+        name = "%" + self.fresh()
+        self.allocations.append(f"{name} = alloca [{size} x i8], align {alignment}")
+        return name
 
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")
@@ -199,7 +219,8 @@ class Code:
         loop = Loop(phis[0], phis[1:])
         yield loop
         following = loop.index + step
-        self.emit(f"br {following < stop}, label %{body}, label %{after}")
+        more = following < stop if loop.stop is None else (following < stop) & ~loop.stop
+        self.emit(f"br {more}, label %{body}, label %{after}")
         self.lines[top:top] = [
             f"{phi.name} = phi {phi.type} [{initial.name}, %{before}], [{last.name}, %{self.block}]"
             for phi, initial, last in zip(phis, (first, *carried), (following, *loop.carried), strict=True)
@@ -228,5 +249,9 @@ class Code:
             f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{last}]", usual.dtype, usual.lanes
         )
 
+    @property
+    def body(self) -> str:
+        return "\n".join(["entry:", *self.allocations, *self.lines])
+
     def function(self, header: str) -> str:
-        return "\n".join([f"define {header} {{", *self.lines, "}"])
+        return f"define {header} {{\n{self.body}\n}}"

@@ -1,0 +1,266 @@
+"""A kernel's loops. A target supplies the pointers, and says which items this call is to run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from minigrad.autodiff.operands import FLOAT32, FLOAT64
+from minigrad.compiler.codegen.ir import Code, Value
+from minigrad.compiler.codegen.memory import Address, Cursor, Lanes
+from minigrad.compiler.codegen.primitives import LOWERINGS, combine, neutral
+from minigrad.compiler.graph import Node
+from minigrad.compiler.passes.tiling import rows_vary
+from minigrad.compiler.program import ALIGNMENT, Buffer, Expression, Kernel, Machine, View
+
+LONG_SUM = 1024  # a float32 sum of more steps is taken in pieces of this many, which are added in float64
+
+
+def emit_kernel(
+    code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str], first: Any, last: Any, step: Any = 1
+) -> None:
+    """Write the code for the items `range(first, last, step)`, of which there must be at least one."""
+    emitter = _Emitter(code, kernel, machine, pointers)
+    with code.loop(*((first, last, step) if kernel.items > 1 else (0, 1))) as loop:
+        emitter.item(loop.index)
+
+
+class _Emitter:
+    def __init__(self, code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str]) -> None:
+        self.code, self.kernel, self.tile, self.pointers = code, kernel, kernel.tile, pointers
+        self.whole = Lanes(code, self.tile.axis, self.tile.lanes, self.tile.lanes, machine.masks)
+        self.across = self.tile.axis is not None and self.tile.axis < kernel.kept  # or vectors lie along a reduced axis
+
+    def item(self, number: Value) -> None:
+        kernel, tile, code = self.kernel, self.tile, self.code
+        counts = kernel.counts
+        # Tiles that share a panel of columns follow each other, so that it stays in the cache.
+        outermost = tile.axis if tile.rows > 1 else None
+        axes = sorted((a for a in range(kernel.kept) if counts[a] > 1), key=lambda a: (a == outermost, a != tile.axis, -a))
+        places: dict[int, Value] = {}
+        for axis in axes:
+            places[axis], number = (number, number) if axis == axes[-1] else number.divmod(counts[axis])
+
+        origin: dict[int, Value] = {}
+        done: Value | int = 0  # the rows of this tile that the tile before it has covered
+        for axis, place in places.items():
+            size = tile.width if axis == tile.axis else tile.rows if axis == tile.row_axis else 1
+            origin[axis] = start = place * size if size > 1 else place
+            if kernel.shape[axis] % size and (axis == tile.row_axis or kernel.kind == "transpose"):
+                origin[axis] = start.intrinsic("umin", kernel.shape[axis] - size)  # overlap, not a second tile shape
+                done = start - origin[axis]
+
+        def cursor(*tables: Mapping[Node, View]) -> Cursor:
+            found = Cursor.start(code, [view for table in tables for view in table.values()], self.pointers)
+            for axis, start in origin.items():
+                found = found.moved(axis, start)
+            return found
+
+        def body(width: int) -> None:
+            if kernel.kind == "transpose":
+                self.transpose(cursor(kernel.outer.loads, kernel.stores))
+            elif kernel.kind == "scatter_add":
+                self.scatter(cursor(kernel.inner.loads, kernel.stores), width)
+            else:
+                totals = self.reduce(cursor(kernel.inner.loads), width) if kernel.reduction else []
+                self.finish(cursor(kernel.outer.loads, kernel.stores), width, totals, done)
+
+        rest = kernel.shape[tile.axis] % tile.width if tile.axis in places and kernel.kind != "transpose" else 0
+        if not rest:
+            return body(tile.width if self.across else 1)
+        assert tile.axis is not None
+        is_last = places[tile.axis].equals(counts[tile.axis] - 1)
+        for condition, width in ((~is_last, tile.width), (is_last, rest)):
+            with code.when(condition):
+                body(width)
+
+    def vectors(self, width: int) -> Iterator[tuple[int, Lanes]]:
+        """The start and the lanes of each vector across a width."""
+        for start in range(0, width, self.tile.lanes):
+            yield start, replace(self.whole, count=min(self.tile.lanes, width - start))
+
+    def sweep(self, cursor: Cursor, width: int, visit: Callable[[Cursor, Lanes], None]) -> None:
+        """Visit each vector across a width: the whole ones in a loop, then the partial one."""
+        if not self.across:
+            return visit(cursor, replace(self.whole, axis=None, lanes=1, count=1))
+        rest = width % self.tile.lanes
+        views = [view for view in cursor.addresses if view.buffer]
+        stores = self.kernel.stores.values()
+        roomy = all(view.padded for view in stores) and all(
+            len(view.strides) == len(self.kernel.shape) and self.whole.stride(view) in (0, view.buffer.kind == "scratch")  # type: ignore[union-attr]
+            for view in views
+        )
+        rest = 0 if roomy else rest
+        if width > rest:
+            with self.code.loop(0, width - rest, self.tile.lanes) as loop:
+                visit(cursor.moved(self.tile.axis, loop.index), self.whole)
+        if rest:
+            visit(cursor.moved(self.tile.axis, width - rest), replace(self.whole, count=rest))
+
+    def evaluate(
+        self, expression: Expression, cursor: Cursor, lanes: Lanes, values: dict[Node, Value], loaded: dict[Any, Value]
+    ) -> dict[Node, Value]:
+        """The value of every node. `loaded` shares loads among the elements of a tile."""
+        for node in expression.nodes:
+            view = expression.loads.get(node)
+            if node in values:
+                continue
+            if view is None:
+                values[node] = self.compute(node, [values[arg] for arg in node.args], lanes.lanes)
+            elif len(view.strides) > len(self.kernel.shape):
+                values[node] = self.take(node, view, cursor.addresses[view], values[node.args[1]], lanes)
+            else:
+                key = (node, cursor.addresses[view])
+                values[node] = loaded[key] = loaded.get(key) or lanes.load(view, key[1], node.dtype)
+        return values
+
+    def compute(self, node: Node, args: list[Value], lanes: int) -> Value:
+        if node.op == "full":
+            return self.code.constant(node.settings[1], node.dtype, lanes)
+        return args[0].cast(node.dtype) if node.op == "astype" else LOWERINGS[node.op](*args)
+
+    def row(self, view: View, address: Address, rows: Value, lane: int, size: int | None) -> Address:
+        """A row of a table. A bad index has failed a check by the end of the step; until then it must do no harm."""
+        row = (rows.shuffle([lane]) if rows.lanes > 1 else rows).cast(self.code.index)
+        return address.moved(self.code, (row if size is None else row.intrinsic("umin", size - 1)) * view.strides[-1])
+
+    def take(self, node: Node, view: View, address: Address, rows: Value, lanes: Lanes) -> Value:
+        size = None if node.args[0].is_table else node.args[0].shape[0]
+        if lanes.axis is None or lanes.lanes == 1 or not rows_vary(node, lanes.axis, self.kernel):
+            return lanes.load(view, self.row(view, address, rows, 0, size), node.dtype)
+        starts = [address.moved(self.code, lane * lanes.stride(view)) for lane in range(lanes.count)]
+        return lanes.gather([self.row(view, at, rows, lane, size) for lane, at in enumerate(starts)], node.dtype)
+
+    def finish(self, cursor: Cursor, width: int, totals: list[Value], done: Value | int) -> None:
+        """Evaluate the outer expression over a tile, and store. A loop over the tile's sums keeps this code short."""
+        kernel, tile, code = self.kernel, self.tile, self.code
+        spilled = None
+        if len(totals) > 1:
+            per_row = len(totals) // tile.rows * totals[0].lanes
+            strides = {tile.row_axis: per_row, tile.axis: 1}
+            buffer = Buffer(totals[0].dtype, per_row * tile.rows)
+            spilled = View(buffer, tuple([strides.get(axis, 0) for axis in range(len(kernel.shape))]), 0, True)
+            memory = code.allocate(buffer.size * buffer.dtype.itemsize, ALIGNMENT)
+            start = Cursor.start(code, [spilled], {buffer: memory}).addresses[spilled]
+            for i, total in enumerate(totals):
+                lanes = replace(self.whole, lanes=total.lanes)
+                lanes.store(spilled, start.moved(code, i * total.lanes), total)
+            cursor = Cursor(code, {**cursor.addresses, spilled: start})
+
+        def visit(at: Cursor, lanes: Lanes) -> None:
+            values = {}
+            if kernel.reduction:
+                dtype = kernel.reduction.dtype
+                values[kernel.reduction] = lanes.load(spilled, at.addresses[spilled], dtype) if spilled else totals[0]
+            self.evaluate(kernel.outer, at, lanes, values, {})
+            for node, view in kernel.stores.items():
+                lanes.store(view, at.addresses[view], values[node])
+
+        with code.loop(done, tile.rows) as loop:
+            self.sweep(cursor.moved(tile.row_axis, loop.index), width, visit)
+
+    def reduce(self, cursor: Cursor, width: int) -> list[Value]:
+        """The results for a tile, row by row: vectors if they lie along a kept axis, else scalars."""
+        kernel, tile, code = self.kernel, self.tile, self.code
+        assert kernel.reduction is not None
+        op, dtype = kernel.reduction.op, kernel.reduction.dtype
+        (source,) = kernel.reduction.args
+        fused = op == "sum" and source.op == "multiply" and source not in kernel.inner.loads
+        inner = Expression(kernel.inner.nodes[:-1], kernel.inner.loads) if fused else kernel.inner
+        per_row = math.ceil((width if self.across else tile.width) / tile.lanes)
+
+        def add_tile(at: Cursor, totals: list[Value], width: int) -> list[Value]:
+            totals, loaded = list(totals), {}  # type: ignore[var-annotated]
+            for row in range(tile.rows):
+                for i, (start, lanes) in enumerate(self.vectors(width), row * per_row):
+                    values = self.evaluate(inner, at.moved(tile.row_axis, row).moved(tile.axis, start), lanes, {}, loaded)
+                    if fused:
+                        total = values[source.args[0]].multiply_add(values[source.args[1]], totals[i])
+                    else:
+                        total = combine(op, totals[i], values[source])
+                    totals[i] = total if self.across or lanes.count == lanes.lanes else lanes.mask().select(total, totals[i])
+            return totals
+
+        def nest(at: Cursor, axes: Sequence[int], totals: list[Value], span: tuple[Any, Any] | None = None) -> list[Value]:
+            """Add all positions of `axes` to the totals; of the first axis, only a span if one is given."""
+            if not axes:
+                return add_tile(at, totals, width if self.across else tile.width)
+            axis, step = axes[0], tile.width if axes[0] == tile.axis else 1
+            rest = kernel.shape[axis] % step
+            stop, below = kernel.shape[axis] - rest, steps(axes[1:])
+            if totals[0].dtype != dtype and below <= LONG_SUM:
+                piece = LONG_SUM // below * step
+                with code.loop(0, stop, piece, totals) as loop:
+                    part = nest(at, axes, fresh(dtype), (loop.index, (loop.index + piece).intrinsic("umin", stop)))
+                    loop.carried = [total + x.cast(FLOAT64) for total, x in zip(loop.carried, part, strict=True)]
+                if not rest:
+                    return loop.carried
+                part = add_tile(at.moved(axis, stop), fresh(dtype), rest)
+                return [total + x.cast(FLOAT64) for total, x in zip(loop.carried, part, strict=True)]
+            with code.loop(*(span or (0, stop)), step, totals) as loop:
+                loop.carried = nest(at.moved(axis, loop.index), axes[1:], loop.carried)
+            return add_tile(at.moved(axis, stop), loop.carried, rest) if rest and not span else loop.carried
+
+        def steps(axes: Sequence[int]) -> int:
+            return math.prod([math.ceil(kernel.shape[a] / (tile.width if a == tile.axis else 1)) for a in axes])
+
+        def fresh(dtype: Any) -> list[Value]:
+            return [code.constant(neutral(op, dtype), dtype, tile.lanes)] * (tile.rows * per_row)
+
+        axes = sorted(range(kernel.kept, len(kernel.shape)), key=lambda axis: axis == tile.axis)
+        is_long = op == "sum" and dtype == FLOAT32 and steps(axes) > LONG_SUM
+        totals = nest(cursor, axes, fresh(FLOAT64 if is_long else dtype))
+        if not self.across:
+            totals = [_horizontal(op, totals[i : i + per_row]) for i in range(0, len(totals), per_row)]
+        return [total.cast(dtype) for total in totals]
+
+    def scatter(self, cursor: Cursor, width: int) -> None:
+        """Clear this item's columns, then add each row to them in turn: no two items touch the same element."""
+        kernel, code = self.kernel, self.code
+        ((node, target),) = kernel.stores.items()
+
+        def clear(at: Cursor, lanes: Lanes) -> None:
+            lanes.store(target, at.addresses[target], code.constant(0, node.dtype, lanes.lanes))
+
+        def add(at: Cursor, lanes: Lanes) -> None:
+            values = self.evaluate(kernel.inner, at, lanes, {}, {})
+            row = self.row(target, at.addresses[target], values[node.args[1]], 0, node.shape[0])
+            lanes.store(target, row, lanes.load(target, row, node.dtype) + values[node.args[0]])
+
+        with code.loop(0, node.shape[0]) as loop:
+            self.sweep(Cursor(code, {target: cursor.addresses[target]}).moved(-1, loop.index), width, clear)
+        with code.loop(0, math.prod(kernel.shape[kernel.kept :])) as loop:
+            self.sweep(cursor.moved(kernel.kept if len(kernel.shape) > kernel.kept else None, loop.index), width, add)
+
+    def transpose(self, cursor: Cursor) -> None:
+        """Load a tile along one axis and store it along the other. Each round of interleaving moves an index bit."""
+        tile, code = self.tile, self.code
+        ((node, source),), (target,) = self.kernel.outer.loads.items(), self.kernel.stores.values()
+        size = 1 << (tile.rows - 1).bit_length()
+        reader = replace(self.whole, axis=tile.row_axis, lanes=size, count=tile.rows)
+        vectors = [reader.load(source, cursor.moved(tile.axis, i).addresses[source], node.dtype) for i in range(tile.width)]
+        vectors += [code.constant(0, node.dtype, size)] * (tile.lanes - tile.width)
+        interleaved = [lane // 2 + lane % 2 * size for lane in range(2 * size)]
+        for _ in range(tile.lanes.bit_length() - 1):
+            pairs = zip(vectors, vectors[tile.lanes // 2 :], strict=False)
+            vectors = [a.shuffle(half, b) for a, b in pairs for half in (interleaved[:size], interleaved[size:])]
+        while vectors[0].lanes < tile.lanes:
+            vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+        writer = replace(self.whole, count=tile.width)
+        for row in range(tile.rows):
+            which, start = divmod(row * tile.lanes, vectors[0].lanes)
+            value = vectors[which].shuffle(range(start, start + tile.lanes))
+            writer.store(target, cursor.moved(tile.row_axis, row).addresses[target], value)
+
+
+def _horizontal(op: str, vectors: list[Value]) -> Value:
+    """All the lanes of some vectors, reduced to a scalar."""
+    total = vectors[0]
+    for vector in vectors[1:]:
+        total = combine(op, total, vector)
+    while total.lanes > 1:
+        half = total.lanes // 2
+        total = combine(op, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+    return total

@@ -1,0 +1,159 @@
+"""A trace as native code on the CPU, bound to the arrays of its variables."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.mode import values_clock
+from minigrad.autodiff.variable import Variable
+from minigrad.backends import Array
+from minigrad.compiler.cpu import native
+from minigrad.compiler.cpu.plan import PHASE_PER_THREAD, Plan
+from minigrad.compiler.cpu.pool import pool
+from minigrad.compiler.cpu.runtime import Words, address_of, aligned_empty, runtime
+from minigrad.compiler.executable import Executable, per_structure
+from minigrad.compiler.program import ALIGNMENT
+from minigrad.compiler.threads import get_num_threads
+from minigrad.compiler.tracer import Trace
+
+WORK_PER_ENTRY = 2**29  # vector instructions: Python, and so Ctrl-C, has a turn at least every tenth of a second or so
+
+_plan = per_structure(Plan)
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64)  # declaring no argument types skips their conversion
+
+
+class _Workspace:
+    """An arena, and the addresses of all buffers, for one thread of control."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.arena = aligned_empty((plan.program.arena_bytes,), np.dtype("uint8"))
+        self.arena.fill(0)
+        start = address_of(self.arena)
+        self.addresses = (ctypes.c_int64 * (plan.first_scratch + len(plan.offsets)))()
+        self.addresses[plan.first_scratch :] = [start + offset for offset in plan.offsets]
+        self.address = ctypes.addressof(self.addresses)
+
+
+class CpuExecutable(Executable):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        plan = self.plan = _plan(trace.graph, native.host())
+        self.workspaces = [_Workspace(plan)]
+        self.addresses = self.workspaces[0].addresses
+        self.lock = threading.Lock()  # the arena serves one call at a time
+        self.outputs = [(place, x.shape, x.dtype) for place, x in enumerate(trace.graph.outputs, plan.first_output)]
+        self.threads = plan.threads(get_num_threads())
+
+        first_captured = len(trace.arguments)
+        ranges = [(0, first_captured), (plan.first_output, plan.first_scratch)]
+        unwrap = [(runtime().unwrap.address, 0, first, last) for first, last in ranges if first < last]
+        self.words = Words()
+        self.job = (self.workspaces[0].address, *self.words.calls(unwrap + plan.calls(self.threads)))
+        self.once = ctypes.c_void_p(self.words.add([1, 1, *self.job]))
+        self.enter = _Entry(runtime().enter.address)
+
+        self.seen: object = None  # the time of `values_clock` at which the addresses were last right
+        self.bound: dict[int, np.ndarray] = {}  # holding them keeps the addresses valid
+        self.variables: list[tuple[int, Variable, bool]] = []
+        written = set(map(id, self.written))
+        for place, source in enumerate(trace.captured, first_captured):
+            if isinstance(source, Variable):
+                self.variables.append((place, source, id(source) in written))
+            else:
+                self._bind(place, np.ascontiguousarray(source))
+
+    def _bind(self, place: int, array: np.ndarray) -> None:
+        self.bound[place] = array
+        self.addresses[place] = address_of(array)
+
+    def _rebind(self) -> None:
+        """Follow assignments made by eager code, and copy any array to be written that eager code has seen."""
+        while self.seen is not values_clock.now:
+            now = values_clock.now
+            for place, variable, written in self.variables:
+                array = variable.current.array
+                if array is self.bound.get(place) and (variable.private or not written):
+                    continue
+                array = self.present(place, variable)
+                fit = type(array) is np.ndarray and array.flags.c_contiguous and not address_of(array) % ALIGNMENT
+                if not fit or (written and not variable.private):
+                    copy = aligned_empty(variable.shape, variable.dtype)
+                    copy[...] = array
+                    variable.store(array := copy, private=True)
+                self._bind(place, array)
+            self.seen = now
+        if self.threads > 1:
+            pool().grow(self.threads)
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        with self.lock:
+            if self.seen is not values_clock.now:
+                self._rebind()
+            addresses, held, outputs = self.addresses, [], []
+            for place, array in enumerate(arguments):
+                held.append(array := np.ascontiguousarray(array))
+                addresses[place] = id(array)
+            for place, shape, dtype in self.outputs:
+                outputs.append(array := np.empty(shape, dtype))
+                addresses[place] = id(array)
+            if not self.enter(self.once):
+                return outputs
+        return self.interpret(*arguments)
+
+    @classmethod
+    def loop(cls, steps: Sequence[Any]) -> Callable[[int], None]:
+        distinct: list[CpuExecutable] = list(dict.fromkeys(steps))
+        words = Words()
+        header = ctypes.c_void_p(words.add([0, len(steps), *[word for step in steps for word in step.job]]))
+
+        def run(rounds: int) -> None:
+            while rounds:
+                while stale := [step for step in distinct if step.seen is not values_clock.now]:
+                    stale[0]._rebind()
+                words[0][0] = rounds * len(steps)
+                failed = steps[0].enter(header)
+                if not failed:
+                    return
+                finished, turn = divmod(failed - 1, len(steps))
+                for step in steps[turn:]:  # the failed step raises its error here
+                    step()
+                rounds -= finished + 1
+
+        return run
+
+    def map_rows(self, *arguments: Array) -> list[Array]:
+        """Each thread takes a range of blocks, with an arena of its own."""
+        plan, block, rows = self.plan, self.trace.arguments[0].shape[0], len(arguments[0])
+        arrays = {place: np.ascontiguousarray(array) for place, array in enumerate(arguments)}
+        outputs = {place: np.empty((rows, *shape[1:]), dtype) for place, shape, dtype in self.outputs}
+        moving = [word for place, x in (arrays | outputs).items() for word in (place, address_of(x), x.nbytes // rows)]
+        words = Words()
+        data = words.add([*words.calls(plan.calls(1)), block, rows - block, len(moving) // 3, *moving])
+        blocks = math.ceil(rows / block)
+        threads = max(min(get_num_threads(), blocks, int(blocks * plan.cost // (20 * PHASE_PER_THREAD))), 1)
+        with self.lock:
+            self._rebind()
+            self.workspaces += [_Workspace(plan) for _ in range(len(self.workspaces), threads)]
+            for workspace in self.workspaces[1:threads]:
+                workspace.addresses[: plan.first_output] = self.addresses[: plan.first_output]
+            chunk = threads * math.ceil(WORK_PER_ENTRY / (plan.cost + 1))
+            if not any(self._run_blocks(data, range(blocks)[i : i + chunk], threads) for i in range(0, blocks, chunk)):
+                return list(outputs.values())
+        return super().map_rows(*arguments)  # to raise the eager error
+
+    def _run_blocks(self, data: int, blocks: range, threads: int) -> bool:
+        words, jobs = Words(), []
+        threads = min(threads, len(blocks))
+        for i, workspace in enumerate(self.workspaces[:threads]):
+            first, last = (blocks.start + len(blocks) * edge // threads for edge in (i, i + 1))
+            jobs += [workspace.address, *words.calls([(runtime().blocks.address, data, first, last)])]
+        if threads > 1:
+            pool().grow(threads)
+            jobs = [0, *words.calls([(pool().fork.address, words.add(jobs), pool().address, threads)])]
+        return bool(self.enter(ctypes.c_void_p(words.add([1, 1, *jobs]))))

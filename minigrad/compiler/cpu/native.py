@@ -1,0 +1,86 @@
+"""LLVM for this processor: what its vectors are, and from IR to addresses of machine code."""
+
+import functools
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from minigrad.compiler.codegen.ir import Code
+from minigrad.compiler.program import Machine
+
+CACHED_FUNCTIONS = 2048
+#: Every function of the CPU target looks like this. It returns zero unless a check failed.
+SIGNATURE = "i64 @{}(ptr %addresses, ptr %data, i64 %first, i64 %last) nounwind"
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def machine(self) -> Machine:
+        features = self.features.split(",")
+        if "+avx512vl" in features and "+avx512bw" in features:
+            return Machine(vector_bytes=64, accumulators=24, tile_vectors=4, span=1024, masks=True)
+        if self.is_x86:  # sixteen registers
+            return Machine(vector_bytes=32 if "+avx" in features else 16, accumulators=12, tile_vectors=2, span=1024)
+        return Machine(vector_bytes=16, accumulators=20, tile_vectors=4, span=1024)
+
+    def target_machine(self) -> llvm.TargetMachine:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.name, self.features, opt=2, codemodel="small", reloc="pic", jit=True)
+
+
+@functools.cache
+def host() -> Processor:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+class Function(NamedTuple):
+    address: int
+    engine: llvm.ExecutionEngine  # owns the memory at that address
+
+
+def module_text(codes: Sequence[Code]) -> str:
+    """A module in which the functions are named f0, f1 and so on."""
+    declarations = sorted({declaration for code in codes for declaration in code.declarations})
+    return "\n".join([*declarations, *(code.function(SIGNATURE.format(f"f{i}")) for i, code in enumerate(codes))])
+
+
+_cache: OrderedDict[tuple[Processor, str], Function] = OrderedDict()
+lock = threading.RLock()  #: held while compiling
+if hasattr(os, "register_at_fork"):  # or a child could inherit it locked by a thread that it does not have
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def compile_functions(codes: Iterable[Code], processor: Processor) -> list[Function]:
+    """Machine code for each body. Equal bodies, in one program or in several, are compiled once.
+
+    LLVM's optimising passes are not run: on code with explicit vectors they gain nothing and triple the time.
+    """
+    keyed = [((processor, code.body), code) for code in codes]
+    with lock:
+        if missing := {key: code for key, code in keyed if key not in _cache}:
+            module = llvm.parse_assembly(module_text(list(missing.values())))
+            engine = llvm.create_mcjit_compiler(module, processor.target_machine())
+            engine.finalize_object()
+            for i, key in enumerate(missing):
+                _cache[key] = Function(engine.get_function_address(f"f{i}"), engine)
+        functions = []
+        for key, _ in keyed:
+            _cache.move_to_end(key)
+            functions.append(_cache[key])
+        while len(_cache) > CACHED_FUNCTIONS:
+            _cache.popitem(last=False)
+    return functions

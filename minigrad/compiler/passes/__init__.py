@@ -1,0 +1,1 @@
+"""From a graph to a program of kernels: simplify, fuse, lay out, schedule."""

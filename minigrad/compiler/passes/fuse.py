@@ -1,0 +1,142 @@
+"""Which nodes share a kernel, and an order for the kernels in which state can be updated in place.
+
+A node is a *root* if its value may have to be stored: a reduction, say, or anything that is used twice or through a
+view. Other nodes are evaluated inside their one user. A root joins the group of another that it reads element for
+element, unless that makes a cycle. So a bias, an activation or an optimizer's update ends up in the product beside it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from minigrad.backends.base import REDUCTIONS
+from minigrad.compiler.graph import Graph, Node, in_order
+
+VIEWS = ("view", "reshape")
+OWN_LOOP = (*REDUCTIONS, "scatter_add", "concat")  # these read their arguments at other indices than their own
+
+
+@dataclass(eq=False)
+class Group:
+    """Roots of one shape that one kernel computes. Only the first can have a loop of its own."""
+
+    number: int
+    roots: list[Node] = field(default_factory=list)
+    after: set[Group] = field(default_factory=set)
+    ancestors: int = 0  #: a bit for each group that must run earlier
+    reads: set[Node] = field(default_factory=set)  #: the stored nodes and inputs that it reads
+    reads_elsewhere: set[Node] = field(default_factory=set)  #: those that it reads at another index than it writes
+
+
+@dataclass
+class Fused:
+    groups: list[Group]
+    roots: set[Node]
+    #: For each `store` node: ("input", i) to update a state, ("output", i), or ("ok", 0) for the check.
+    destinations: dict[Node, tuple[str, int]]
+
+
+def base(node: Node) -> Node:
+    """The node whose memory a view looks at."""
+    while node.op in VIEWS:
+        node = node.args[0]
+    return node
+
+
+def _like(op: str, node: Node) -> Node:
+    return Node(op, (node,), (), node.shape, node.dtype)
+
+
+def fuse(graph: Graph) -> Fused:
+    results = {_like("store", node): ("output", i) for i, node in enumerate(graph.outputs) if 0 not in node.shape}
+    verdict = [_like("store", check.ok) for check in graph.checks]
+    results.update(dict.fromkeys(verdict, ("ok", 0)))
+    # A new state is always computed first and stored second, so that `a, b = b, a` can be ordered.
+    updates = {
+        _like("store", _like("copy", value) if value.op in (*VIEWS, "input", "full", "arange") else value): state
+        for state, value in graph.updates.items()
+        if 0 not in state.shape and value is not state
+    }
+    nodes = [node for node in in_order([*results, *updates]) if node not in updates]
+    grouper = _Grouper(_roots(nodes) | {store.args[0] for store in updates})
+    for node in nodes:
+        if node in grouper.roots:
+            grouper.place(node)
+
+    checks = {grouper.group_of[store] for store in verdict}
+    for store, state in updates.items():
+        readers = {group for group in grouper.groups if state in group.reads}
+        grouper.place(store, readers, checks | {group for group in readers if state in group.reads_elsewhere})
+    places = {node: i for i, node in enumerate(graph.inputs)}
+    results.update({store: ("input", places[state]) for store, state in updates.items()})
+    return Fused(grouper.ordered(), grouper.roots | set(updates), results)
+
+
+def _roots(nodes: list[Node]) -> set[Node]:
+    uses = Counter(arg for node in nodes for arg in set(node.args))
+    roots = {node for node in nodes if node.op in (*OWN_LOOP, "store") or uses[node] > 1}
+    roots.update(node.args[0] for node in nodes if node.op in (*VIEWS, "take"))
+    return {node for node in roots if node.op not in (*VIEWS, "input", "full", "arange")}
+
+
+class _Grouper:
+    def __init__(self, roots: set[Node]) -> None:
+        self.roots = roots
+        self.groups: list[Group] = []
+        self.group_of: dict[Node, Group] = {}
+
+    def sources(self, root: Node) -> tuple[set[Node], set[Node]]:
+        """The stored nodes that a root's expression reads at the root's own index, and those it reads elsewhere."""
+        here: set[Node] = set()
+        elsewhere: set[Node] = set()
+        stack = [root]
+        while stack:
+            node = stack.pop()
+            for arg in set(node.args):
+                if arg.op in VIEWS or (node.op == "take" and arg is node.args[0]):
+                    elsewhere.add(base(arg))
+                elif arg in self.roots or arg.op == "input":
+                    (elsewhere if root.op in OWN_LOOP else here).add(arg)
+                else:
+                    stack.append(arg)
+        return here, elsewhere
+
+    def groups_of(self, nodes: Iterable[Node]) -> set[Group]:
+        return {self.group_of[node] for node in nodes if node in self.group_of}
+
+    def place(self, root: Node, not_before: Iterable[Group] = (), strictly_after: Iterable[Group] = ()) -> None:
+        here, elsewhere = self.sources(root)
+        earlier = self.groups_of(elsewhere).union(strictly_after)
+        needs = self.groups_of(here).union(earlier, not_before)
+        behind = 0
+        for group in needs:
+            behind |= group.ancestors
+        candidates = [
+            group
+            for group in self.groups_of(here) - earlier
+            if not behind >> group.number & 1 and group.roots[0].op not in ("scatter_add", "concat")
+        ]
+        if candidates:
+            home = max(candidates, key=lambda group: group.number)
+        else:
+            home = Group(len(self.groups))
+            self.groups.append(home)
+        home.roots.append(root)
+        home.reads |= here | elsewhere
+        home.reads_elsewhere |= elsewhere
+        self.group_of[root] = home
+
+        needs.discard(home)
+        home.after |= needs
+        gained = (behind | sum(1 << group.number for group in needs)) & ~home.ancestors
+        home.ancestors |= gained
+        if gained and candidates:
+            for group in self.groups:
+                if group.ancestors >> home.number & 1:
+                    group.ancestors |= gained
+
+    def ordered(self) -> list[Group]:
+        """Each group after those that it needs: it has more ancestors than any of them."""
+        return sorted(self.groups, key=lambda group: (group.ancestors.bit_count(), group.number))

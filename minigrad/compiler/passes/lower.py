@@ -1,0 +1,243 @@
+"""From groups to kernels: every stored node gets a buffer, laid out along its kernel's vectors.
+
+Where a kernel needs a value along another axis than it was stored along, a transposing copy comes first.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from minigrad.backends import DType, Shape
+from minigrad.backends.base import REDUCTIONS
+from minigrad.compiler.graph import Graph, Node
+from minigrad.compiler.passes import strides as layout
+from minigrad.compiler.passes.fuse import VIEWS, Fused, Group, base
+from minigrad.compiler.passes.tiling import choose_tile, rows_vary, transposing_cost
+from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, Tile, View
+
+
+def lower(graph: Graph, fused: Fused, machine: Machine) -> tuple[list[Kernel], Buffer | None]:
+    """The kernels in an order in which they can run, and the buffer that says whether the checks passed."""
+    lowering = _Lowering(graph, fused, machine)
+    for group in fused.groups:
+        lowering.group(group)
+    return lowering.kernels, lowering.ok
+
+
+def _dense(node: Node, buffer: Buffer | None = None) -> View:
+    return View(buffer or Buffer(node.dtype, math.prod(node.shape)), layout.dense(node.shape))
+
+
+def _placeholder(dtype: DType) -> Node:
+    return Node("load", (), (), (), dtype)
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, fused: Fused, machine: Machine) -> None:
+        self.fused, self.machine = fused, machine
+        self.kernels: list[Kernel] = []
+        self.ok: Buffer | None = None
+        self.inputs = [Buffer(x.dtype, math.prod(x.shape), "input", i) for i, x in enumerate(graph.inputs)]
+        self.views = {x: _dense(x, buffer) for x, buffer in zip(graph.inputs, self.inputs, strict=True)}
+        self.copies: dict[tuple[object, ...], tuple[Buffer, dict[int, int]]] = {}
+        self.shared = {node for group in fused.groups for node in group.reads.difference(group.roots)}
+        self.reshaped = {base(node) for node in graph.nodes if node.op == "reshape"}  # padding would force a copy
+
+    def view(self, node: Node) -> View:
+        """Where a stored node, an input or a view of one is, with a stride for each of the node's axes."""
+        if node.op == "arange":
+            return View(None, (1,))
+        if node not in self.views:
+            (source,) = node.args
+            view = self.view(source)
+            if node.op == "view":
+                strides, offset = [0] * len(node.shape), view.offset
+                for (axis, start, step), stride in zip(node.settings, view.strides, strict=True):
+                    offset += start * stride
+                    if axis is not None:
+                        strides[axis] = step * stride
+                self.views[node] = View(view.buffer, tuple(strides), offset)
+            elif (found := layout.reshaped(source.shape, view.strides, node.shape)) is not None:
+                self.views[node] = view._replace(strides=found)
+            else:
+                copy = _dense(source)
+                self.store(source, copy)
+                self.views[node] = _dense(node, copy.buffer)
+        return self.views[node]
+
+    def expression(self, results: Sequence[Node], own: Sequence[Node], axes: Sequence[int], rank: int) -> Expression:
+        """What computes `results`, loading all roots but `own`. The nodes' axes are `axes` of `rank` in the kernel."""
+        nodes: dict[Node, None] = {}
+        loads: dict[Node, View] = {}
+        stack, mine = list(results)[::-1], set(own)
+        while stack:
+            node = stack[-1]
+            loaded = node.op in (*VIEWS, "input", "arange") or (node in self.fused.roots and node not in mine)
+            args = () if loaded or node.op in REDUCTIONS else node.args[1:] if node.op == "take" else node.args
+            if missing := [arg for arg in args if arg not in nodes]:
+                stack += missing[::-1]
+                continue
+            nodes[stack.pop()] = None
+            if loaded or node.op == "take":
+                view = self.view(node if loaded else node.args[0])
+                walked = view.strides if loaded else view.strides[1:]
+                placed = dict(zip(axes[len(axes) - len(walked) :], walked, strict=True))
+                row_stride = () if loaded else view.strides[:1]
+                loads[node] = view._replace(strides=(*[placed.get(axis, 0) for axis in range(rank)], *row_stride))
+        return Expression(list(nodes), loads)
+
+    def group(self, group: Group) -> None:
+        first = group.roots[0]
+        shape, kept = first.shape, len(first.shape)
+        if first.op == "concat":
+            return self.concat(first)
+        if first.op == "scatter_add":
+            return self.scatter(first)
+        stores = {node: self.destination(node) for node in group.roots if node in self.fused.destinations}
+        inner = Expression([], {})
+        if first.op in REDUCTIONS:
+            (source,) = first.args
+            order = [axis for axis in range(len(source.shape)) if axis not in first.settings] + list(first.settings)
+            shape = tuple([source.shape[axis] for axis in order])
+            inner = self.expression([source], (), [order.index(axis) for axis in range(len(order))], len(shape))
+            stores = {node: v._replace(strides=v.strides + (0,) * len(first.settings)) for node, v in stores.items()}
+        outer = self.expression(group.roots, group.roots, range(kept), len(shape))
+        kind = "reduce" if inner.nodes else "map"
+        kernel = Kernel(kind, shape, kept, outer, stores, inner, first if inner.nodes else None)  # type: ignore[arg-type]
+        self.finish(kernel, [node for node in group.roots if node in self.shared])
+
+    def destination(self, store: Node) -> View:
+        kind, place = self.fused.destinations[store]
+        if kind == "input":
+            return _dense(store, self.inputs[place])
+        if kind == "output":
+            return _dense(store, Buffer(store.dtype, math.prod(store.shape), "output", place))
+        self.ok = Buffer(store.dtype, 1)
+        return _dense(store, self.ok)
+
+    def store(self, node: Node, view: View) -> None:
+        """A kernel that puts one node's values in a given place."""
+        rank, store = len(node.shape), Node("store", (node,), (), node.shape, node.dtype)
+        self.finish(Kernel("map", node.shape, rank, self.expression([store], (), range(rank), rank), {store: view}), [])
+
+    def concat(self, node: Node) -> None:
+        whole = self.views[node] = _dense(node)
+        axis, sizes = node.settings
+        offset = 0
+        for part, size in zip(node.args, sizes, strict=True):
+            strides = whole.strides if size > 1 else whole.strides[:axis] + whole.strides[axis + 1 :]
+            self.store(part, View(whole.buffer, strides, offset))
+            offset += size * whole.strides[axis]
+
+    def scatter(self, node: Node) -> None:
+        """The columns are the kept axes, and the rows that are added are the reduced one, if there are several."""
+        source, columns = node.args[0], len(node.shape) - 1
+        rank = len(source.shape)
+        inner = self.expression(node.args, (), [*range(columns, rank), *range(columns)], rank)
+        whole = self.views[node] = _dense(node)
+        store = View(whole.buffer, (*whole.strides[1:], *[0] * (rank - columns), whole.strides[0]))
+        shape = (*node.shape[1:], *source.shape[: rank - columns])
+        self.finish(Kernel("scatter_add", shape, columns, Expression([], {}), {node: store}, inner, node), [])
+
+    def finish(self, kernel: Kernel, results: Sequence[Node]) -> None:
+        """Tile a kernel, give buffers to the `results` that others read, and add it with the copies that it needs."""
+        shape = kernel.shape
+        runs = _join_axes(kernel)
+        choose_tile(kernel, self.machine, partial(self.turning_cost, kernel))
+        axis = kernel.tile.axis
+        for part in (kernel.inner, kernel.outer):
+            for node, view in part.loads.items():
+                if axis is not None and self.can_turn(kernel, node, view, axis):
+                    part.loads[node] = self.turned(kernel, node, view, axis)
+
+        later = []
+        for node, view in kernel.stores.items():
+            if axis is not None and self.can_turn(kernel, node, view, axis):
+                kernel.stores[node] = self.allocate(kernel, node)
+                sizes = kernel.shape[: kernel.kept]
+                later.append(self.transposer(sizes, kernel.stores[node], view, node.dtype))
+        for node in results:
+            view = kernel.stores[node] = self.allocate(kernel, node)
+            strides = {
+                axis: stride * math.prod([shape[inner] for inner in run[i + 1 :]])
+                for run, stride in zip(runs, view.strides, strict=True)
+                for i, axis in enumerate(run)
+            }
+            self.views[node] = View(view.buffer, tuple([strides[axis] for axis in range(len(node.shape))]))
+        self.kernels += [kernel, *later]
+
+    def allocate(self, kernel: Kernel, node: Node) -> View:
+        """A buffer along the kernel's vectors. Its other axes are in the order of what the kernel reads."""
+        kept, tile = range(kernel.kept), kernel.tile
+        loads = [view.strides for part in (kernel.inner, kernel.outer) for view in part.loads.values()]
+        guide = next((strides for strides in loads if all(strides[: kernel.kept])), layout.dense(kernel.shape))
+        order = sorted(kept, key=lambda axis: (axis == tile.axis, -abs(guide[axis])))
+        padded = tile.axis in kept and (node not in self.reshaped or kernel.kept == 1)
+        strides, size = layout.arranged(kernel.shape, order, tile.lanes if padded else 1, node.dtype.itemsize)
+        return View(Buffer(node.dtype, size), strides, 0, padded)
+
+    # Transposing copies
+
+    def extents(self, kernel: Kernel, node: Node, view: View) -> dict[int, int]:
+        """The size of each axis that a view moves along."""
+        sizes = (*kernel.shape, *(node.args[0].shape[:1] if len(view.strides) > len(kernel.shape) else ()))
+        return {axis: size for axis, size in enumerate(sizes) if view.strides[axis]}
+
+    def can_turn(self, kernel: Kernel, node: Node, view: View, axis: int) -> bool:
+        """Whether a view does not lie along `axis`, and a transposing copy would help."""
+        if not self.machine.vector_bytes or not view.buffer or view.strides[axis] in (0, 1) or 1 not in view.strides:
+            return False
+        if len(view.strides) > len(kernel.shape):
+            return node.op == "take" and not node.args[0].is_table and not rows_vary(node, axis, kernel)
+        return True
+
+    def turning_cost(self, kernel: Kernel, node: Node, view: View, axis: int) -> float | None:
+        if not self.can_turn(kernel, node, view, axis):
+            return None
+        extents = self.extents(kernel, node, view)
+        if _copy_key(view, extents, axis) in self.copies and node not in kernel.stores:
+            return 0
+        along = extents[view.strides.index(1)]
+        return transposing_cost(tuple(extents.values()), along, extents[axis], self.machine, node.dtype.itemsize)
+
+    def turned(self, kernel: Kernel, node: Node, view: View, axis: int) -> View:
+        """The same values in a copy that lies along `axis`. Kernels that want the same copy share it."""
+        extents = self.extents(kernel, node, view)
+        key = _copy_key(view, extents, axis)
+        if key not in self.copies:
+            old, sizes = tuple([view.strides[a] for a in extents]), tuple(extents.values())
+            order = sorted(range(len(old)), key=lambda i: (old[i] == view.strides[axis], -abs(old[i])))
+            lanes = self.machine.lanes(node.dtype.itemsize, extents[axis])
+            new, size = layout.arranged(sizes, order, lanes, node.dtype.itemsize)
+            buffer = Buffer(node.dtype, size)
+            source = View(view.buffer, old, view.offset)
+            self.kernels.append(self.transposer(sizes, source, View(buffer, new, 0, True), node.dtype))
+            self.copies[key] = buffer, dict(zip(old, new, strict=True))
+        buffer, renamed = self.copies[key]
+        return View(buffer, tuple([renamed.get(stride, 0) for stride in view.strides]))
+
+    def transposer(self, shape: Shape, source: View, target: View, dtype: DType) -> Kernel:
+        along, across = source.strides.index(1), target.strides.index(1)
+        rows, lanes = (self.machine.lanes(dtype.itemsize, shape[axis]) for axis in (along, across))
+        tile = Tile(across, lanes, min(lanes, shape[across]), along, min(rows, shape[along]))
+        cost = transposing_cost(shape, shape[along], shape[across], self.machine, dtype.itemsize)
+        node = _placeholder(dtype)
+        copy = Expression([node], {node: source})
+        return Kernel("transpose", shape, len(shape), copy, {node: target}, tile=tile, cost=cost)
+
+
+def _copy_key(view: View, extents: dict[int, int], axis: int) -> tuple[object, ...]:
+    return view.buffer, view.offset, view.strides[axis], frozenset((view.strides[a], n) for a, n in extents.items())
+
+
+def _join_axes(kernel: Kernel) -> list[list[int]]:
+    """Make one axis of each run that all the kernel's views walk as one. Returns the old axes of each new one."""
+    tables = (kernel.inner.loads, kernel.outer.loads, kernel.stores)
+    shape, all_strides = kernel.shape, [view.strides for table in tables for view in table.values()]
+    kept = layout.runs(range(kernel.kept), shape, all_strides)
+    runs = kept + layout.runs(range(kernel.kept, len(shape)), shape, all_strides)
+    kernel.shape, kernel.kept = tuple([math.prod([shape[axis] for axis in run]) for run in runs]), len(kept)
+    for table in tables:
+        for node, view in table.items():
+            table[node] = view._replace(strides=(*[view.strides[run[-1]] for run in runs], *view.strides[len(shape) :]))
+    return runs

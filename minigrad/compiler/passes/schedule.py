@@ -1,0 +1,55 @@
+"""From a graph to a program: the passes in turn, then phases and a plan for memory."""
+
+from collections import defaultdict
+
+from minigrad.compiler.graph import Graph
+from minigrad.compiler.passes.fuse import fuse
+from minigrad.compiler.passes.lower import lower
+from minigrad.compiler.passes.simplify import simplify
+from minigrad.compiler.program import ALIGNMENT, Buffer, Kernel, Machine, Program
+
+SLACK = 2 * ALIGNMENT  # kernels may read, but not use, up to a vector past the end of a scratch buffer
+
+
+def make_program(graph: Graph, machine: Machine) -> Program:
+    graph = simplify(graph)
+    kernels, ok = lower(graph, fuse(graph), machine)
+    phases, checked_after = _phases(kernels, ok)
+    return Program(phases, _place_scratch(phases, ok), ok, checked_after)
+
+
+def _phases(kernels: list[Kernel], ok: Buffer | None) -> tuple[list[list[Kernel]], int]:
+    """Each kernel in the first phase after what it reads is written, and after what it overwrites is read."""
+    written: dict[Buffer | None, int] = defaultdict(int)  # the number of phases after which that is so
+    read: dict[Buffer, int] = defaultdict(int)
+    phases: list[list[Kernel]] = []
+    for kernel in kernels:
+        waits = [written[buffer] for buffer in kernel.reads]
+        waits += [max(read[buffer], written[ok]) for buffer in kernel.writes if buffer.kind == "input"]
+        phase = max(waits, default=0)
+        if phase == len(phases):
+            phases.append([])
+        phases[phase].append(kernel)
+        for buffer in kernel.reads:
+            read[buffer] = max(read[buffer], phase + 1)
+        for buffer in kernel.writes:
+            written[buffer] = max(written[buffer], phase + 1)
+    return phases, written[ok]
+
+
+def _place_scratch(phases: list[list[Kernel]], ok: Buffer | None) -> int:
+    """Give each scratch buffer its offset, reusing those of dead buffers of its size. Returns the arena's size."""
+    used = [[b for kernel in phase for b in kernel.buffers if b.kind == "scratch"] for phase in phases]
+    last_use = {buffer: phase for phase, buffers in enumerate(used) for buffer in buffers if buffer is not ok}
+    sizes: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)
+    end = 0
+    for phase, buffers in enumerate(used):
+        for buffer in buffers:
+            if buffer not in sizes:
+                size = sizes[buffer] = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+                buffer.place, end = (free[size].pop(), end) if free[size] else (end, end + size)
+        for buffer in dict.fromkeys(buffers):
+            if last_use.get(buffer) == phase:
+                free[sizes[buffer]].append(buffer.place)
+    return end + SLACK

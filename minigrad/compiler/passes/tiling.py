@@ -1,0 +1,90 @@
+"""Which axis a kernel's vectors lie along, and how large its tiles are, from a rough count of instructions."""
+
+import math
+from collections.abc import Callable
+
+from minigrad.backends import Shape
+from minigrad.compiler.graph import Node
+from minigrad.compiler.program import Expression, Kernel, Machine, Tile, View
+
+#: Instructions for the primitives that take more than one.
+DEAR = {"divide": 4, "sqrt": 6, "chain": 3, "exp": 14, "floor_divide": 60, "pow": 120}
+DEAR |= dict.fromkeys(("expm1", "log", "log1p", "tanh", "sin", "cos"), 25)
+LATER_USE = 12  # what a stored vector is likely to cost its readers; it favours layouts that fill their lanes
+HORIZONTAL = 8  # adding up the lanes of one vector
+MOST_ROWS = 12
+
+
+def instructions(expression: Expression) -> int:
+    return sum(DEAR.get(node.op, node.op != "full") for node in expression.nodes)
+
+
+def transposing_cost(extents: Shape, a: int, b: int, machine: Machine, itemsize: int) -> float:
+    """Of copying an array that lies along an axis of size `a` so that it lies along one of size `b`."""
+    along, across = machine.lanes(itemsize, a), machine.lanes(itemsize, b)
+    tiles = math.prod(extents) / (a * b) * math.ceil(a / along) * math.ceil(b / across)
+    return tiles * (across * across.bit_length() + along)
+
+
+def is_product(kernel: Kernel) -> bool:
+    """Whether the kernel sums products of two loads, which then cost one instruction each."""
+    inner = kernel.inner
+    return kernel.kind == "reduce" and len(inner.nodes) == 3 and len(inner.loads) == 2
+
+
+def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View, int], float | None]) -> None:
+    """Set the cheapest tile. `turning` is the cost of a copy that lays a view along an axis, if there can be one."""
+    axes = range(kernel.kept if kernel.kind == "scatter_add" else len(kernel.shape))
+    if not machine.vector_bytes:  # neighbouring items should then touch neighbouring memory
+        axes = range(kernel.kept)[-1:]
+    floats = [node.dtype.itemsize for node in kernel.inner.nodes or kernel.outer.nodes if node.dtype.kind == "f"]
+    itemsize = max(floats, default=4)
+    options = [(_cost(kernel, axis, machine.lanes(itemsize, kernel.shape[axis]), turning), -axis) for axis in axes]
+    if not options:
+        kernel.cost = math.prod(kernel.shape) * instructions(kernel.inner) + instructions(kernel.outer)
+        return
+    kernel.cost, axis = min(options)
+    axis = -axis
+    extent = kernel.shape[axis]
+    lanes = machine.lanes(itemsize, extent)
+    if kernel.kind != "reduce":
+        kernel.tile = Tile(axis, lanes, min(extent, machine.span))
+        return
+    vectors = math.ceil(extent / lanes)
+    vectors = math.ceil(vectors / math.ceil(vectors / machine.tile_vectors))
+    kernel.tile = Tile(axis, lanes, min(vectors * lanes, extent))
+
+    # Rows are taken together along an axis over which a loaded vector stays the same, so that it is loaded once.
+    vector_loads = [view for view in kernel.inner.loads.values() if view.strides[axis]]
+    shared = [a for a in range(kernel.kept) if a != axis and any(not view.strides[a] for view in vector_loads)]
+    if shared and is_product(kernel):
+        kernel.tile.row_axis = max(shared, key=kernel.shape.__getitem__)
+        size = kernel.shape[kernel.tile.row_axis]
+        most = min(machine.accumulators // vectors, MOST_ROWS, size)
+        kernel.tile.rows = min(range(most, most // 2, -1), key=lambda rows: math.ceil(size / rows) * (rows + 0.4))
+
+
+def _cost(kernel: Kernel, axis: int, lanes: int, turning: Callable[[Node, View, int], float | None]) -> float:
+    extent, results = kernel.shape[axis], math.prod(kernel.shape[: kernel.kept])
+    inner_vectors = math.prod(kernel.shape) / extent * math.ceil(extent / lanes)
+    outer_vectors = results / extent * math.ceil(extent / lanes) if axis < kernel.kept else results
+    cost = inner_vectors * (1 if is_product(kernel) else instructions(kernel.inner))
+    cost += outer_vectors * instructions(kernel.outer)
+    cost += outer_vectors * (LATER_USE if axis < kernel.kept else HORIZONTAL)
+    accesses = [(node, view, inner_vectors) for node, view in kernel.inner.loads.items()]
+    if axis < kernel.kept:
+        accesses += [(node, view, outer_vectors) for node, view in (kernel.outer.loads | kernel.stores).items()]
+    for node, view, vectors in accesses:
+        if node.op == "take" and rows_vary(node, axis, kernel):
+            cost += vectors * 3 * lanes
+        elif view.buffer and view.strides[axis] not in (0, 1):
+            copying = turning(node, view, axis)
+            cost += vectors * 2 * lanes if copying is None else copying
+    return cost
+
+
+def rows_vary(take: Node, axis: int, kernel: Kernel) -> bool:
+    """Whether a `take` reads another row at each position of an axis. Its view stands still along just those."""
+    view = kernel.inner.loads.get(take) or kernel.outer.loads[take]
+    rows = kernel.inner.loads.get(take.args[1]) or kernel.outer.loads.get(take.args[1])
+    return rows.strides[axis] != 0 if rows else view.strides[axis] == 0

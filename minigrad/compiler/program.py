@@ -1,0 +1,118 @@
+"""The one form that every target runs: phases of kernels over strided buffers, with a barrier between phases."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from minigrad.backends import DType, Shape
+from minigrad.compiler.graph import Node
+
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the passes need to know of a target."""
+
+    vector_bytes: int  #: the width of a vector register; 0 for scalar code
+    accumulators: int  #: registers that a tile may keep its sums in
+    tile_vectors: int  #: the most vectors across a tile
+    span: int  #: the most elements of a row that one item of an elementwise kernel covers
+    masks: bool = False  #: whether masked loads and stores are fast
+
+    def lanes(self, itemsize: int, extent: int) -> int:
+        """The lanes of a vector along an axis: a power of two, and no more than the axis needs."""
+        return min(max(self.vector_bytes // itemsize, 1), 1 << (extent - 1).bit_length())
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory. Inputs and outputs are dense, row-major arrays; scratch buffers share one arena."""
+
+    dtype: DType
+    size: int  #: in elements
+    kind: Literal["input", "output", "scratch"] = "scratch"
+    place: int = 0  #: which input or output of the graph, or the offset into the arena in bytes
+
+
+class View(NamedTuple):
+    """The element at an index is `buffer[offset + sum(index * strides)]`; with no buffer, it is that sum itself."""
+
+    buffer: Buffer | None
+    strides: Shape
+    offset: int = 0
+    padded: bool = False  #: whether a whole vector may be stored where a row ends
+
+
+@dataclass
+class Expression:
+    """Nodes to evaluate in order at one index. Those in `loads` come from memory.
+
+    The view of a `take` has one more stride than the kernel has axes: that of the table's rows.
+    """
+
+    nodes: list[Node]
+    loads: dict[Node, View]
+
+
+@dataclass
+class Tile:
+    """How a kernel's index space is cut into items, which can run in any order."""
+
+    axis: int | None = None  #: the axis that vectors lie along, kept or reduced
+    lanes: int = 1
+    width: int = 1  #: the elements along that axis that are handled together
+    row_axis: int | None = None
+    rows: int = 1  #: the positions along `row_axis` that are handled together
+
+
+@dataclass(eq=False)
+class Kernel:
+    """For each index of the kept axes: perhaps reduce `inner` over the other axes, then evaluate `outer` and store.
+
+    A `scatter_add` kernel stores nothing else; a `transpose` kernel is a copy whose source lies along `row_axis`.
+    """
+
+    kind: Literal["map", "reduce", "scatter_add", "transpose"]
+    shape: Shape  #: the kept axes, then the reduced ones
+    kept: int
+    outer: Expression
+    stores: dict[Node, View]
+    inner: Expression = field(default_factory=lambda: Expression([], {}))
+    reduction: Node | None = None  #: the node of `outer` that stands for the result of reducing `inner`
+    tile: Tile = field(default_factory=Tile)
+    cost: float = 0  #: roughly, in vector instructions
+
+    @property
+    def counts(self) -> list[int]:
+        """The items along each kept axis."""
+        steps = {self.tile.row_axis: self.tile.rows, self.tile.axis: self.tile.width}
+        return [math.ceil(size / steps.get(axis, 1)) for axis, size in enumerate(self.shape[: self.kept])]
+
+    @property
+    def items(self) -> int:
+        return math.prod(self.counts)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [view.buffer for part in (self.inner, self.outer) for view in part.loads.values() if view.buffer]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [view.buffer for view in self.stores.values() if view.buffer]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(self.reads + self.writes))
+
+
+@dataclass(eq=False)
+class Program:
+    """One step. Kernels of a phase are independent of each other. State is updated in place, in its input buffer."""
+
+    phases: list[list[Kernel]]
+    arena_bytes: int
+    ok: Buffer | None  #: a truth value: whether every check passed
+    checked_after: int  #: the number of phases after which `ok` is known; none of those writes to state

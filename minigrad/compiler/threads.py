@@ -1,0 +1,38 @@
+"""How many threads compiled code may use on the CPU."""
+
+import operator
+import os
+
+from minigrad.autodiff.mode import structure_clock
+
+MOST_THREADS = 64
+_limit: int | None = None
+
+
+def set_num_threads(threads: int | None) -> None:
+    """Limit the threads of compiled code. Small programs use fewer, and no result depends on the number.
+
+    With None, the default, the limit is `OMP_NUM_THREADS`, which joblib and Dask set for their workers.
+    It is never more than the cores that this process may run on.
+
+    >>> mg.set_num_threads(1)
+    >>> mg.get_num_threads()
+    1
+    >>> mg.set_num_threads(None)
+    """
+    global _limit
+    if threads is not None and operator.index(threads) < 1:
+        raise ValueError(f"the number of threads must be at least 1, not {threads}")
+    _limit = threads
+    structure_clock.tick()
+
+
+def get_num_threads() -> int:
+    """The most threads that compiled code will use.
+
+    >>> mg.get_num_threads() >= 1
+    True
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return min(_limit or (setting.isdecimal() and int(setting)) or cores, cores, MOST_THREADS)
