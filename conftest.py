@@ -1,18 +1,20 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import minigrad as mg
 from minigrad.backends import DeviceError, get_backend, register
-from minigrad.backends.gpu import CuPyBackend
 from tests.backends import fake_cupy
+from tests.backends.entry_points import declare_backends
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-register("standin", lambda: CuPyBackend(fake_cupy))
+register("standin", fake_cupy._backend)
 
 
 def pytest_addoption(parser):
@@ -33,8 +35,14 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture(scope="session")
-def device(request):
-    return get_backend(request.config.getoption("--device")).name
+def device(request, tmp_path_factory):
+    name = get_backend(request.config.getoption("--device")).name
+    with pytest.MonkeyPatch.context() as patch:
+        if name == "standin":  # the processes that tests start find it as a plugin
+            folder = tmp_path_factory.mktemp("standin")
+            declare_backends(folder, {name: "tests.backends.fake_cupy:_backend"})
+            patch.setenv("PYTHONPATH", f"{folder}{os.pathsep}{request.config.rootpath}", prepend=os.pathsep)
+        yield name
 
 
 @pytest.fixture(autouse=True)

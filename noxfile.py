@@ -72,7 +72,8 @@ def standin(session: nox.Session) -> None:
 def plugin(session: nox.Session) -> None:
     """Install the example plugin, run the tests that take a device on it, and train iris on it."""
     use_shared(session, "./examples/strict_backend")
-    session.run(PYTHON, *SUITE, "-m", "device", "--device", "strict", *session.posargs)
+    slow = "tests/examples/test_lessons.py"  # minutes on this library; the stand-in runs them eagerly too
+    session.run(PYTHON, *SUITE, "--ignore", slow, "-m", "device", "--device", "strict", *session.posargs)
     run_walkthrough(session, PYTHON, "--device", "strict", "--epochs", "50", "--no-plots")
 
 

@@ -12,6 +12,8 @@ from minigrad.autodiff import *  # noqa: F403
 from minigrad.autodiff import random as random
 from minigrad.compiler.jit import jit as jit
 from minigrad.compiler.recording import EagerWarning as EagerWarning
+from minigrad.compiler.threads import get_num_threads as get_num_threads
+from minigrad.compiler.threads import set_num_threads as set_num_threads
 from minigrad.storage import load as load
 from minigrad.storage import load_encoder as load_encoder
 from minigrad.storage import save as save

@@ -30,6 +30,10 @@ TAKES: dict[str, Sequence[str]] = {
 }
 
 
+def _sum(x: np.ndarray, axes: tuple[int, ...], keepdims: bool) -> np.ndarray:
+    return x.sum(axes, "float64" if x.dtype.kind == "f" else None, keepdims=keepdims).astype(x.dtype)
+
+
 def _scatter_add(x: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
     sums = np.zeros((size, *x.shape[1:]), x.dtype)
     np.add.at(sums, rows, x)
@@ -39,7 +43,7 @@ def _scatter_add(x: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
 #: What a primitive means, where that is not simply NumPy's function of the same name.
 MEANINGS: dict[str, Callable[..., Any]] = {
     "chain": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
-    "sum": lambda x, axes, keepdims: x.sum(axes, x.dtype, keepdims=keepdims),
+    "sum": _sum,
     "max": lambda x, axes, keepdims: x.max(axes, keepdims=keepdims),
     "min": lambda x, axes, keepdims: x.min(axes, keepdims=keepdims),
     "slice": lambda x, ranges: x[np.ix_(*ranges)],
@@ -137,9 +141,10 @@ def _cases(primitive: str, dtype: str) -> Sequence[tuple[Any, ...]]:
         case "astype":  # a float that the other dtype cannot hold is left undefined
             return [(abs(x) if dtype in FLOATS else x, np.dtype(other)) for other in DTYPES]
         case "sum" | "max" | "min":
-            empty = [(sample(0, 3), (0,), False)] if primitive == "sum" else []
+            empty_and_long = [(sample(0, 3), (0,), False), (np.full((20_000, 2), 0.1).astype(dtype), (0,), False)]
+            sums = empty_and_long if primitive == "sum" else []
             axes = itertools.product([x], [(), (1,), (0, 2), (0, 1, 2)], [False, True])
-            return [*axes, *empty, (sample(), (), False), (np.stack([edges, edges[::-1]]), (0,), False)]
+            return [*axes, *sums, (sample(), (), False), (np.stack([edges, edges[::-1]]), (0,), False)]
         case "matmul":
             pairs = [((3, 4), (4, 5)), ((3, 0), (0, 2)), ((2, 1, 3, 4), (5, 4, 1))]
             return [(sample(*left), sample(*right)) for left, right in pairs]

@@ -61,7 +61,8 @@ def test_subtle_faults_are_named_with_their_cause(failures):
         maximum=np.fmax,
         log=np.log,
         tanh=lambda x: np.tanh(x.astype("float32")).astype(x.dtype),
-        sum=lambda x, axes, keepdims: x.sum(axes, keepdims=keepdims),
+        sum=lambda x, axes, keepdims: x.sum(axes, x.dtype, keepdims=keepdims),
+        negative=lambda x: np.negative(x, dtype=np.result_type(x, "int32") if x.dtype.kind == "i" else None),
         abs=lambda x: np.abs(x, out=x),
         scatter_add=keep_last_repeat,
         require=lambda ok, values, error: None,
@@ -69,6 +70,7 @@ def test_subtle_faults_are_named_with_their_cause(failures):
     assert "not nan" in found["maximum"]
     assert "RuntimeWarning" in found["log"]
     assert "on float64" in found["tanh"]
-    assert "got int64" in found["sum"]
+    assert "float32 (20000, 2)" in found["sum"]
+    assert "got int32" in found["negative"]
     assert "argument was changed" in found["abs"]
     assert {"scatter_add", "gradient of take", "require"} <= set(found)

@@ -1,5 +1,6 @@
 """The primitives that an array library must supply."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -20,6 +21,8 @@ ELEMENTWISE = (*UNARY, *ARITHMETIC, *BITWISE, *COMPARISONS, "chain", "where", "a
 REDUCTIONS = ("sum", "max", "min")
 VIEWS = ("reshape", "permute_dims", "broadcast_to", "slice")
 PRIMITIVES = (*ELEMENTWISE, *REDUCTIONS, *VIEWS, "matmul", "concat", "take", "scatter_add", "full", "arange")
+
+LONG_SUM = 512  # a library may add rows one at a time, so longer float32 sums are taken in float64
 
 
 class DeviceError(ValueError):
@@ -78,6 +81,9 @@ class Backend:
         return self.xp.where((a == 0) | (b == 0), self.xp.zeros_like(product), product)
 
     def sum(self, x: Array, axes: Shape, keepdims: bool) -> Array:
+        if x.dtype == self.native(np.dtype("float32")) and math.prod(x.shape[axis] for axis in axes) > LONG_SUM:
+            total = self.xp.sum(x, axis=axes, dtype=self.native(np.dtype("float64")), keepdims=keepdims)
+            return self.astype(total, np.dtype("float32"))
         return self.xp.sum(x, axis=axes, dtype=x.dtype, keepdims=keepdims)
 
     def max(self, x: Array, axes: Shape, keepdims: bool) -> Array:
@@ -110,7 +116,7 @@ class Backend:
     def scatter_add(self, x: Array, rows: Array, size: int) -> Array:
         """The adjoint of `take`: `size` rows of zeros, with each `x[i]` added to row `rows[i]`."""
         values = self.to_numpy(x)  # the standard has no such function, so the host does it
-        width = int(np.prod(values.shape[1:]))
+        width = math.prod(values.shape[1:])
         cells = self.to_numpy(rows)[:, None] * width + np.arange(width)
         sums = np.bincount(cells.ravel(), values.ravel(), size * width)
         return self.from_numpy(sums.astype(values.dtype).reshape(size, *values.shape[1:]))

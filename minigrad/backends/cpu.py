@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends.base import Array, Backend, DType, Shape
+from minigrad.backends.base import LONG_SUM, Array, Backend, DType, Shape
 
 # NaN and infinity are values here, not warnings. NumPy keeps that setting in a context variable, and running in a
 # copy of a prepared context is ten times cheaper than `np.errstate`.
@@ -18,8 +18,6 @@ _quiet = _context.copy
 _sum: Any = np.add.reduce
 _max: Any = np.maximum.reduce
 _min: Any = np.minimum.reduce
-
-LONG_SUM = 512  # NumPy adds across rows one at a time, so longer float32 sums are taken in float64
 
 
 class NumPyBackend(Backend):

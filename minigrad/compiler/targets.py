@@ -1,9 +1,19 @@
 """From a trace to an executable for its device. A target, and LLVM with it, is imported on first use."""
 
+import functools
+import pkgutil
+
 from minigrad.compiler.executable import Executable
 from minigrad.compiler.tracer import Trace
+
+TARGETS = {"cpu": "minigrad.compiler.cpu.executable:CpuExecutable"}
+
+
+@functools.cache
+def _target(name: str) -> type[Executable]:
+    return pkgutil.resolve_name(TARGETS[name])
 
 
 def build(trace: Trace) -> Executable:
     """Compile a trace whose backend has a `target`. Machine code is reused for graphs of the same structure."""
-    return Executable(trace)
+    return _target(trace.backend.target)(trace)

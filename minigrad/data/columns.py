@@ -90,9 +90,7 @@ class _CellError(Exception):
     """Holds a cell and what is wrong with it, until its line and column can be added."""
 
 
-def _gather(
-    blocks: Iterable[Block], gaps: frozenset[str], spelled: Collection[str]
-) -> tuple[array, dict[str, Column]]:
+def _gather(blocks: Iterable[Block], gaps: frozenset[str], spelled: Collection[str]) -> tuple[array, dict[str, Column]]:
     lines = array("i")
     columns: dict[str, Column] = {}
     spelled = set(spelled)
@@ -151,9 +149,7 @@ def _check_text(cells: list[str], codes: np.ndarray) -> None:
     words = [index for index, cell in enumerate(cells) if cell and not is_number(cell)]
     if not words:
         odd = next(cell for cell in cells if cell and not NUMBER["."].fullmatch(cell))
-        raise _CellError(
-            odd, "has another decimal mark than other cells; correct it or pass skip_lines=[{line}]"
-        )
+        raise _CellError(odd, "has another decimal mark than other cells; correct it or pass skip_lines=[{line}]")
     number_count, word_count = counts[numbers].sum(), counts[words].sum()
     rare_words = word_count < number_count and word_count <= max(2, number_count / 20)
     words_for_gaps = len(words) <= 2 and len(numbers) > 20

@@ -101,9 +101,7 @@ class Encoder:
             codes = _codes(values, learned)
             unseen = values[(codes < 0) & ~gaps_in(values)]
             if len(unseen):
-                message = (
-                    f"column {name!r} has categories not seen in training, such as {_label(unseen[0])!r}"
-                )
+                message = f"column {name!r} has categories not seen in training, such as {_label(unseen[0])!r}"
                 warnings.warn(f"{message}; they are encoded as all zeros", stacklevel=2)
             parts.append(codes[:, None] == np.arange(len(learned)))
         return np.concatenate(parts, axis=1, dtype=np.float32)
@@ -131,17 +129,13 @@ class Encoder:
         codes = _codes(values, self.class_names)
         if (codes < 0).any():
             label = _label(values[np.argmin(codes)])
-            raise ValueError(
-                f"the class {label!r} of {name!r} was not in training, which had {self.class_names}"
-            )
+            raise ValueError(f"the class {label!r} of {name!r} was not in training, which had {self.class_names}")
         return codes
 
     def decode(self, predictions: Any) -> np.ndarray:
         """Give class names for labels of shape (rows,), or for logits or probabilities (rows, classes)."""
         if self.class_names is None:
-            raise ValueError(
-                "the encoder has no classes; fit it on a text target or one listed in categorical="
-            )
+            raise ValueError("the encoder has no classes; fit it on a text target or one listed in categorical=")
         labels, count = to_array(predictions, "predictions"), len(self.class_names)
         if labels.ndim == 2 and labels.shape[1] == count and not np.isnan(labels).any():
             labels = labels.argmax(axis=1)
@@ -159,14 +153,10 @@ class Encoder:
     def from_config(cls, config: Any) -> Self:
         """Rebuild an encoder from `to_config()`. Anything else is a ValueError."""
         match copy.deepcopy(config):
-            case {"features": [_, *_] as features, "targets": targets, "class_names": classes, **rest} if (
-                not rest
-            ):
+            case {"features": [_, *_] as features, "targets": targets, "class_names": classes, **rest} if not rest:
                 pass
             case _:
-                raise ValueError(
-                    "an encoder's config has features, targets and class_names, and nothing else"
-                )
+                raise ValueError("an encoder's config has features, targets and class_names, and nothing else")
         for feature in features:
             match feature:
                 case [str(), int() | float() as fill] if abs(fill) <= _FLOAT32_MAX:

@@ -29,9 +29,7 @@ def require_columns(present: Collection[str], names: Iterable[str]) -> None:
 def column_keys(data: Any) -> dict[str, Any]:
     """Map each column's name to its key, which in a dict or a pandas frame need not be text."""
     if not is_table(data):
-        raise ValueError(
-            f"expected a dict of columns, or a pandas or Polars frame; got {type(data).__name__}"
-        )
+        raise ValueError(f"expected a dict of columns, or a pandas or Polars frame; got {type(data).__name__}")
     keys = list(data if isinstance(data, Mapping) else data.columns)
     key_of = {str(key): key for key in keys}
     if len(key_of) < len(keys):

@@ -135,8 +135,7 @@ def _is_header(line: int, first: list[str], body: list[list[str]]) -> bool:
     if not words and not numbers_as_names and (numbers or 2 * recurring >= len(first)):
         return False
     raise ValueError(
-        f"line {line} may be column names or a row of data ({', '.join(first)[:80]}); "
-        "pass header=True or header=False"
+        f"line {line} may be column names or a row of data ({', '.join(first)[:80]}); pass header=True or header=False"
     )
 
 

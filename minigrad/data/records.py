@@ -22,14 +22,10 @@ def record_blocks(text: str) -> Iterator[Block]:
         keys.update(dict.fromkeys(itertools.chain.from_iterable(rows)))
         row_count += len(rows)
         if row_count * len(keys) > 10 * len(text) + 1_000_000:
-            raise ValueError(
-                f"the records share too few keys to be a table ({len(keys):,} by line {lines[-1]})"
-            )
+            raise ValueError(f"the records share too few keys to be a table ({len(keys):,} by line {lines[-1]})")
         cells = {clean(key): [row.get(key, "") for row in rows] for key in keys}
         if len(cells) < len(keys):
-            raise ValueError(
-                f"by line {lines[-1]}, two keys differ only in spaces or in how accents are stored"
-            )
+            raise ValueError(f"by line {lines[-1]}, two keys differ only in spaces or in how accents are stored")
         yield list(lines), dict(cells)
 
 

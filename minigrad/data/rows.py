@@ -22,9 +22,7 @@ def split(
     (8, [0, 1])
     """
     if not data or any(np.isscalar(part) for part in data):
-        raise ValueError(
-            "split takes tables or arrays, then options by name, as in split(x, y, test_size=0.2)"
-        )
+        raise ValueError("split takes tables or arrays, then options by name, as in split(x, y, test_size=0.2)")
     lengths = [_row_count(part) for part in data]
     if len(set(lengths)) > 1:
         raise ValueError(f"everything to split must have the same number of rows; got {lengths}")
@@ -40,9 +38,7 @@ def split(
     else:
         labels = to_table(data[0], [stratify])[stratify] if isinstance(stratify, str) else to_column(stratify)
         if labels.shape != (count,):
-            raise ValueError(
-                f"stratify needs one label for each of {count} rows; got the shape {labels.shape}"
-            )
+            raise ValueError(f"stratify needs one label for each of {count} rows; got the shape {labels.shape}")
         in_test = _last_of_each_class(labels[order], int(test_count))
     return tuple(_take(part, rows) for part in data for rows in (order[~in_test], order[in_test]))
 

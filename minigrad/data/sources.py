@@ -35,9 +35,7 @@ def _decode(content: bytes, encoding: str | None) -> str:
         content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise ValueError(
-            "not UTF-8, UTF-16 or Windows-1252 text; unpack it, export it as CSV, or pass encoding="
-        )
+        raise ValueError("not UTF-8, UTF-16 or Windows-1252 text; unpack it, export it as CSV, or pass encoding=")
     return str(match)
 
 

@@ -79,9 +79,7 @@ def _without_lines(content: str, numbers: Collection[int]) -> str:
     return "\n".join(lines)
 
 
-def _read_delimited(
-    content: str, build: Callable[..., Table], separator: str | None, header: bool | None
-) -> Table:
+def _read_delimited(content: str, build: Callable[..., Table], separator: str | None, header: bool | None) -> Table:
     separator = separator or find_separator(content)
     sample = list(itertools.islice(split_rows(content, separator), SAMPLE_ROWS))
     if not sample:

@@ -6,13 +6,20 @@ where CuPy is. `test_fake_cupy.py` says how, and runs on the real CuPy too where
 
 import collections
 import numbers
+import sys
 
 import numpy as np
+
+from minigrad.backends import gpu
 
 __version__ = "0"
 
 _transfers = collections.Counter()  # copies "to device" and "to host"
 _ATOMIC = ("float16", "float32", "float64", "int32", "int64", "uint32", "uint64")
+
+
+def _backend():
+    return gpu.CuPyBackend(sys.modules[__name__])
 
 
 def _operand(x):

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import minigrad as mg
 from minigrad.__main__ import app
 from minigrad.backends import DeviceError
+from tests.backends.entry_points import declare_backends
 
 STRICT = Path(__file__).parents[2] / "examples" / "strict_backend"
 BROKEN = {
@@ -24,14 +25,8 @@ BROKEN = {
 
 @pytest.fixture
 def install(own_registry, tmp_path, monkeypatch):
-    """Make the entry points visible, as pip would."""
-
     def install(entry_points):
-        metadata = tmp_path / "plugin-1.dist-info"
-        metadata.mkdir()
-        (metadata / "METADATA").write_text("Name: plugin\nVersion: 1\n")
-        lines = [f"{name} = {target}" for name, target in entry_points.items()]
-        (metadata / "entry_points.txt").write_text("\n".join(["[minigrad.backends]", *lines]))
+        declare_backends(tmp_path, entry_points)
         monkeypatch.syspath_prepend(tmp_path)
 
     return install

@@ -16,9 +16,7 @@ def encoder():
     return Encoder("kind").fit(TRAIN)
 
 
-@pytest.mark.parametrize(
-    "make", [dict, pd.DataFrame, pl.DataFrame, lambda t: pd.DataFrame(t, dtype="category")]
-)
+@pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame, lambda t: pd.DataFrame(t, dtype="category")])
 def test_features_and_classes(make):
     encoder = Encoder("kind").fit(make(TRAIN))
     x, y = encoder.transform(make(TRAIN))

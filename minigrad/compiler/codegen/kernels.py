@@ -38,7 +38,9 @@ class _Emitter:
         counts = kernel.counts
         # Tiles that share a panel of columns follow each other, so that it stays in the cache.
         outermost = tile.axis if tile.rows > 1 else None
-        axes = sorted((a for a in range(kernel.kept) if counts[a] > 1), key=lambda a: (a == outermost, a != tile.axis, -a))
+        axes = sorted(
+            (a for a in range(kernel.kept) if counts[a] > 1), key=lambda a: (a == outermost, a != tile.axis, -a)
+        )
         places: dict[int, Value] = {}
         for axis in axes:
             places[axis], number = (number, number) if axis == axes[-1] else number.divmod(counts[axis])
@@ -89,7 +91,8 @@ class _Emitter:
         views = [view for view in cursor.addresses if view.buffer]
         stores = self.kernel.stores.values()
         roomy = all(view.padded for view in stores) and all(
-            len(view.strides) == len(self.kernel.shape) and self.whole.stride(view) in (0, view.buffer.kind == "scratch")  # type: ignore[union-attr]
+            len(view.strides) == len(self.kernel.shape)
+            and self.whole.stride(view) in (0, view.buffer.kind == "scratch")  # type: ignore[union-attr]
             for view in views
         )
         rest = 0 if roomy else rest
@@ -175,15 +178,21 @@ class _Emitter:
             totals, loaded = list(totals), {}  # type: ignore[var-annotated]
             for row in range(tile.rows):
                 for i, (start, lanes) in enumerate(self.vectors(width), row * per_row):
-                    values = self.evaluate(inner, at.moved(tile.row_axis, row).moved(tile.axis, start), lanes, {}, loaded)
+                    values = self.evaluate(
+                        inner, at.moved(tile.row_axis, row).moved(tile.axis, start), lanes, {}, loaded
+                    )
                     if fused:
                         total = values[source.args[0]].multiply_add(values[source.args[1]], totals[i])
                     else:
                         total = combine(op, totals[i], values[source])
-                    totals[i] = total if self.across or lanes.count == lanes.lanes else lanes.mask().select(total, totals[i])
+                    totals[i] = (
+                        total if self.across or lanes.count == lanes.lanes else lanes.mask().select(total, totals[i])
+                    )
             return totals
 
-        def nest(at: Cursor, axes: Sequence[int], totals: list[Value], span: tuple[Any, Any] | None = None) -> list[Value]:
+        def nest(
+            at: Cursor, axes: Sequence[int], totals: list[Value], span: tuple[Any, Any] | None = None
+        ) -> list[Value]:
             """Add all positions of `axes` to the totals; of the first axis, only a span if one is given."""
             if not axes:
                 return add_tile(at, totals, width if self.across else tile.width)
@@ -240,7 +249,9 @@ class _Emitter:
         ((node, source),), (target,) = self.kernel.outer.loads.items(), self.kernel.stores.values()
         size = 1 << (tile.rows - 1).bit_length()
         reader = replace(self.whole, axis=tile.row_axis, lanes=size, count=tile.rows)
-        vectors = [reader.load(source, cursor.moved(tile.axis, i).addresses[source], node.dtype) for i in range(tile.width)]
+        vectors = [
+            reader.load(source, cursor.moved(tile.axis, i).addresses[source], node.dtype) for i in range(tile.width)
+        ]
         vectors += [code.constant(0, node.dtype, size)] * (tile.lanes - tile.width)
         interleaved = [lane // 2 + lane % 2 * size for lane in range(2 * size)]
         for _ in range(tile.lanes.bit_length() - 1):

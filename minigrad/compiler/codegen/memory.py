@@ -96,7 +96,11 @@ class Lanes:
         if self.count == 1:
             return self.gather([address], dtype)
         if not self.masks:
-            return self._read(address, self.count).shuffle([*range(self.count), *[0] * (self.lanes - self.count)]).cast(dtype)
+            return (
+                self._read(address, self.count)
+                .shuffle([*range(self.count), *[0] * (self.lanes - self.count)])
+                .cast(dtype)
+            )
         zeros = code.constant(0, _stored(dtype), self.lanes)
         arguments = (f"ptr {address.pointer(code)}", str(self.mask()), str(zeros))
         call = code.call(zeros.type, f"llvm.masked.load.{zeros.suffix}.p0", *arguments)

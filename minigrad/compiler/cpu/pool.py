@@ -41,7 +41,9 @@ def _write(code: Body, pointer: str, index: Any, value: Any) -> None:
 
 def _swap(code: Body, pointer: str, index: Any, old: Any, new: Any) -> Value:
     """Whether this thread was the one to replace `old` with `new`."""
-    pair = code.register(f"cmpxchg ptr {code.at(pointer, index)}, {code.first.like(old)}, {code.first.like(new)} acq_rel acquire")
+    pair = code.register(
+        f"cmpxchg ptr {code.at(pointer, index)}, {code.first.like(old)}, {code.first.like(new)} acq_rel acquire"
+    )
     return code.value(f"extractvalue {{i64, i1}} {pair}, 1", BOOL)
 
 
@@ -56,7 +58,11 @@ def _do(code: Body, jobs: str, number: Value, inherited: str) -> Value:
     """Run a job. If it has no addresses of its own, it takes the leader's."""
     job = code.at(jobs, number * 3)
     own = code.word(job, 0).differs(0)
-    return code.run_calls(code.register(f"select {own}, ptr {code.pointer(job, 0)}, ptr {inherited}"), code.pointer(job, 1), code.word(job, 2))
+    return code.run_calls(
+        code.register(f"select {own}, ptr {code.pointer(job, 0)}, ptr {inherited}"),
+        code.pointer(job, 1),
+        code.word(job, 2),
+    )
 
 
 def _fork(code: Body) -> None:

@@ -109,7 +109,9 @@ class _Rewriter:
             return self.full(shape, x.settings[1], x.dtype)
         if x.op == "view":
             composed = [
-                (None, start, 0) if axis is None else (walks[axis][0], start + step * walks[axis][1], step * walks[axis][2])
+                (None, start, 0)
+                if axis is None
+                else (walks[axis][0], start + step * walks[axis][1], step * walks[axis][2])
                 for axis, start, step in x.settings
             ]
             return self.view(x.args[0], composed, shape)
