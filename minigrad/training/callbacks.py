@@ -10,6 +10,7 @@ from typing import Any
 from minigrad import storage
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.variable import Variable
+from minigrad.extras import require
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.training.callback import Callback, Run
 from minigrad.training.history import VALIDATION, Logs
@@ -154,12 +155,7 @@ class TensorBoard(Callback):
     """Write each epoch's logs to `folder`, for `tensorboard --logdir folder`."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        try:
-            from tensorboardX import SummaryWriter
-        except ImportError as error:
-            hint = 'in a checkout of minigrad, run: pip install ".[tensorboard]"'
-            raise ImportError(f"the TensorBoard callback needs tensorboardX; {hint}") from error
-        self.folder, self._open = os.fspath(folder), SummaryWriter
+        self.folder, self._open = os.fspath(folder), require("tensorboardX", "tensorboardX").SummaryWriter
 
     def begin(self, run: Run) -> None:
         super().begin(run)
