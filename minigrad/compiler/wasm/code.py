@@ -1,0 +1,72 @@
+"""From programs, with a fixed address for every buffer, to the bytes of one WebAssembly module.
+
+LLVM's object file is a module already, as it refers to nothing outside but the memory and the stack pointer.
+So there is nothing to link.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from minigrad.autodiff.operands import INT32
+from minigrad.compiler.codegen.ir import Code
+from minigrad.compiler.codegen.kernels import emit_kernel
+from minigrad.compiler.codegen.memory import BYTE
+from minigrad.compiler.program import Buffer, Kernel, Machine, Program
+
+TRIPLE = "wasm32-unknown-unknown"
+FEATURES = "+simd128,+sign-ext,+nontrapping-fptoint,+mutable-globals"  # every browser with SIMD has the others
+#: A browser on x86 has sixteen registers, and with no fused multiply-add it needs some for the products.
+MACHINE = Machine(vector_bytes=16, accumulators=8, tile_vectors=2, span=1024)
+
+
+class Placed(NamedTuple):
+    program: Program
+    address_of: Callable[[Buffer], int]
+
+
+def assemble(exports: Mapping[str, Placed]) -> bytes:
+    """A module with a function of no arguments under each name. Such a function returns zero unless a check failed."""
+    kernels: dict[tuple[int, str], tuple[str, Code]] = {}  # equal kernels, in one program or in several, are one
+    definitions = []
+    for name, (program, address_of) in exports.items():
+        step = Code(INT32)
+        for number, phase in enumerate(program.phases, 1):
+            for kernel in phase:
+                body = _kernel_body(kernel)
+                callee, _ = kernels.setdefault((len(kernel.buffers), body.body), (f"kernel{len(kernels)}", body))
+                step.emit(f"call void @{callee}({', '.join(_pointer(address_of(b)) for b in kernel.buffers)})")
+            if program.ok and number == program.checked_after:
+                with step.when(step.value(f"load i8, {_pointer(address_of(program.ok))}", BYTE).equals(0)):
+                    step.emit("ret i32 1")
+                    step.start(step.fresh())
+        step.emit("ret i32 0")
+        definitions.append(step.function(f'i32 @{name}() nounwind "wasm-export-name"="{name}"'))
+    for (count, _), (name, body) in kernels.items():
+        parameters = ", ".join(f"ptr %buffer{i}" for i in range(count))
+        definitions.append(body.function(f"internal void @{name}({parameters}) nounwind"))
+    declarations = sorted({declaration for _, body in kernels.values() for declaration in body.declarations})
+    target = _target_machine()
+    header = [f'target triple = "{TRIPLE}"', f'target datalayout = "{target.target_data}"']
+    return target.emit_object(llvm.parse_assembly("\n".join([*header, *declarations, *definitions])))
+
+
+def _kernel_body(kernel: Kernel) -> Code:
+    code = Code(INT32)
+    pointers = {buffer: f"%buffer{i}" for i, buffer in enumerate(kernel.buffers)}
+    emit_kernel(code, kernel, MACHINE, pointers, 0, kernel.items)
+    code.emit("ret void")
+    return code
+
+
+def _pointer(address: int) -> str:
+    return f"ptr inttoptr (i32 {address} to ptr)"
+
+
+@functools.cache
+def _target_machine() -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(TRIPLE).create_target_machine("mvp", FEATURES, opt=2, reloc="static")
