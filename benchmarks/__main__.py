@@ -21,6 +21,7 @@ SUITES = {
     "eager": "benchmarks.training:eager",
     "predict": "benchmarks.prediction:predict",
     "script": "benchmarks.script:script",
+    "search": "benchmarks.search:search",
     "examples": "benchmarks.training:examples",
     "sweep": "benchmarks.training:sweep",
     "growth": "benchmarks.costs:growth",
@@ -54,7 +55,7 @@ def main(
     """Time minigrad beside its peers. A ratio is the fastest peer's time over minigrad's."""
     options = Options(tuple(filter(None, only.split(","))), device)
     check_names(suites or [], list(SUITES))
-    check_names(list(options.only), [*WORKLOADS, *FEATURES])
+    check_names(list(options.only), [*WORKLOADS, *FEATURES, "digits"])
     try:
         isolated("benchmarks.runners.ours:check_device", device)
     except ValueError as error:

@@ -1,0 +1,66 @@
+"""Subclasses that replace the solvers. Checking input, encoding labels and predicting stay scikit-learn's own."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from sklearn import neural_network
+
+from minigrad.compiler.recording import tracing_lock
+from minigrad.sklearn.solvers import Descent, lbfgs
+
+
+def _init_with_device(base: Any) -> Callable[..., None]:
+    """The constructor of `base` with one more parameter. scikit-learn finds the parameters in its signature."""
+
+    def __init__(self: Any, *args: Any, device: str = "cpu", **parameters: Any) -> None:
+        base.__init__(self, *args, **parameters)
+        self.device = device
+
+    given, device = inspect.signature(base.__init__), inspect.signature(__init__).parameters["device"]
+    vars(__init__)["__signature__"] = given.replace(parameters=[*given.parameters.values(), device])
+    return __init__
+
+
+class _Solvers:
+    """The methods through which scikit-learn's `fit` and `partial_fit` train. They also pass it arrays to work in."""
+
+    def _fit_stochastic(self, x: Any, y: Any, sample_weight: Any, *others: Any) -> None:
+        Descent(self, x, y, sample_weight, incremental=others[-1]).run()
+
+    def _fit_lbfgs(self, x: Any, y: Any, sample_weight: Any, *others: Any) -> None:
+        lbfgs(self, x, y, sample_weight)
+
+    def _initialize(self, *arguments: Any) -> None:
+        with tracing_lock:  # as in `Descent`: the weights may be drawn from NumPy's global generator
+            super()._initialize(*arguments)  # type: ignore[misc]
+
+
+class MLPClassifier(_Solvers, neural_network.MLPClassifier):
+    """`sklearn.neural_network.MLPClassifier`, with its parameters and attributes, trained by minigrad on `device`.
+
+    It lowers the log loss plus `alpha / 2 * sum(coefs ** 2) / rows`, on `X` of shape (rows, features), with `y` of
+    shape (rows,), or (rows, labels) for several labels at once.
+
+    >>> x, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> mg.sklearn.MLPClassifier(learning_rate_init=0.1, random_state=0).fit(x, y).predict([[0.5], [2.5]]).tolist()
+    ['low', 'high']
+    """
+
+    __init__ = _init_with_device(neural_network.MLPClassifier)
+    _parameter_constraints: ClassVar = {**neural_network.MLPClassifier._parameter_constraints, "device": [str]}
+
+
+class MLPRegressor(_Solvers, neural_network.MLPRegressor):
+    """`sklearn.neural_network.MLPRegressor`, with its parameters and attributes, trained by minigrad on `device`.
+
+    It lowers half the squared error, or half the Poisson deviance, plus `alpha / 2 * sum(coefs ** 2) / rows`, on `X` of
+    shape (rows, features), with `y` of shape (rows,) or (rows, outputs).
+
+    >>> line = mg.sklearn.MLPRegressor(hidden_layer_sizes=(), solver="lbfgs").fit([[0.0], [1.0], [2.0]], [1, 3, 5])
+    >>> line.predict([[3.0]]).round(2)
+    array([7.])
+    """
+
+    __init__ = _init_with_device(neural_network.MLPRegressor)
+    _parameter_constraints: ClassVar = {**neural_network.MLPRegressor._parameter_constraints, "device": [str]}
