@@ -1,0 +1,3 @@
+"""A model in a form that runs without minigrad."""
+
+from minigrad.export.onnx_model import onnx as onnx

@@ -1,0 +1,190 @@
+"""Traces of one model at several numbers of rows, as one ONNX graph for any number.
+
+The traces are walked side by side. A size or a number that differs between them must be one polynomial in the number
+of rows, which the graph then computes from its input's shape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.operands import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from minigrad.autodiff.variable import Variable
+from minigrad.backends import DType
+from minigrad.backends.base import LONG_SUM
+from minigrad.compiler.graph import Node, in_order
+from minigrad.compiler.tracer import Trace, Untraceable
+from minigrad.export.onnx_ops import LOGICAL, OPERATORS, Builder, Value
+
+BATCH = "batch"
+FAILED_CHECK = "an index or another value is out of the model's range"
+BEFORE_FIRST = -(2**63)  # where a reversed slice ends, since -1 would mean the last
+
+
+class RowsMatter(Untraceable):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what} depends on the number of rows in a way that one graph cannot follow; "
+            "pass free_batch=False to export for the example's number alone"
+        )
+
+
+class Twins(tuple[Node, ...]):
+    """The same node in each of the traces."""
+
+    @property
+    def args(self) -> list[Twins]:
+        if len({(node.op, node.dtype, len(node.shape), len(node.args)) for node in self}) > 1:
+            raise RowsMatter(f"the choice of ops, near `{self[0].op}`,")
+        return twins([node.args for node in self])
+
+    @property
+    def sizes(self) -> list[tuple[int, ...]]:
+        """For each axis, its size in each trace."""
+        return list(zip(*(node.shape for node in self), strict=True))
+
+
+def twins(lists: Sequence[Sequence[Node]]) -> list[Twins]:
+    if len(set(map(len, lists))) > 1:
+        raise RowsMatter("the number of outputs or checks")
+    return [Twins(nodes) for nodes in zip(*lists, strict=True)]
+
+
+class Translation:
+    """`counts` holds each trace's number of rows, and `names` the name of each variable by its `id`."""
+
+    def __init__(self, traces: Sequence[Trace], counts: Sequence[int], names: Mapping[int, str]) -> None:
+        self.g, self.traces, self.counts, self.names = Builder(), traces, tuple(counts), names
+        self.sources = {
+            node: source
+            for trace in traces
+            for node, source in zip(trace.graph.inputs[len(trace.arguments) :], trace.captured, strict=True)
+        }
+        self.values: dict[Any, Value] = {}  # of twins, and of numbers that differ between the traces
+
+    def graph(self, input_names: Sequence[str], output_names: Sequence[str]) -> Any:
+        g = self.g
+        inputs = twins([trace.arguments for trace in self.traces])
+        outputs = twins([trace.graph.outputs for trace in self.traces])
+        checks = twins([[check.ok for check in trace.graph.checks] for trace in self.traces])
+        for x, name in zip(inputs, input_names, strict=True):
+            self.values[x] = Value(name, x[0].dtype)
+        self.rows_of = next((self.values[x] for x in inputs if x.sizes[:1] == [self.counts]), None)
+        nodes: list[Any] = in_order([*checks, *outputs])  # type: ignore[list-item]
+        for node in nodes:
+            if node not in self.values:
+                self.values[node] = g.cast(self._translate(node), node[0].dtype)
+
+        failures = None
+        for ok in checks:
+            count = g.ReduceSum(g.cast(g.Not(self.values[ok]), INT64), keepdims=0)
+            failures = count if failures is None else g.Add(failures, count)
+        for y, name in zip(outputs, output_names, strict=True):
+            value = self.values[y]
+            if failures is not None:  # ONNX has no assertion, but an index beyond an axis of one is an error
+                value = g.Gather(g.Unsqueeze(value, [0]), failures, name=f"{name}: {FAILED_CHECK}")
+            g.Identity(value, name=name)
+        ends = [list(map(self._declare, *side)) for side in ((inputs, input_names), (outputs, output_names))]
+        return g.onnx.helper.make_graph(g.nodes, "model", *ends, g.constants.values())
+
+    def _declare(self, x: Twins, name: str) -> Any:
+        shape = [size[0] if len(set(size)) == 1 else BATCH if size == self.counts else None for size in x.sizes]
+        return self.g.onnx.helper.make_tensor_value_info(name, self.g.code(x[0].dtype), shape)
+
+    def _translate(self, node: Twins) -> Value:
+        g, op, dtype = self.g, node[0].op, node[0].dtype
+        args, settings = [self.values[arg] for arg in node.args], list(zip(*(x.settings for x in node), strict=True))
+        if 0 in node[0].shape and len({x.shape for x in node}) == 1:  # onnxruntime skips an Expand to nothing
+            return g.constant(np.empty(node[0].shape), dtype, f"constant_{len(g.constants)}")
+        match op:
+            case "input":
+                return self._captured(node)
+            case "full":
+                value = self._number(settings[1], dtype)
+                return g.Expand(value, self._vector(node.sizes)) if node.sizes else value
+            case "arange":
+                return g.Range(0, self._number(settings[0]), 1)
+            case "astype":
+                return args[0]
+            case "reshape":
+                return g.Reshape(args[0], self._vector(node.sizes), allowzero=1)
+            case "broadcast_to":
+                return g.Expand(args[0], self._vector(node.sizes))
+            case "slice":
+                axes = list(zip(*settings[0], strict=True))
+                starts = self._vector([[r.start for r in ranges] for ranges in axes])
+                stops = self._vector([[r.stop if r.stop >= 0 else BEFORE_FIRST for r in ranges] for ranges in axes])
+                steps = self._vector([[r.step for r in ranges] for ranges in axes])
+                return g.Slice(args[0], starts, stops, list(range(len(axes))), steps)
+            case "take":
+                return g.Gather(*args)
+            case "scatter_add":
+                zeros = g.Expand(g.constant(0, dtype), self._vector(node.sizes))
+                return g.ScatterND(zeros, g.Unsqueeze(args[1], [1]), args[0], reduction="add")
+
+        if any(len(set(setting)) > 1 for setting in settings):
+            raise RowsMatter(f"an axis of `{op}`")
+        if op == "permute_dims":
+            return g.Transpose(args[0], perm=settings[0][0]) if node.sizes else args[0]
+        if op == "concat":
+            return g.Concat(*args, axis=settings[0][0])
+        if op in LOGICAL and dtype == BOOL:
+            return g.append(LOGICAL[op], *args)
+        args = [x if op == "where" and not place else self._computable(x, op) for place, x in enumerate(args)]
+        if op == "sum" and dtype == FLOAT32:
+            terms = max(math.prod(x.shape[axis] for axis in settings[0][0]) for x in node.args[0])
+            args = [g.cast(args[0], FLOAT64 if terms > LONG_SUM else dtype)]
+        return OPERATORS[op](g, *args, *node[0].settings)
+
+    def _computable(self, x: Value, op: str) -> Value:
+        """Runtimes compute on few dtypes. The others fit in int64, and wrap round when they are cast back."""
+        if x.dtype == np.uint64:
+            raise Untraceable(f"`{op}` is applied to uint64, on which ONNX runtimes cannot compute; cast it to int64")
+        return x if x.dtype.kind == "f" or x.dtype == INT32 else self.g.cast(x, INT64)
+
+    def _captured(self, node: Twins) -> Value:
+        """A weight or a constant. One that grows with the rows must repeat itself, or count from zero."""
+        g, dtype, sources = self.g, node[0].dtype, [self.sources.get(x) for x in node]
+        if any(source is None for source in sources):
+            raise RowsMatter("the choice of an input")
+        name = self.names.get(id(sources[0]), f"constant_{len(g.constants)}")
+        to_numpy = self.traces[0].backend.to_numpy
+        arrays = [x.numpy() if isinstance(x, Variable) else np.asarray(to_numpy(x)) for x in sources]
+        growing = [len(set(size)) > 1 for size in node.sizes]
+        unit = arrays[0][tuple(slice(1 if grows else None) for grows in growing)]
+        if all(np.array_equal(x, np.broadcast_to(unit, x.shape), equal_nan=True) for x in arrays):
+            value = g.constant(unit, dtype, name)
+            return g.Expand(value, self._vector(node.sizes)) if any(growing) else value
+        if all(x.size == 1 for x in arrays):
+            value = self._number([x.item() for x in arrays], dtype)
+        elif all(np.array_equal(x.ravel(), np.arange(x.size)) for x in arrays):
+            value = g.Range(0, self._number([x.size for x in arrays]), 1)
+        else:
+            raise RowsMatter(f"a constant of shape {arrays[0].shape} for {self.counts[0]} rows")
+        return g.Reshape(value, self._vector(node.sizes), allowzero=1)
+
+    def _vector(self, entries: Sequence[Sequence[int]]) -> Any:
+        """Sizes or positions, from each one's value in each trace."""
+        if all(len(set(entry)) == 1 for entry in entries):
+            return [entry[0] for entry in entries]
+        return self.g.Concat(*[self.g.Unsqueeze(self._number(entry), [0]) for entry in entries], axis=0)
+
+    def _number(self, samples: Sequence[Any], dtype: DType = INT64) -> Value:
+        """A scalar, from its value in each trace."""
+        g, samples = self.g, tuple(samples)
+        if len(set(map(repr, samples))) == 1:
+            return g.constant(samples[0], dtype)
+        if samples == self.counts and samples not in self.values:
+            self.values[samples] = g.Gather(Value(g.Shape(self.rows_of).name, INT64), 0)
+        if samples not in self.values:
+            terms = np.polyfit(self.counts[:3], np.nan_to_num(samples[:3]), 2).round()
+            if np.polyval(terms, self.counts).tolist() != list(samples):
+                raise RowsMatter(f"a number or size, {samples[0]} for {self.counts[0]} rows,")
+            rows, (square, slope, offset) = self._number(self.counts), map(int, terms)
+            factor = g.Add(g.Mul(rows, square), slope) if square else slope
+            self.values[samples] = g.Add(g.Mul(rows, factor), offset)
+        return g.cast(self.values[samples], dtype)

@@ -1,0 +1,100 @@
+"""`onnx`: a model as an ONNX file."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import minigrad as mg
+from minigrad.autodiff.operands import CPU, as_tensor
+from minigrad.backends.base import ELEMENTWISE, REDUCTIONS
+from minigrad.compiler.recording import recording
+from minigrad.compiler.tracer import Trace, Untraceable
+from minigrad.compiler.trees import map_leaves
+from minigrad.export.onnx_graph import RowsMatter, Translation
+from minigrad.export.onnx_ops import OPSET
+from minigrad.extras import require
+from minigrad.storage import write_atomically
+from minigrad.storage.models import variables_of
+from minigrad.training.predict import eval_mode
+
+COUNTS = (2, 3, 5, 16, 1001)  # the numbers of rows that are traced: three to fit each size, and more to confirm it
+
+
+def onnx(model: Callable[..., Any], example: Any, path: str | os.PathLike[str], free_batch: bool = True) -> None:
+    """Write a model, or any function of tensors, as an ONNX file that computes what `mg.predict` does.
+
+    `example` is an input, or a tuple of them; only its dtypes and shapes count. With `free_batch`, the file takes any
+    number of rows along the first axis. What cannot be exported is a `ValueError`, and leaves `path` as it was.
+
+    >>> import onnxruntime
+    >>> path, x = getfixture("tmp_path") / "model.onnx", np.ones((5, 4), "float32")
+    >>> mg.export.onnx(mg.nn.Dense(4, 3), x[:1], path)
+    >>> onnxruntime.InferenceSession(path).run(None, {"input": x})[0].shape
+    (5, 3)
+    """
+    library = require("onnx", "onnx")
+    owner = getattr(model, "__self__", model)
+    variables = variables_of(owner) if isinstance(owner, mg.nn.Module) else {}
+    backend = next((variable.backend for variable in variables.values()), CPU)
+    parts = example if isinstance(example, tuple) else (example,)
+    inputs = [as_tensor(mg.data.to_array(part, "the example"), backend=backend) for part in parts]
+    try:
+        with eval_mode(owner), mg.no_grad():
+            traces = _traces(model, inputs, free_batch)
+        names = {id(variable): f"model.{name}" for name, variable in variables.items()}
+        outputs = next(iter(traces.values())).graph.outputs
+        translation = Translation(list(traces.values()), list(traces), names)
+        graph = translation.graph(_numbered("input", len(inputs)), _numbered("output", len(outputs)))
+    except Untraceable as error:
+        raise ValueError(f"cannot export to ONNX, because {error}") from error
+    result = library.helper.make_model_gen_version(  # the oldest format that will do, so that most runtimes read it
+        graph,
+        opset_imports=[library.helper.make_opsetid("", OPSET)],
+        producer_name="minigrad",
+        producer_version=mg.__version__,
+    )
+    write_atomically(path, result.SerializeToString())
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}_{place}" for place in range(count)]
+
+
+def _traces(model: Callable[..., Any], inputs: Sequence[mg.Tensor], free_batch: bool) -> dict[int, Trace]:
+    """The model's trace for each number of rows. An input with another length than the first keeps its shape."""
+    given = _trace(model, inputs, [x.shape for x in inputs])
+    rows = next((len(x) for x in inputs if x.ndim), None)
+    if rows is None or not free_batch:
+        return {0: given}
+
+    def trace(count: int) -> Trace:
+        return _trace(model, inputs, [(count, *x.shape[1:]) if x.shape[:1] == (rows,) else x.shape for x in inputs])
+
+    try:
+        traces = {count: trace(count) for count in COUNTS}
+    except (ValueError, IndexError, AssertionError) as error:
+        raise RowsMatter(f"the model, which refuses another length of the first axis ({error}),") from error
+    try:
+        single = given if rows == 1 else trace(1)
+    except (ValueError, IndexError, AssertionError, ZeroDivisionError):  # then there is no answer to be true to
+        single = traces[COUNTS[0]]
+    if _arithmetic(single) != _arithmetic(traces[COUNTS[0]]):  # one row needs fewer reshapes, so it has no twin
+        raise RowsMatter("the choice of ops, at one row,")
+    return traces | ({rows: given} if rows > 1 else {})
+
+
+def _arithmetic(trace: Trace) -> Counter[str]:
+    return Counter(node.op for node in trace.graph.nodes if node.op in (*ELEMENTWISE, *REDUCTIONS, "matmul"))
+
+
+def _trace(model: Callable[..., Any], inputs: Sequence[mg.Tensor], shapes: Sequence[tuple[int, ...]]) -> Trace:
+    outputs: list[mg.Tensor] = []
+    with recording(model) as tracer:
+        map_leaves(lambda y: outputs.append(as_tensor(y)), model(*map(tracer.argument, inputs, shapes)))
+    trace = tracer.finish(outputs)
+    if trace.graph.updates:
+        raise Untraceable("the model draws random numbers or assigns to a Buffer or Parameter, even in eval mode")
+    if tracer.grads_found or not outputs:
+        raise Untraceable("the model reads a `.grad`" if outputs else "the model returns no tensor")
+    return trace
