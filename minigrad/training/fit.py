@@ -1,29 +1,25 @@
-"""`fit` and `evaluate`."""
+"""`fit`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from minigrad import losses
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.random import Streams
 from minigrad.nn import Module
 from minigrad.nn.checks import count_of
 from minigrad.optim import Optimizer
-from minigrad.training.callback import Callback, Run
-from minigrad.training.history import History, Logs
+from minigrad.training.callback import AfterEpoch, Callback, Run
+from minigrad.training.divergence import Fallback, require_finite_weights
+from minigrad.training.history import History
 from minigrad.training.progress import progress
-from minigrad.training.rows import Rows, hold_out, warn_of_unseen_classes
 from minigrad.training.runner import Runner
-from minigrad.training.steps import EVALUATION_ROWS, Steps, Sweep, require_finite_weights
 from minigrad.training.task import Function, Metrics, Task
-
-AfterEpoch = Callable[[int, Logs], Any]
+from minigrad.training.team import ALONE, Team
 
 
 def fit(
@@ -43,6 +39,7 @@ def fit(
     verbose: bool = True,
     compile: bool = True,
     seed: int | None = None,
+    team: Team = ALONE,
 ) -> History:
     """Train a model on the rows of `x` and `y`, as one compiled loop, and return the `History`.
 
@@ -50,7 +47,8 @@ def fit(
     several inputs. `validation` is a pair `(x, y)`, or the fraction of the rows to hold out. A metric is "accuracy",
     "mae", "mse", "rmse" or a function of `(outputs, yb)`. A callback is a function of `(epoch, logs)`, with epochs
     counted from 1, and stops training by returning True. With a `seed`, shuffling and dropout use random streams of
-    their own, which go on where they stopped if the optimizer is fitted again with that seed.
+    their own, which go on where they stopped if the optimizer is fitted again with that seed. `team` is the hook
+    by which `mg.distributed.fit` shares the run among processes.
 
     After an error or Ctrl-C, the weights are those after a whole step, and the exception has the `.history` so far.
 
@@ -60,7 +58,8 @@ def fit(
     >>> round(model.weight.item(), 3), history["loss"][-1] < 1e-6
     (3.0, True)
     """
-    _refuse_in_trace("mg.fit")
+    if mode.tracer is not None:
+        mode.tracer.refuse("mg.fit is called")
     epochs, batch_size = count_of("epochs", epochs), count_of("batch_size", batch_size)
     if not isinstance(optimizer, Optimizer):
         raise ValueError(f"the optimizer must be one such as mg.optim.Adam(model.parameters()), not {optimizer!r}")
@@ -71,48 +70,32 @@ def fit(
         if not callable(callback) or isinstance(callback, type):
             raise ValueError(f"a callback is a function of (epoch, logs) or a Callback object, not {callback!r}")
     task = Task(model, loss, objective, metrics, optimizer.parameters)
-    training, held_out = _training_and_validation(task, task.read(x, y), validation, shuffle)
+    training, held_out = team.training_and_validation(task, x, y, validation, shuffle)
 
-    with using(streams=_streams(optimizer, seed)), _training_mode(model):
+    with (
+        using(streams=_streams(optimizer, seed)),
+        _training_mode(model),
+        team.steps(task, optimizer, training, held_out, batch_size, shuffle) as steps,
+    ):
         optimizer.zero_grad()
-        steps = Steps(task, optimizer, training, held_out, batch_size, shuffle)
+        callbacks, fallback = team.callbacks(callbacks, epochs), Fallback(task, optimizer)
         run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}))
         try:
             with ExitStack() as endings:
                 for callback in callbacks:
                     if isinstance(callback, Callback):
                         endings.enter_context(_told_of(callback, run))
-                _train(run, Runner(steps, compile), callbacks, verbose)
+                _train(run, Runner(steps, compile), callbacks, verbose, team, fallback)
         except BaseException as error:
+            fallback.rescue(error)
             vars(error)["history"] = run.history
             raise
     return run.history
 
 
-def evaluate(
-    model: Function,
-    x: Any,
-    y: Any = None,
-    *,
-    loss: Function | None = None,
-    objective: Function | None = None,
-    metrics: Metrics = (),
-) -> Logs:
-    """The loss and each metric, as means over the rows, in eval mode. The arguments are those of `fit`.
-
-    >>> mg.evaluate(mg.nn.Flatten(), [[1.0], [5.0]], [1.0, 2.0], loss=mg.losses.mse, metrics=["mae"])
-    {'loss': 4.5, 'mae': 1.5}
-    """
-    _refuse_in_trace("mg.evaluate")
-    task = Task(model, loss, objective, metrics)
-    sweep = Sweep(task, task.read(x, y))
-    for step in sweep.batches(sweep.evaluate, EVALUATION_ROWS):
-        for _ in range(step.times):
-            step.run()
-    return {name: mean.item() for name, mean in zip(task.names, sweep.finish(), strict=True)}
-
-
-def _train(run: Run, runner: Runner, callbacks: Sequence[AfterEpoch], verbose: bool) -> None:
+def _train(
+    run: Run, runner: Runner, callbacks: Sequence[AfterEpoch], verbose: bool, team: Team, fallback: Fallback
+) -> None:
     history, steps = run.history, runner.steps
     with progress(history, run.epochs, verbose) as show:
         while True:
@@ -124,30 +107,14 @@ def _train(run: Run, runner: Runner, callbacks: Sequence[AfterEpoch], verbose: b
                 for name, values in zip(steps.names, steps.logged(history.epochs), strict=True):
                     history[name] += values
             show(runner.done)
+            fallback.renew(runner.done)
             answers = [callback(runner.done, history.logs(runner.done)) for callback in callbacks]
-            if runner.done == run.epochs or any(answer is True or answer is np.True_ for answer in answers):
+            wish = any(answer is True or answer is np.True_ for answer in answers)
+            if (callbacks and team.stops(wish)) or runner.done == run.epochs:
                 break
             if callbacks:
                 runner.follow_changes()
     require_finite_weights(run.optimizer, runner.done)
-
-
-def _refuse_in_trace(name: str) -> None:
-    if mode.tracer is not None:
-        mode.tracer.refuse(f"{name} is called")
-
-
-def _training_and_validation(task: Task, rows: Rows, validation: Any, shuffle: bool) -> tuple[Rows, Rows | None]:
-    if validation is None:
-        return rows, None
-    if isinstance(validation, Real):
-        training, held_out = hold_out(rows, float(validation), shuffle)
-        if task.loss in (losses.cross_entropy, losses.binary_cross_entropy):
-            warn_of_unseen_classes(training, held_out)
-        return training, held_out
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise ValueError("validation is a pair (x, y), or a fraction such as 0.2")
-    return rows, task.read(validation[0], validation[1], "validation ")
 
 
 def _streams(optimizer: Optimizer, seed: int | None) -> Streams | None:
