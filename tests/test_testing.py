@@ -46,7 +46,8 @@ def slightly_wrong(primitive):
 @pytest.mark.parametrize("chosen", [PRIMITIVES[::2], PRIMITIVES[1::2]], ids=["even", "odd"])
 def test_exactly_the_wrong_primitives_are_named(failures, chosen):
     found = failures(**{primitive: slightly_wrong(primitive) for primitive in chosen})
-    assert set(found) & set(PRIMITIVES) == set(chosen)
+    built_on_them = {"sum"} if "astype" in chosen else set()  # a long float32 sum is cast back from float64
+    assert set(found) & set(PRIMITIVES) == set(chosen) | built_on_them
     assert "training" in found
 
 

@@ -108,7 +108,8 @@ class Tensor:
 
     def __dlpack__(self, **options: Any) -> Any:
         array = self.value().array
-        return (array if self.shape and not mode.tracer else self._fresh()).__dlpack__(**options)
+        backwards = min(getattr(array, "strides", ()), default=0) < 0  # PyTorch would abort the process
+        return (array if self.shape and not (mode.tracer or backwards) else self._fresh()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
         return (self.value().array if self.shape else self._fresh()).__dlpack_device__()

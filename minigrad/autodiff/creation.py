@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.core import Tensor, apply
+from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import FLOAT32, TensorLike, as_dtype, as_tensor, filled, leaf_types
 from minigrad.autodiff.shapes import as_shape, stack
 from minigrad.autodiff.variable import Parameter
@@ -25,11 +26,16 @@ def tensor(data: TensorLike, requires_grad: bool = False, dtype: Any = None, dev
     """
     dtype = None if dtype is None else as_dtype(dtype)
     if Tensor in leaf_types(data):
-        source = data.detach() if isinstance(data, Tensor) else _stacked(data)
+        source = _copied(data) if isinstance(data, Tensor) else _stacked(data)
         value = as_tensor(source, dtype).to(device or source.device)
     else:
         value = as_tensor(data, dtype, get_backend(device or "cpu"))
     return Parameter(value) if requires_grad else value
+
+
+def _copied(x: Tensor) -> Tensor:
+    """Another library may hold the memory of `x`, through DLPack. A cast always makes a new array."""
+    return x.detach() if mode.tracer else apply("astype", (x.value(),), (), x.dtype)
 
 
 def _stacked(data: Any) -> Any:
