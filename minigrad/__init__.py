@@ -18,7 +18,7 @@ from minigrad.storage import load as load
 from minigrad.storage import load_encoder as load_encoder
 from minigrad.storage import save as save
 from minigrad.training import callbacks as callbacks
-from minigrad.training.fit import evaluate as evaluate
+from minigrad.training.evaluate import evaluate as evaluate
 from minigrad.training.fit import fit as fit
 from minigrad.training.history import History as History
 from minigrad.training.predict import predict as predict

@@ -1,5 +1,6 @@
 """State: the only tensors whose value changes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from minigrad.autodiff.core import Tensor
@@ -120,6 +121,16 @@ class Variable(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.detach(),), (None, {"requires_grad": self.requires_grad, "grad": self.grad})
+
+
+def assign_together(values: Mapping[Variable, TensorLike]) -> None:
+    """Assign to each variable. Ctrl-C cannot leave some with the new value and some with the old."""
+    try:
+        for variable, value in values.items():
+            variable.assign(value)
+    except KeyboardInterrupt:
+        assign_together(values)
+        raise
 
 
 class Parameter(Variable):

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-from minigrad.autodiff.variable import Variable
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.backends import Array
 from minigrad.compiler.graph import Graph
 from minigrad.compiler.tracer import Trace
@@ -53,8 +54,7 @@ class Executable:
                 source = source.value().array
             captured.append(source)
         outputs, updates = self.trace.graph.interpret(backend, [*arguments, *captured])
-        for variable, array in zip(self.written, updates, strict=True):
-            variable.store(array)
+        assign_together({v: Tensor(array, v.dtype, backend) for v, array in zip(self.written, updates, strict=True)})
         return outputs
 
     def present(self, place: int, variable: Variable) -> Array:

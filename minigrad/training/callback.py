@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from minigrad.optim import Optimizer
 from minigrad.training.history import History, Logs
+
+AfterEpoch = Callable[[int, Logs], Any]
 
 
 @dataclass
@@ -21,6 +24,8 @@ class Run:
 
 class Callback:
     """Override any of the three methods. From `begin` on, `self.run` has the model, optimizer, epochs and history."""
+
+    writes = False  #: whether its job is to write files, which in `mg.distributed.fit` only rank 0 does
 
     def begin(self, run: Run) -> None:
         """Before the first step."""

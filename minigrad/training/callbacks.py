@@ -9,13 +9,13 @@ from typing import Any
 
 from minigrad import storage
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.variable import Variable
+from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.extras import require
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.training.callback import Callback, Run
+from minigrad.training.divergence import require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
 from minigrad.training.report import Report
-from minigrad.training.steps import require_finite_weights
 from minigrad.training.task import model_state
 
 __all__ = ["Callback", "Checkpoint", "EarlyStopping", "ReduceOnPlateau", "Report", "TensorBoard"]
@@ -77,19 +77,18 @@ class EarlyStopping(_Monitor):
 
     def begin(self, run: Run) -> None:
         super().begin(run)
-        self._kept: list[tuple[Variable, Tensor]] = []
+        self._kept: dict[Variable, Tensor] = {}
 
     def __call__(self, epoch: int, logs: Logs) -> bool:
         if self._is_best(epoch, logs) and self.restore_best:
             learned = {*model_state(self.run.model), *self.run.optimizer.parameters}
-            self._kept = [(variable, variable.detach()) for variable in learned]
+            self._kept = {variable: variable.detach() for variable in learned}
         return self._waited >= max(self.patience, 1)
 
     def end(self, error: BaseException | None) -> None:
         if error is None:
-            for variable, value in self._kept:
-                variable.assign(value)
-        self._kept = []
+            assign_together(self._kept)
+        self._kept = {}
 
 
 class ReduceOnPlateau(_Monitor):
@@ -120,6 +119,8 @@ class ReduceOnPlateau(_Monitor):
 
 class Checkpoint(_Monitor):
     """Save the model and optimizer with `mg.save`: every `every` epochs and the last, or at each best `monitor`."""
+
+    writes = True
 
     def __init__(
         self,
@@ -153,6 +154,8 @@ class Checkpoint(_Monitor):
 
 class TensorBoard(Callback):
     """Write each epoch's logs to `folder`, for `tensorboard --logdir folder`."""
+
+    writes = True
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder, self._open = os.fspath(folder), require("tensorboardX", "tensorboardX").SummaryWriter

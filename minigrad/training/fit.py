@@ -78,7 +78,7 @@ def fit(
         team.steps(task, optimizer, training, held_out, batch_size, shuffle) as steps,
     ):
         optimizer.zero_grad()
-        callbacks, fallback = team.callbacks(callbacks, epochs), Fallback(task, optimizer)
+        callbacks, fallback = team.callbacks(callbacks), Fallback(task, optimizer)
         run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}))
         try:
             with ExitStack() as endings:

@@ -22,6 +22,8 @@ class Report(Callback):
     Open it at any time: while training runs, the page reloads itself every second.
     """
 
+    writes = True
+
     def __init__(self, path: str | os.PathLike[str], title: str = "Training report") -> None:
         self.path, self.title = Path(path).expanduser(), str(title)
 

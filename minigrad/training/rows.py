@@ -14,6 +14,7 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.indexing import take_rows
 from minigrad.autodiff.operands import CPU, INT64, as_dtype, as_tensor
 from minigrad.backends import Backend, DType
+from minigrad.compiler.tracer import outside_frame
 from minigrad.data import split, to_array
 
 
@@ -41,7 +42,7 @@ class Rows:
         return self.map(lambda x: take_rows(x, rows))
 
 
-def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str = "") -> Rows:
+def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str = "", least: int = 1) -> Rows:
     """Check `x` and `y`, and cast floats to `floats`. The rows are only gathered from, so they need be no copy."""
     several = isinstance(x, tuple)
     named = {f"{prefix}x[{i}]": part for i, part in enumerate(x)} if several else {f"{prefix}x": x}
@@ -50,7 +51,7 @@ def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str = "")
     count = len(named)
     if y is not None:
         named[f"{prefix}y"] = y
-    arrays = {name: _checked(data, name, floats) for name, data in named.items()}
+    arrays = {name: _checked(data, name, floats, least) for name, data in named.items()}
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = " and ".join(f"{name} has {len(array)}" for name, array in arrays.items())
         raise ValueError(f"the numbers of rows differ: {lengths}")
@@ -58,11 +59,11 @@ def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str = "")
     return Rows(tuple(tensors[:count]), None if y is None else tensors[-1], several)
 
 
-def _checked(data: Any, name: str, floats: DType) -> np.ndarray:
+def _checked(data: Any, name: str, floats: DType, least: int) -> np.ndarray:
     if data is None or isinstance(data, Real):
         raise ValueError(f"{name} must be an array of rows, not {data}")
     given = data.numpy() if isinstance(data, Tensor) else to_array(data, name)
-    if not given.ndim or not len(given):
+    if not given.ndim or len(given) < least:
         raise ValueError(f"{name} has no rows: its shape is {given.shape}")
     dtype = floats if given.dtype.kind == "f" else as_dtype(given.dtype)
     array = np.require(given if given.dtype == dtype else CPU.astype(given, dtype), requirements=["C", "ALIGNED"])
@@ -97,5 +98,5 @@ def warn_of_unseen_classes(training: Rows, validation: Rows) -> None:
         warnings.warn(
             f"class {unseen[0]:g} is among the validation rows but absent from the training rows; "
             "pass validation=(x, y) from mg.data.split(x, y, stratify=y)",
-            stacklevel=4,
+            stacklevel=outside_frame()[1],
         )

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from minigrad.autodiff.variable import Variable
+from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.compiler import targets
 from minigrad.compiler.guards import Guards
 from minigrad.compiler.recording import warn_eager
@@ -42,8 +42,11 @@ class Runner:
                 self._give_up(error)
                 return self._prepare()
         variables = [] if all(traces) else self.steps.variables()
+        built = {trace: targets.build(trace) for trace in dict.fromkeys(traces) if trace}  # a step may recur
         self._parts: list[Any] = [
-            targets.build(trace) if trace else functools.partial(_whole_or_not_at_all, step.run, variables)
+            built[trace]
+            if trace
+            else functools.partial(_whole_or_not_at_all, step.run, variables if step.undone else [])
             for step, trace in zip(plan, traces, strict=True)
         ]
         self._loop = self._parts[0].loop if all(traces) else _python_loop
@@ -77,7 +80,7 @@ class Runner:
         self.done += count
 
     def _epoch_in_chunks(self) -> Iterator[float]:
-        taken = 0
+        taken, total = 0, sum(self._counts)
         for part, left in zip(self._parts, self._counts, strict=True):
             repeat, chunk = self._loop([part]), 1
             while left:
@@ -86,7 +89,7 @@ class Runner:
                 seconds = max(time.perf_counter() - start, 1e-9)
                 left, taken = left - chunk, taken + chunk
                 chunk = min(left, int(chunk * CHUNK_SECONDS / seconds) + 1)
-                yield taken / sum(self._counts)
+                yield taken / total
 
 
 def _python_loop(parts: Sequence[Callable[[], None]]) -> Callable[[int], None]:
@@ -99,10 +102,9 @@ def _python_loop(parts: Sequence[Callable[[], None]]) -> Callable[[int], None]:
 
 def _whole_or_not_at_all(step: Callable[[], None], variables: Sequence[Variable]) -> None:
     """Run an eager step, and undo it if an error or Ctrl-C cuts it short. Arrays never change, so none is copied."""
-    before = [variable.value() for variable in variables]
+    before = {variable: variable.value() for variable in variables}
     try:
         step()
     except BaseException:
-        for variable, value in zip(variables, before, strict=True):
-            variable.assign(value)
+        assign_together(before)
         raise

@@ -1,112 +1,27 @@
-"""The steps of an epoch. Each is an ordinary function of no arguments over buffers, to be called or traced."""
+"""The steps of an epoch: training, validation, and writing the log."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from minigrad.autodiff import Tensor, abs, ones_like, random, require, sqrt, stack, where
+from minigrad.autodiff import Tensor, abs, ones_like, random, require, stack, where
 from minigrad.autodiff.backward import propagate
-from minigrad.autodiff.indexing import take_rows
-from minigrad.autodiff.mode import mode, no_grad, using
-from minigrad.autodiff.operands import FLOAT64, INT64, UINT32, as_tensor, filled, floating, positions
+from minigrad.autodiff.mode import no_grad, using
+from minigrad.autodiff.operands import FLOAT64, UINT32, filled, positions
 from minigrad.autodiff.variable import Buffer, Variable
-from minigrad.compiler.graph import Graph, Node
 from minigrad.compiler.guards import Guards
-from minigrad.compiler.recording import recording
-from minigrad.compiler.tracer import Trace, Tracer
+from minigrad.compiler.tracer import Trace
 from minigrad.nn import Module
 from minigrad.optim import LBFGS, Optimizer
+from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION
-from minigrad.training.predict import eval_mode
 from minigrad.training.rows import Rows
+from minigrad.training.sweep import EVALUATION_ROWS, Step, Sweep, trace_steps
 from minigrad.training.task import Task, model_state, stream_state
 
 LOG_EPOCHS = 128  # the log is a ring of this many rows, so it must be read at least that often
-EVALUATION_ROWS = 256  # in a batch that is only measured
-
-
-class Diverged(FloatingPointError, ValueError):
-    """Training met NaN or infinity."""
-
-    def __str__(self) -> str:
-        return (
-            f"{self.args[0]}. Likely causes: a learning rate that is too high; inputs or targets that are not scaled "
-            "(see mg.nn.Standardize); or a log, root or division at or below zero in the model or the loss"
-        )
-
-
-def require_finite_weights(optimizer: Optimizer, epoch: int) -> None:
-    """A bad update shows in the next step's loss. This is for weights that are handed over before there is one."""
-    if not all(np.isfinite(weight.numpy()).all() for weight in optimizer.parameters if weight.requires_grad):
-        raise Diverged(f"a weight became NaN or infinite in epoch {epoch}")
-
-
-class Step(NamedTuple):
-    run: Callable[[], None]
-    times: int = 1  #: in a row
-    traceable: bool = True
-
-
-class Sweep:
-    """One pass over some rows, batch by batch, with the totals of what is measured on them."""
-
-    def __init__(self, task: Task, rows: Rows, shuffle: bool = False) -> None:
-        self.task, self.rows, self.shuffle = task, rows, shuffle
-        backend = task.backend
-        self.cursor, self.key = (Buffer(filled((), 0, UINT32, backend)) for _ in range(2))
-        self.totals = [Buffer(filled((), 0, FLOAT64, backend)) for _ in task.names]
-        # Sizes are tensors and not numbers, so that the machine code does not depend on them.
-        self.size = as_tensor(len(rows), FLOAT64, backend)
-        self.shuffle_sizes = [Buffer(as_tensor(size, UINT32, backend)) for size in random.shuffle_sizes(len(rows))]
-
-    def batches(self, step: Callable[[int], None], size: int, least: int = 1) -> list[Step]:
-        """Calls of `step(count)` that cover the rows. A last batch of fewer than `least` joins the one before."""
-        full, rest = divmod(len(self.rows), size)
-        if full and 0 < rest < least:
-            full, rest = full - 1, rest + size
-        pairs = (size, full), (rest, 1)
-        return [Step(functools.partial(step, count), times) for count, times in pairs if count and times]
-
-    def next_batch(self, count: int) -> Rows:
-        start = self.cursor.value()
-        self.cursor.assign(start + count)
-        chosen = self._shuffled(start, count) if self.shuffle else _run_from(start, count)
-        return (self.rows if mode.tracer is None else self.rows.map(mode.tracer.table)).take(chosen)
-
-    def _shuffled(self, start: Tensor, count: int) -> Tensor:
-        """The rows of a batch. One key serves the whole pass, though the model may draw from the stream meanwhile."""
-        stream, backend = random.streams()["shuffle"], start.backend
-        if mode.tracer is not None:
-            self.key.assign(where(start == 0, stream.peek(backend.name), self.key))
-            inputs = [x.value().array for x in (start, self.key, *self.shuffle_sizes)]
-            return Tensor(_copy_of(_shuffle_graph(count), inputs), INT64, backend)
-        if not start:  # eagerly, the whole order costs little more than one batch of it
-            places = positions(len(self.rows), backend, UINT32)
-            self._order = random.shuffled(places, stream.peek(backend.name), *self.shuffle_sizes)
-        return take_rows(self._order, _run_from(start, count))
-
-    def add(self, measured: Sequence[Tensor], count: int) -> None:
-        for total, values in zip(self.totals, measured, strict=True):
-            values = floating(values.detach())
-            total.assign(total + (values.sum() if values.shape else values).astype(FLOAT64) * (count / values.size))
-
-    def evaluate(self, count: int) -> None:
-        with eval_mode(self.task.model), no_grad():
-            self.add(self.task.measure(self.next_batch(count)), count)
-
-    def finish(self) -> list[Tensor]:
-        """The mean of the loss and of each metric. The next pass starts afresh."""
-        loss, *means = (total / self.size for total in self.totals)
-        for buffer in (self.cursor, *self.totals):
-            buffer.assign(0)
-        if self.shuffle:
-            random.streams()["shuffle"].advance()
-        metrics = zip(self.task.metrics.values(), means, strict=True)
-        return [loss, *(sqrt(mean) if metric.is_root else mean for metric, mean in metrics)]
 
 
 class Steps:
@@ -132,20 +47,35 @@ class Steps:
         if isinstance(self.optimizer, LBFGS):
             plan = self._search(self.optimizer, compile)
         else:
-            least = max((module.min_batch for module in self._modules() if module.training), default=1)
-            plan = self.training.batches(self.train, self.batch_size, least)
+            plan = self.training.batches(self.train, self.batch_size, self.fewest_rows())
         for sweep in self.sweeps[1:]:
             plan += sweep.batches(sweep.evaluate, EVALUATION_ROWS)
         return [*plan, Step(self.end_epoch)]
 
-    def train(self, count: int) -> None:
-        self.update(self.gradients(count))
+    def fewest_rows(self) -> int:
+        """Of a training batch."""
+        modules = self.task.model.modules() if isinstance(self.task.model, Module) else []
+        return max((module.min_batch for module in modules if module.training), default=1)
 
-    def gradients(self, count: int) -> list[Tensor | None]:
-        """Measure the next batch, and give the gradient of each of the optimizer's parameters, or None."""
-        parameters = self.optimizer.parameters
+    def train(self, count: int) -> None:
+        loss = self.measure(self.training.next_batch(count))
+        self.require_finite(loss)
+        self.update(self.gradients(loss))
+
+    def measure(self, batch: Rows) -> Tensor:
+        """Add a training batch to the totals, and give its loss, with the gradient graph."""
         with using(grad_enabled=True):
-            loss = self._measure(count)
+            measured = self.task.measure(batch)
+        self.training.add(measured, len(batch))
+        return measured[0]
+
+    def require_finite(self, loss: Tensor) -> None:
+        loss = loss.detach()
+        require(abs(loss) < np.inf, loss, self._diverged)
+
+    def gradients(self, loss: Tensor) -> list[Tensor | None]:
+        """For each of the optimizer's parameters, its gradient or None."""
+        parameters = self.optimizer.parameters
         with no_grad():  # not by `backward`, which would pile up gradients in parameters that nobody clears
             found = propagate(loss, ones_like(loss), keep=False)
         grads = [found.get(parameter.leaf) for parameter in parameters]
@@ -161,13 +91,6 @@ class Steps:
         finally:
             self.optimizer.zero_grad()
 
-    def _measure(self, count: int) -> Tensor:
-        measured = self.task.measure(self.training.next_batch(count))
-        loss = measured[0].detach()
-        require(abs(loss) < np.inf, loss, self._diverged)
-        self.training.add(measured, count)
-        return measured[0]
-
     def _diverged(self, loss: float) -> Diverged:
         return Diverged(f"the loss became {'NaN' if np.isnan(loss) else 'infinite'} in epoch {self.epochs_done() + 1}")
 
@@ -179,7 +102,7 @@ class Steps:
             return task.measure(rows)[0]
 
         def measure() -> None:
-            self._measure(len(rows))
+            self.require_finite(self.measure(self.training.next_batch(len(rows))))
 
         def search() -> None:
             optimizer.step(closure, compile)
@@ -211,43 +134,4 @@ class Steps:
 
     def trace(self, plan: Sequence[Step]) -> tuple[list[Trace | None], Guards]:
         """A trace of each traceable step, and the checks that tell whether they still hold. May raise `Untraceable`."""
-        task = self.task
-        for module in self._modules():
-            module.training = module.training  # a default of the class until now; `eval_mode` must leave no change
-        metrics = [metric.measure for metric in task.metrics.values()]
-        with recording(task.model, task.loss, task.objective, self.optimizer, *metrics) as recorder:
-            traces = [_trace(step.run) if step.traceable else None for step in plan]
-        return traces, recorder.snapshot.guards
-
-    def _modules(self) -> list[Any]:
-        return self.task.model.modules() if isinstance(self.task.model, Module) else []
-
-
-def _run_from(start: Tensor, count: int) -> Tensor:
-    return start.astype(INT64) + positions(count, start.backend)
-
-
-@functools.lru_cache(maxsize=64)
-def _shuffle_graph(count: int) -> Graph:
-    """From a start, a key and the sizes to `count` rows. It is a third of a small step, so it is traced only once."""
-    like = as_tensor(0, UINT32)
-    with Tracer() as tracer:
-        start, key, size, mask, shift = (tracer.argument(like) for _ in range(5))
-        rows = random.shuffled(start + positions(count, like.backend, UINT32), key, size, mask, shift)
-    return tracer.finish([rows]).graph
-
-
-def _copy_of(graph: Graph, inputs: Sequence[Node]) -> Node:
-    """The output of a graph, on other inputs."""
-    copies = dict(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes[len(inputs) :]:
-        copies[node] = Node(node.op, tuple([copies[arg] for arg in node.args]), node.settings, node.shape, node.dtype)
-    return copies[graph.outputs[0]]
-
-
-def _trace(step: Callable[[], None]) -> Trace:
-    with Tracer() as tracer:
-        step()
-        if tracer.arguments:
-            tracer.refuse("a .grad from before the step is read")
-    return tracer.finish([])
+        return trace_steps(plan, self.task, self.optimizer)

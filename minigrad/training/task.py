@@ -51,14 +51,14 @@ class Task:
         self.model, self.loss, self.objective = model, loss, objective
         self.metrics = _named(metrics)
         self.names = ["loss", *self.metrics]
-        variables = [*model_state(model), *others]
+        self.variables = variables = list(dict.fromkeys([*model_state(model), *others]))
         self.backend = variables[0].backend if variables else CPU
         self.floats = FLOAT64 if any(variable.dtype is FLOAT64 for variable in variables) else FLOAT32
 
-    def read(self, x: Any, y: Any, prefix: str = "") -> Rows:
+    def read(self, x: Any, y: Any, prefix: str = "", least: int = 1) -> Rows:
         if y is None and (self.objective is None or self.metrics):
             raise ValueError(f"{prefix}y is None, but loss= and metrics need targets; only objective= can do without")
-        return read_rows(x, y, self.backend, self.floats, prefix)
+        return read_rows(x, y, self.backend, self.floats, prefix, least)
 
     def measure(self, batch: Rows) -> list[Tensor]:
         """The loss, with its gradient graph, and then the values of each metric."""

@@ -1,0 +1,59 @@
+"""Noticing NaN and infinity in the weights, and going back to weights that had none."""
+
+import time
+
+import numpy as np
+
+from minigrad.autodiff.variable import assign_together
+from minigrad.optim import Optimizer
+from minigrad.training.task import Task
+
+KEEP_SECONDS = 1.0
+
+
+class Diverged(FloatingPointError, ValueError):
+    """Training met NaN or infinity."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}. Likely causes: a learning rate that is too high; inputs or targets that are not scaled "
+            "(see mg.nn.Standardize); or a log, root or division at or below zero in the model or the loss"
+        )
+
+
+def _is_finite(optimizer: Optimizer) -> bool:
+    return all(np.isfinite(weight.numpy()).all() for weight in optimizer.parameters if weight.requires_grad)
+
+
+def require_finite_weights(optimizer: Optimizer, epoch: int) -> None:
+    """A bad update shows in the next step's loss. This is for weights that are handed over before there is one."""
+    if not _is_finite(optimizer):
+        raise Diverged(f"a weight became NaN or infinite in epoch {epoch}")
+
+
+class Fallback:
+    """The model and optimizer after a recent epoch with finite weights.
+
+    A check of every update would cost each step a pass over the weights. This costs one pass a second.
+    """
+
+    def __init__(self, task: Task, optimizer: Optimizer) -> None:
+        self.optimizer, self.variables = optimizer, [*task.variables, *optimizer.named_state().values()]
+        self._keep(0)
+
+    def _keep(self, epoch: int) -> None:
+        self.epoch, self.kept_at = epoch, time.monotonic()
+        self.values = {variable: variable.value() for variable in self.variables}
+
+    def renew(self, epoch: int) -> None:
+        if time.monotonic() - self.kept_at >= KEEP_SECONDS:
+            require_finite_weights(self.optimizer, epoch)
+            self._keep(epoch)
+
+    def rescue(self, error: BaseException) -> None:
+        """If the run that this error ends has spoilt the weights, put the kept ones back, and say so."""
+        if _is_finite(self.optimizer):
+            return
+        assign_together({variable: value.to(variable.device) for variable, value in self.values.items()})
+        when = f"after epoch {self.epoch}" if self.epoch else "before this run"
+        error.add_note(f"The weights were no longer finite, so the model and optimizer are back as they were {when}.")
