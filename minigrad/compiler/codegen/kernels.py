@@ -22,12 +22,12 @@ def emit_kernel(
     code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str], first: Any, last: Any, step: Any = 1
 ) -> None:
     """Write the code for the items `range(first, last, step)`, of which there must be at least one."""
-    emitter = _Emitter(code, kernel, machine, pointers)
+    emitter = Emitter(code, kernel, machine, pointers)
     with code.loop(*((first, last, step) if kernel.items > 1 else (0, 1))) as loop:
         emitter.item(loop.index)
 
 
-class _Emitter:
+class Emitter:
     def __init__(self, code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str]) -> None:
         self.code, self.kernel, self.tile, self.pointers = code, kernel, kernel.tile, pointers
         self.whole = Lanes(code, self.tile.axis, self.tile.lanes, self.tile.lanes, machine.masks)
