@@ -21,6 +21,7 @@ Seed = Annotated[int, typer.Option(min=0, help="Decides the first weights and th
 Out = Annotated[Path, typer.Option(file_okay=False, help="The folder for the model and the plots.")]
 Show = Annotated[bool, typer.Option("--show", help="Open the plots in windows too.")]
 NoPlots = Annotated[bool, typer.Option("--no-plots", help="Draw nothing.")]
+Web = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a page that trains in a browser, and stop.")]
 
 MODEL_FILE = "model.safetensors"
 

@@ -44,6 +44,12 @@ def build_network(linear: bool = False) -> mg.nn.Sequential:
     )
 
 
+def build_optimizer(network: mg.nn.Module, cars: int, epochs: int) -> mg.optim.Adam:
+    steps = epochs * math.ceil(cars / BATCH_SIZE)
+    rate = mg.optim.CosineDecay(LEARNING_RATE, steps)  # it falls to zero, so that the curve comes to rest
+    return mg.optim.Adam(network.parameters(), lr=rate)
+
+
 def teach(source: str, linear: bool, epochs: int, device: str, output: Output) -> None:
     horsepower, mpg, dropped = read_cars(source)
     heading("1. Data")
@@ -60,14 +66,12 @@ def teach(source: str, linear: bool, epochs: int, device: str, output: Output) -
 
     # `model` holds the very layers of `network`, so training the one trains the other.
     heading("3. Train")
-    steps = epochs * math.ceil(len(x) / BATCH_SIZE)
-    rate = mg.optim.CosineDecay(LEARNING_RATE, steps)  # it falls to zero, so that the curve comes to rest
     history = mg.fit(
         network,
         x,
         y,
         loss=mg.losses.mse,
-        optimizer=mg.optim.Adam(network.parameters(), lr=rate),
+        optimizer=build_optimizer(network, len(x), epochs),
         epochs=epochs,
         batch_size=BATCH_SIZE,
         callbacks=[log_every(max(epochs // 10, 1), epochs)],

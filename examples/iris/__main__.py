@@ -7,9 +7,24 @@ from typing import Annotated
 import typer
 
 import minigrad as mg
-from examples.common import MODEL_FILE, Device, Epochs, NoPlots, Out, Output, Seed, Show, check_device, new_app, run
+from examples.common import (
+    MODEL_FILE,
+    Device,
+    Epochs,
+    NoPlots,
+    Out,
+    Output,
+    Seed,
+    Show,
+    Web,
+    check_device,
+    new_app,
+    run,
+    say,
+)
 from examples.iris import lesson
 from examples.iris.flowers import MEASUREMENTS, TEST_FILE, TRAIN_FILE, parse_measurements, read_flowers
+from examples.iris.web import write_page
 
 OUT = Path("iris-output")
 HIDDEN = ",".join(map(str, lesson.HIDDEN))
@@ -52,12 +67,18 @@ def walkthrough(
     out: Out = OUT,
     show: Show = False,
     no_plots: NoPlots = False,
+    web: Web = None,
 ) -> None:
     """Watch a network learn three species of iris. A command does one part of the walkthrough."""
+    if web and context.invoked_subcommand:
+        raise ValueError(f"--web takes the place of a command; leave out {context.invoked_subcommand}")
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: context.params}  # options may come before the command
         return
     model = new_model(hidden, seed, device)
+    if web:
+        write_page(web, model, read_flowers(train_file), epochs, batch_size, lr)
+        return say(f"Wrote {web}. Open it in a browser to train.")
     output = Output(out, not no_plots, show)
     training, test = lesson.read_data(train_file, test_file)
     lesson.look(training, output)

@@ -1,3 +1,4 @@
 """A model in a form that runs without minigrad."""
 
 from minigrad.export.onnx_model import onnx as onnx
+from minigrad.export.web import web as web

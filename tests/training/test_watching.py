@@ -94,5 +94,5 @@ def test_the_report_in_a_browser(tmp_path):
         flags.append("--no-sandbox")
     command = ["chromium", *flags, "--dump-dom", path.as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    assert "<h1>&lt;/script&gt;&lt;img src=x&gt;" in dom and '<figcaption class="">&lt;/script&gt;' in dom
+    assert "<h1>&lt;/script&gt;&lt;img src=x&gt;" in dom and "<figcaption>&lt;/script&gt;" in dom
     assert len(re.findall(r'<path class="line series-\d" d="M[\d. ]+h0L[\d. ]+L[\d. ]+"', dom)) == 4

@@ -9,10 +9,15 @@ from typing import Any
 FOLDER = Path(__file__).parent
 
 
-def render(template: Path, scripts: Sequence[Path], data: Any) -> str:
-    """Fill in a template: `$style` with page.css, `$scripts` with charts.js and `scripts`, and `$data` with JSON."""
+def render(template: Path, parts: Sequence[Path], data: Any) -> str:
+    """Fill in a template: `$style` and `$scripts` with page.css, charts.js and the `parts`, and `$data` with JSON."""
+
+    def joined(suffix: str) -> str:
+        paths = (FOLDER / "page.css", FOLDER / "charts.js", *parts)
+        return "\n".join(path.read_text("utf-8") for path in paths if path.suffix == suffix)
+
     return Template(template.read_text("utf-8")).substitute(
-        style=(FOLDER / "page.css").read_text("utf-8"),
-        scripts="\n".join(path.read_text("utf-8") for path in (FOLDER / "charts.js", *scripts)),
+        style=joined(".css"),
+        scripts=joined(".js"),
         data=json.dumps(data, allow_nan=False).replace("<", "\\u003c"),  # so that no text can close the element
     )

@@ -3,15 +3,17 @@
 //   const update = chart(parent, {title: "loss", xLabel: "epoch", yLabel: "", integerX: true});
 //   update([{name: "training", x: [1, 2], y: [0.9, 0.5]}, {name: "data", x: [1], y: [0.7], dots: true}]);
 //
-// A value that is null or not finite leaves a gap. The chart follows the width of its parent.
+// With `rings: true` a series circles its points. A value that is null or not finite leaves a gap.
+// The chart follows the width of its parent.
+
+const html = (parent, tag, properties) => parent.appendChild(Object.assign(document.createElement(tag), properties));
 
 const chart = (() => {
   const MARGIN = { top: 10, right: 20, bottom: 42, left: 60 };
-  const COLOURS = 8; // page.css defines .series-0 to .series-7
+  const COLOURS = 10; // page.css defines .series-0 to .series-9
+  const RING = "m-6 0a6 6 0 1 0 12 0a6 6 0 1 0 -12 0";
 
-  function html(parent, tag, className, text = "") {
-    return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
-  }
+  const colour = (one, i) => (one.rings ? "rings" : `series-${i % COLOURS}`);
 
   function shape(parent, tag, attributes, text = "") {
     const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -46,25 +48,25 @@ const chart = (() => {
   }
 
   // A dot is a line of no length with round ends, so one path draws a whole series either way.
-  function outline({ x, y, dots }, across, up) {
+  function outline({ x, y, dots, rings }, across, up) {
     let [path, joined] = ["", false];
     x.forEach((_, i) => {
       const present = Number.isFinite(x[i]) && Number.isFinite(y[i]);
       if (present) {
         const point = `${across.at(x[i]).toFixed(1)} ${up.at(y[i]).toFixed(1)}`;
-        path += joined ? `L${point}` : `M${point}h0`;
+        path += joined ? `L${point}` : `M${point}${rings ? RING : "h0"}`;
       }
-      joined = present && !dots;
+      joined = present && !dots && !rings;
     });
     return path;
   }
 
-  function draw(svg, series, { xLabel = "", yLabel = "", integerX = false }) {
+  function draw(svg, series, { xLabel = "", yLabel = "", integerX = false, integerY = false }) {
     const { width, height } = svg.getBoundingClientRect();
     const [left, right] = [MARGIN.left + (yLabel ? 8 : 0), width - MARGIN.right];
     const [top, bottom] = [MARGIN.top, height - MARGIN.bottom];
     const across = scale(series.flatMap((one) => [...one.x]), left, right, 60, integerX);
-    const up = scale(series.flatMap((one) => [...one.y]), bottom, top, 30, false);
+    const up = scale(series.flatMap((one) => [...one.y]), bottom, top, 30, integerY);
     svg.replaceChildren();
     for (const tick of up.ticks) {
       const y = up.at(tick);
@@ -80,21 +82,21 @@ const chart = (() => {
     shape(svg, "text", { transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, yLabel);
     series.forEach((one, i) => {
       const kind = one.dots || one.x.length === 1 ? "dots" : "line";
-      shape(svg, "path", { class: `${kind} series-${i % COLOURS}`, d: outline(one, across, up) });
+      shape(svg, "path", { class: `${kind} ${colour(one, i)}`, d: outline(one, across, up) });
     });
   }
 
   return (parent, options) => {
-    const figure = html(parent, "figure", "chart");
-    html(figure, "figcaption", "", options.title);
-    const legend = html(figure, "ul", "legend");
+    const figure = html(parent, "figure", { className: "chart" });
+    html(figure, "figcaption", { textContent: options.title });
+    const legend = html(figure, "ul", { className: "legend" });
     const svg = shape(figure, "svg", { role: "img", "aria-label": `Chart of ${options.title}` });
     let shown = [];
     new ResizeObserver(() => draw(svg, shown, options)).observe(figure);
     return (series) => {
       shown = series;
       legend.replaceChildren();
-      series.forEach((one, i) => html(legend, "li", `series-${i % COLOURS}`, one.name));
+      series.forEach((one, i) => html(legend, "li", { className: colour(one, i), textContent: one.name }));
       draw(svg, series, options);
     };
   };
