@@ -22,6 +22,7 @@ SUITES = {
     "predict": "benchmarks.prediction:predict",
     "script": "benchmarks.script:script",
     "search": "benchmarks.search:search",
+    "web": "benchmarks.web:web",
     "examples": "benchmarks.training:examples",
     "sweep": "benchmarks.training:sweep",
     "growth": "benchmarks.costs:growth",
