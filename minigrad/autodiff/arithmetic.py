@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Rule, Tensor, apply, method
-from minigrad.autodiff.mode import engine
+from minigrad.autodiff.core import Rule, Tensor, apply, method, next_serial
+from minigrad.autodiff.mode import engine, mode
 from minigrad.autodiff.operands import (
     BOOL,
     FLOAT64,
@@ -25,14 +25,25 @@ from minigrad.autodiff.operands import (
 from minigrad.backends import DType
 
 
-def _binary(primitive: str, a: Tensor, b: Tensor, rules: tuple[Rule, ...] = (), dtype: DType | None = None) -> Tensor:
+def binary(
+    primitive: str, a: TensorLike, b: TensorLike, rules: tuple[Rule, ...] = (), dtype: DType | None = None
+) -> Tensor:
+    """`apply` to two operands, promoted if need be. Most ops come this way, so it makes no call that it can spare."""
+    if type(a) is not Tensor or type(b) is not Tensor or a.dtype is not b.dtype or a.backend is not b.backend:
+        a, b = promote(a, b)
     if a.dtype is BOOL and not primitive.startswith("bitwise"):  # backends do no arithmetic on truth values
-        return astype(_binary(primitive, astype(a, INT32), astype(b, INT32), dtype=dtype), BOOL)
+        if primitive == "subtract":
+            raise ValueError("truth values cannot be subtracted or negated; use ^ or ~, or cast them with astype")
+        return astype(binary(primitive, astype(a, INT32), astype(b, INT32), dtype=dtype), BOOL)
+    backend, tracer = a.backend, mode.tracer
     try:
-        return apply(primitive, (a, b), rules, dtype=dtype)
+        array = getattr(backend if tracer is None else tracer.on(backend), primitive)(a.array, b.array)
     except ValueError:
         _check_shapes(primitive, a, b)
         raise
+    if (a.history is not None or b.history is not None) and rules and mode.grad_enabled:
+        return Tensor(array, a.dtype, backend, (next_serial(), (a, b), rules))
+    return Tensor(array, a.dtype if dtype is None else dtype, backend)
 
 
 def _check_shapes(op: str, *operands: Tensor) -> None:
@@ -53,16 +64,12 @@ def _opposite(g: Tensor, y: Tensor) -> Tensor:
 
 @method("__add__", "__radd__")
 def add(a: TensorLike, b: TensorLike) -> Tensor:
-    a, b = promote(a, b)
-    return _binary("add", a, b, (same, same))
+    return binary("add", a, b, (same, same))
 
 
 @method("__sub__", "__rsub__")
 def subtract(a: TensorLike, b: TensorLike) -> Tensor:
-    a, b = promote(a, b)
-    if a.dtype is BOOL:
-        raise ValueError("truth values cannot be subtracted or negated; use ^ or ~, or cast them with astype")
-    return _binary("subtract", a, b, (same, _opposite))
+    return binary("subtract", a, b, (same, _opposite))
 
 
 @method("__neg__")
@@ -78,22 +85,26 @@ def positive(x: TensorLike) -> Tensor:
 
 @method("__mul__", "__rmul__")
 def multiply(a: TensorLike, b: TensorLike) -> Tensor:
-    a, b = promote(a, b)
-    return _binary("multiply", a, b, (lambda g, y: chain(g, b), lambda g, y: chain(g, a)))
+    return binary("multiply", a, b, _PRODUCT_RULES)
+
+
+_PRODUCT_RULES = (lambda g, y: chain(g, y.inputs[1]), lambda g, y: chain(g, y.inputs[0]))
 
 
 def chain(a: TensorLike, b: TensorLike) -> Tensor:
     """`a * b`, but zero wherever either is zero. Rules multiply with this, so an unused NaN stays unused."""
-    a, b = promote(a, b)
-    return _binary("chain", a, b, (lambda g, y: chain(g, b), lambda g, y: chain(g, a)))
+    return binary("chain", a, b, _PRODUCT_RULES)
 
 
 @method("__truediv__", "__rtruediv__")
 def divide(a: TensorLike, b: TensorLike) -> Tensor:
-    a, b = promote(a, b)
-    if a.dtype.kind != "f":
-        a, b = floating(a), floating(b)
-    return _binary("divide", a, b, (lambda g, y: chain(g, 1 / b), lambda g, y: -chain(g, y / b)))
+    if type(a) is not Tensor or a.dtype.kind != "f":
+        a, b = promote(a, b)
+        a = floating(a)
+    return binary("divide", a, b, _QUOTIENT_RULES)
+
+
+_QUOTIENT_RULES = (lambda g, y: chain(g, 1 / y.inputs[1]), lambda g, y: -chain(g, y / y.inputs[1]))
 
 
 @method("__floordiv__", "__rfloordiv__")
@@ -101,7 +112,7 @@ def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
     """For floats, the floor of the quotient as float64 rounds it."""
     a, b = promote(a, b)
     if a.dtype.kind != "f":
-        return _binary("floor_divide", a, b)
+        return binary("floor_divide", a, b)
     quotient = apply("floor", (astype(a, FLOAT64) / astype(b, FLOAT64),), ())
     vanished = (quotient == 0) & (a != 0) & ((a < 0) != (b < 0))  # a negative quotient too small to hold
     return where((a - a == 0) | (b == 0), where(vanished, -1, astype(quotient, a.dtype)), np.nan)  # NaN for infinite a
@@ -130,7 +141,7 @@ def power(a: TensorLike, b: TensorLike) -> Tensor:
         lambda g, y: chain(g, chain(b, a ** (b - 1))),
         lambda g, y: chain(g, chain(y, log(where(a == 0, 1, a)))),
     )
-    return _binary("pow", a, b, rules)
+    return binary("pow", a, b, rules)
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
@@ -171,29 +182,29 @@ def log(x: TensorLike) -> Tensor:
 
 @method("__eq__")
 def equal(a: TensorLike, b: TensorLike) -> Tensor:
-    return NotImplemented if b is None or isinstance(b, str) else _binary("equal", *promote(a, b), dtype=BOOL)
+    return NotImplemented if b is None or isinstance(b, str) else binary("equal", a, b, (), BOOL)
 
 
 @method("__ne__")
 def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
-    return NotImplemented if b is None or isinstance(b, str) else _binary("not_equal", *promote(a, b), dtype=BOOL)
+    return NotImplemented if b is None or isinstance(b, str) else binary("not_equal", a, b, (), BOOL)
 
 
 @method("__lt__", "__gt__")
 def less(a: TensorLike, b: TensorLike) -> Tensor:
-    return _binary("less", *promote(a, b), dtype=BOOL)
+    return binary("less", a, b, (), BOOL)
 
 
 @method("__le__", "__ge__")
 def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
-    return _binary("less_equal", *promote(a, b), dtype=BOOL)
+    return binary("less_equal", a, b, (), BOOL)
 
 
 def _bitwise(primitive: str, a: TensorLike, b: TensorLike) -> Tensor:
     a, b = promote(a, b)
     if a.dtype.kind == "f":
         raise ValueError(f"&, |, ^, ~ and >> take truth values or integers, not {a.dtype}")
-    return _binary(primitive, a, b)
+    return binary(primitive, a, b)
 
 
 @method("__and__", "__rand__")
@@ -230,16 +241,19 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
     >>> mg.where(x > 0, mg.sqrt(x), 0.0)
     tensor([0., 2.])
     """
-    if isinstance(condition, Tensor) and not isinstance(a, Tensor) and not isinstance(b, Tensor):
+    if not isinstance(a, Tensor) and not isinstance(b, Tensor) and isinstance(condition, Tensor):
         a = beside(astype(condition, BOOL), a)
     a, b = promote(a, b)
-    condition = as_tensor(beside(a, condition) if isinstance(condition, Tensor) else condition, BOOL, a.backend)
-    rules = (same, lambda g, y: where(condition, g, 0), lambda g, y: where(condition, 0, g))
+    if type(condition) is not Tensor or condition.dtype is not BOOL or condition.backend is not a.backend:
+        condition = as_tensor(beside(a, condition) if isinstance(condition, Tensor) else condition, BOOL, a.backend)
     try:
-        return apply("where", (condition, a, b), rules)
+        return apply("where", (condition, a, b), _WHERE_RULES)
     except ValueError:
         _check_shapes("where", condition, a, b)
         raise
+
+
+_WHERE_RULES = (same, lambda g, y: where(y.inputs[0], g, 0), lambda g, y: where(y.inputs[0], 0, g))
 
 
 def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
@@ -253,7 +267,7 @@ def maximum(a: TensorLike, b: TensorLike) -> Tensor:
     tensor([2., 5.])
     """
     a, b = promote(a, b)
-    return _binary("maximum", a, b, (lambda g, y: _share(g, a < b, a == b), lambda g, y: _share(g, b < a, a == b)))
+    return binary("maximum", a, b, (lambda g, y: _share(g, a < b, a == b), lambda g, y: _share(g, b < a, a == b)))
 
 
 def minimum(a: TensorLike, b: TensorLike) -> Tensor:
@@ -263,7 +277,7 @@ def minimum(a: TensorLike, b: TensorLike) -> Tensor:
     tensor([1., 2.])
     """
     a, b = promote(a, b)
-    return _binary("minimum", a, b, (lambda g, y: _share(g, b < a, a == b), lambda g, y: _share(g, a < b, a == b)))
+    return binary("minimum", a, b, (lambda g, y: _share(g, b < a, a == b), lambda g, y: _share(g, a < b, a == b)))
 
 
 @method()

@@ -1,5 +1,6 @@
 """The backward pass: one loop over results, from the newest to the oldest."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 from typing import Any
@@ -8,8 +9,8 @@ from minigrad.autodiff.arithmetic import add
 from minigrad.autodiff.core import Tensor, method
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside
-from minigrad.autodiff.reductions import sum
-from minigrad.autodiff.shapes import reshape
+from minigrad.autodiff.reductions import summed
+from minigrad.autodiff.shapes import reshaped
 from minigrad.autodiff.variable import Leaf
 from minigrad.backends import Shape
 
@@ -30,9 +31,11 @@ def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -
             key = key[0]
             if key > since and key not in grads:
                 heappush(waiting, (-key, x))
-        elif key in grads and (grads[key].dtype is not grad.dtype or grads[key].backend is not grad.backend):
-            raise RuntimeError("a parameter was moved or cast in the middle of this computation")
-        grads[key] = add(grads[key], grad) if key in grads else grad
+        if key in grads:
+            if grads[key].dtype is not grad.dtype or grads[key].backend is not grad.backend:
+                raise RuntimeError("a parameter was moved or cast in the middle of this computation")
+            grad = add(grads[key], grad)
+        grads[key] = grad
 
     if output.history is not None:
         send(output, seed)
@@ -45,9 +48,9 @@ def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -
                 "compute the value again, or pass retain_graph=True to the first backward"
             )
         grad = grads.pop(serial)
-        for x, rule in zip(inputs, rules, strict=True):
+        for place, x in enumerate(inputs):
             if x.history is not None and (type(x.history) is not tuple or x.history[0] >= since):
-                send(x, rule(grad, result))
+                send(x, rules[place](grad, result))
         if not keep:
             result.history = (serial, (), ())
     return grads
@@ -55,10 +58,13 @@ def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -
 
 def _sum_to(grad: Tensor, shape: Shape) -> Tensor:
     """Undo broadcasting."""
-    extra = len(grad.shape) - len(shape)
-    axes = [i for i, size in enumerate(grad.shape) if i < extra or size != shape[i - extra]]
-    total = sum(grad, axes, keepdims=not extra)
-    return total if total.shape == shape else reshape(total, shape)
+    return reshaped(summed(grad, _repeated_axes(grad.shape, shape), len(grad.shape) == len(shape)), shape)
+
+
+@functools.lru_cache(maxsize=512)
+def _repeated_axes(broadcast: Shape, shape: Shape) -> Shape:
+    extra = len(broadcast) - len(shape)
+    return tuple(i for i, size in enumerate(broadcast) if i < extra or size != shape[i - extra])
 
 
 @method()
@@ -76,9 +82,10 @@ def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = F
     before = mode.grad_enabled
     try:
         mode.grad_enabled = False
-        seed = as_tensor(beside(output, 1 if gradient is None else gradient), output.dtype).detach()
         if gradient is None:
-            seed = reshape(seed, output.shape)
+            seed = reshaped(beside(output, 1), output.shape)
+        else:
+            seed = as_tensor(beside(output, gradient), output.dtype).detach()
         if seed.shape != output.shape:
             raise ValueError(f"a gradient of shape {seed.shape} does not fit a value of shape {output.shape}")
         for leaf, grad in propagate(output, seed, keep=retain_graph).items():

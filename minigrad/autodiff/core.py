@@ -33,7 +33,7 @@ class Tensor:
     """
 
     __slots__ = ("__weakref__", "array", "backend", "dtype", "history", "shape")
-    __array_ufunc__ = None  # so that `numpy_array * tensor` is left to the tensor
+    __array_priority__ = 1000  # so that `numpy_array * tensor` is left to the tensor
 
     def __init__(self, array: Array, dtype: DType, backend: Backend, history: Any = None) -> None:
         self.array = array
@@ -46,6 +46,11 @@ class Tensor:
     def value(self) -> Tensor:
         """The present value. Only for a `Parameter` or `Buffer` is this not the tensor itself."""
         return self
+
+    @property
+    def inputs(self) -> Sequence[Tensor]:
+        """For gradient rules: the tensors from which this result was computed."""
+        return self.history[1]
 
     @property
     def requires_grad(self) -> bool:
@@ -105,6 +110,13 @@ class Tensor:
         if function not in (np.shape, np.ndim, np.size, np.result_type):
             args = [np.asarray(arg) if isinstance(arg, Tensor) else arg for arg in args]
         return function.__wrapped__(*args, **kwargs)
+
+    def __array_wrap__(self, result: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        """NumPy calls this with the result of a function like `np.exp`, which is easily typed for `mg.exp`."""
+        wanted = context and any(isinstance(x, Tensor) and x.requires_grad for x in context[1])
+        if wanted and mode.grad_enabled and result.dtype.kind == "f":  # NumPy would swallow a TypeError
+            raise ValueError(f"no gradient flows through np.{context[0].__name__}; use minigrad's ops, or .detach()")
+        return result[()] if return_scalar else result
 
     def __dlpack__(self, **options: Any) -> Any:
         array = self.value().array
@@ -243,14 +255,17 @@ def apply(
     """Run a primitive on the inputs, and keep `rules`, one for each input, if a gradient may be wanted."""
     last = inputs[-1]
     backend, tracer = last.backend, mode.tracer
-    arrays = []
-    history = None
-    for x in inputs:
-        arrays.append(x.array)
-        if x.history is not None and history is None and rules and mode.grad_enabled:
-            history = (next_serial(), inputs, rules)
     run = getattr(backend if tracer is None else tracer.on(backend), primitive)
-    return Tensor(run(*arrays, *settings), last.dtype if dtype is None else dtype, backend, history)
+    if len(inputs) == 1:
+        array, wanted = run(last.array, *settings), last.history is not None
+    else:
+        arrays, wanted = [], False
+        for x in inputs:
+            arrays.append(x.array)
+            wanted = wanted or x.history is not None
+        array = run(*arrays, *settings)
+    history = (next_serial(), inputs, rules) if wanted and rules and mode.grad_enabled else None
+    return Tensor(array, last.dtype if dtype is None else dtype, backend, history)
 
 
 def attach(result: Tensor, inputs: Sequence[Tensor], rules: Sequence[Rule]) -> Tensor:

@@ -101,7 +101,9 @@ def positions(size: int, backend: Backend, dtype: DType = INT64) -> Tensor:
     return Tensor(engine(backend).arange(size, dtype), dtype, backend)
 
 
-_cached_filled = functools.lru_cache(maxsize=512, typed=True)(filled)
+@functools.lru_cache(maxsize=512)
+def _constant(value: float, dtype: DType, backend: Backend) -> Tensor:
+    return filled((), value, dtype, backend)
 
 
 def beside(x: Tensor, other: TensorLike) -> Tensor:
@@ -109,9 +111,12 @@ def beside(x: Tensor, other: TensorLike) -> Tensor:
     if type(other) is float or type(other) is int:
         dtype = x.dtype
         if dtype.kind != "f":
-            dtype = FLOAT32 if type(other) is float else dtype if _holds(dtype, other) else INT64
-        cacheable = mode.tracer is None and (other or type(other) is int)  # 0.0 and -0.0 are one key
-        return (_cached_filled if cacheable else filled)((), other, dtype, x.backend)
+            dtype = FLOAT32 if type(other) is float else dtype if other in _integers(dtype) else INT64
+        if mode.tracer is None and (other or type(other) is int):  # 0.0 and -0.0 would be one key
+            return _constant(other, dtype, x.backend)
+        return filled((), other, dtype, x.backend)
+    if type(other) is Tensor and other.backend is x.backend:
+        return other
     if isinstance(other, np.generic) and x.dtype.kind == "f":
         return beside(x, float(other))
     if not isinstance(other, Tensor):
@@ -124,8 +129,10 @@ def beside(x: Tensor, other: TensorLike) -> Tensor:
     return other.value()
 
 
-def _holds(dtype: DType, number: float) -> bool:
-    return dtype.kind != "b" and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+@functools.cache
+def _integers(dtype: DType) -> range:
+    """The Python integers that a dtype of integers or truth values holds."""
+    return range(0) if dtype is BOOL else range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
 
 
 def promote(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
@@ -133,6 +140,8 @@ def promote(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
     if type(a) is Tensor:
         if type(b) is not Tensor or a.backend is not b.backend:
             b = beside(a, b)
+    elif type(b) is Tensor and (type(a) is float or type(a) is int):
+        a = beside(b, a)
     elif isinstance(a, Tensor):
         a = a.value()
         b = beside(a, b)

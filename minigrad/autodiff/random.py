@@ -3,6 +3,7 @@
 They are made of tensor ops, so a seed gives the same run on every backend, compiled or not.
 """
 
+import functools
 import math
 import operator
 import os
@@ -18,13 +19,14 @@ from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.operands import FLOAT32, INT64, UINT32, TensorLike, as_dtype, as_tensor, positions
 from minigrad.autodiff.shapes import as_shape
 from minigrad.autodiff.variable import Buffer
-from minigrad.backends import get_backend
+from minigrad.backends import Backend, get_backend
 
 __all__ = ["normal", "permutation", "seed", "uniform"]
 
 STREAMS = ("init", "shuffle", "dropout")
 GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio: successive multiples of it are far apart
 SHUFFLE_ROUNDS = 6  # with fewer, neighbouring rows share a batch measurably more often than by chance
+SHUFFLED_AT_ONCE = 2**15  # places, over successive draws: enough that the ops' own cost no longer counts
 
 
 def _mix(x: Any) -> Any:
@@ -32,6 +34,10 @@ def _mix(x: Any) -> Any:
     x = (x ^ (x >> 16)) * 0x7FEB352D
     x = (x ^ (x >> 15)) * 0x846CA68B
     return x ^ (x >> 16)
+
+
+def _key_of(draw: Any, stream_key: Any) -> Any:
+    return _mix(_mix(draw) ^ stream_key)
 
 
 class Stream:
@@ -43,13 +49,14 @@ class Stream:
 
     def peek(self, device: str) -> Tensor:
         """The key of the next draw, without using it up."""
-        with using(tracer=None):  # a stream follows its users from device to device
-            self.key.convert(device)
-            self.counter.convert(device)
-        return _mix(_mix(self.counter.value()) ^ self.key)
+        if not self.key.device == self.counter.device == device:
+            with using(tracer=None):  # a stream follows its users from device to device
+                self.key.convert(device)
+                self.counter.convert(device)
+        return _key_of(self.counter.value(), self.key.value())
 
     def advance(self) -> None:
-        self.counter.assign(self.counter + 1)
+        self.counter.assign(self.counter.value() + 1)
 
     def draw(self, device: str) -> Tensor:
         """A uint32 that this stream has not given before."""
@@ -176,6 +183,23 @@ def permutation(size: int, device: str | None = None) -> Tensor:
     >>> sorted(mg.random.permutation(3).tolist())
     [0, 1, 2]
     """
-    backend = get_backend(device or "cpu")
-    sizes = [as_tensor(value, UINT32, backend) for value in shuffle_sizes(operator.index(size))]
-    return shuffled(positions(size, backend, UINT32), streams()["shuffle"].draw(backend.name), *sizes)
+    size, backend, stream = operator.index(size), get_backend(device or "cpu"), streams()["shuffle"]
+    if mode.tracer is not None or not 0 < size <= SHUFFLED_AT_ONCE // 2:
+        return _orders(stream.draw(backend.name), size)
+    count = min(SHUFFLED_AT_ONCE // size, 256)
+    draw = stream.counter.item()
+    orders = _next_orders(stream.key.item(), draw - draw % count, count, size, backend)
+    stream.advance()
+    return Tensor(orders.array[draw % count, :], INT64, backend)
+
+
+def _orders(keys: Tensor, size: int) -> Tensor:
+    sizes = [as_tensor(value, UINT32, keys.backend) for value in shuffle_sizes(size)]
+    return shuffled(positions(size, keys.backend, UINT32), keys, *sizes)
+
+
+@functools.lru_cache(maxsize=8)
+def _next_orders(stream_key: int, first: int, count: int, size: int, backend: Backend) -> Tensor:
+    """The permutations of `count` draws from number `first` on, one in each row."""
+    draws = positions(count, backend, UINT32).reshape(count, 1) + first
+    return _orders(_key_of(draws, stream_key), size)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.arithmetic import chain, log, maximum, sqrt, where
+from minigrad.autodiff.arithmetic import chain, log, maximum, same, sqrt, where
 from minigrad.autodiff.core import Tensor, apply, attach, method
 from minigrad.autodiff.functions import abs, exp
 from minigrad.autodiff.operands import (
@@ -26,9 +26,9 @@ from minigrad.autodiff.shapes import (
     axes_of,
     axis_of,
     border,
-    broadcast_to,
     flatten,
     reshape,
+    reshaped,
     stack,
     transpose,
 )
@@ -57,10 +57,15 @@ def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     tensor([4, 6])
     """
     x = _countable(x)
-    axes = axes_of(axis, len(x.shape))
+    return summed(x, axes_of(axis, len(x.shape)), keepdims)
+
+
+def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+    """`sum` over axes that `axes_of` could have given."""
 
     def spread(g: Tensor, y: Tensor) -> Tensor:
-        return broadcast_to(reshape(g, _reduced(x.shape, axes)) if g.shape else g, x.shape)
+        g = g if keepdims or not g.shape else reshaped(g, _reduced(x.shape, axes))
+        return g if g.shape == x.shape else apply("broadcast_to", (g,), (same,), x.shape)
 
     return apply("sum", (x,), (spread,), axes, keepdims)
 
@@ -296,6 +301,7 @@ def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     tensor([    0., -1000.])
     """
     x = floating(x)
+    axes = axes_of(axis, len(x.shape))
     shifted = x.detach() - _largest(x, axis)
-    result = shifted - log(sum(exp(shifted), axis, keepdims=True))
-    return attach(result, (x,), (lambda g, y: g - chain(exp(y), sum(g, axis, keepdims=True)),))
+    result = shifted - log(summed(exp(shifted), axes, True))
+    return attach(result, (x,), (lambda g, y: g - chain(exp(y), summed(g, axes, True)),))

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.arithmetic import same
+from minigrad.autodiff.arithmetic import binary, same
 from minigrad.autodiff.core import Tensor, apply, method
-from minigrad.autodiff.operands import BOOL, INT32, TensorLike, as_tensor, astype, beside, filled, promote
+from minigrad.autodiff.operands import TensorLike, as_tensor, astype, beside, filled, promote
 from minigrad.backends import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -27,6 +27,8 @@ def axes_of(axis: Axes, ndim: int) -> Shape:
     """Distinct axes, counted from the front and sorted. None means all."""
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
     if not isinstance(axis, tuple | list):
         return (axis_of(axis, ndim),)  # type: ignore[arg-type]
     axes = tuple(sorted({axis_of(one, ndim) for one in axis}))
@@ -58,13 +60,17 @@ def reshape(x: TensorLike, *given: Any, shape: Any = None) -> Tensor:
     """
     x = as_tensor(x)
     wanted = sizes = _integers(given if shape is None else (shape,))
+    count = math.prod(x.shape)
     if sizes.count(-1) == 1 and 0 not in sizes:
-        sizes = tuple(x.size // -math.prod(sizes) if size == -1 else size for size in sizes)
-    if sizes == x.shape:
-        return x
-    if math.prod(sizes) != x.size or min(sizes, default=0) < 0:
+        sizes = tuple([count // -math.prod(sizes) if size == -1 else size for size in sizes])
+    if math.prod(sizes) != count or (sizes and min(sizes) < 0):
         raise ValueError(f"cannot reshape a tensor of shape {x.shape} to {wanted}")
-    return apply("reshape", (x,), (lambda g, y: reshape(g, x.shape),), sizes)
+    return reshaped(x, sizes)
+
+
+def reshaped(x: Tensor, shape: Shape) -> Tensor:
+    """`reshape` to a shape that is known to fit."""
+    return x if shape == x.shape else apply("reshape", (x,), (lambda g, y: reshaped(g, x.shape),), shape)
 
 
 @method("ravel")
@@ -216,8 +222,6 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(f"matmul: cannot multiply shapes {left} and {right}")
-    if a.dtype is BOOL:
-        return astype(matmul(astype(a, INT32), b), BOOL)
     if len(left) == len(right) == 2:
         return _product(a, b)
     if len(right) == 1:
@@ -232,9 +236,14 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    return apply("matmul", (a, b), (lambda g, y: _product(g, _flip(b)), lambda g, y: _product(_flip(a), g)))
+    return binary("matmul", a, b, _PRODUCT_RULES)
+
+
+_PRODUCT_RULES = (lambda g, y: _product(g, _flip(y.inputs[1])), lambda g, y: _product(_flip(y.inputs[0]), g))
 
 
 def _flip(x: Tensor) -> Tensor:
+    """The last two axes swapped."""
     ndim = len(x.shape)
-    return _permute(x, (*range(ndim - 2), ndim - 1, ndim - 2))
+    order = (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2)
+    return apply("permute_dims", (x,), (lambda g, y: _flip(g),), order)

@@ -1,12 +1,14 @@
-"""NumPy, the `"cpu"` device. The overrides skip Python wrappers that cost more than small arrays do."""
+"""NumPy, the `"cpu"` device. The overrides skip wrappers that cost more than small arrays do, and slow loops."""
 
 import contextvars
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from minigrad.backends.base import LONG_SUM, Array, Backend, DType, Shape
+from minigrad.backends.base import BITWISE, COMPARISONS, LONG_SUM, UNARY, Array, Backend, DType, Shape
 
 # NaN and infinity are values here, not warnings. NumPy keeps that setting in a context variable, and running in a
 # copy of a prepared context is ten times cheaper than `np.errstate`.
@@ -18,6 +20,10 @@ _quiet = _context.copy
 _sum: Any = np.add.reduce
 _max: Any = np.maximum.reduce
 _min: Any = np.minimum.reduce
+_ones = functools.lru_cache(maxsize=256)(np.ones)
+
+SHORT_ROW = 32  # NumPy pays for each row that it reduces, so shorter ones are quicker as columns
+MANY_CHOICES = 2048  # `np.where` branches on each element, so more are quicker by arithmetic on their bits
 
 
 class NumPyBackend(Backend):
@@ -28,7 +34,14 @@ class NumPyBackend(Backend):
 
     def find(self, primitive: str) -> Callable[..., Array]:
         function = super().find(primitive)
-        return lambda *arrays: _quiet().run(function, *arrays)
+        if primitive in (*BITWISE, *COMPARISONS):  # these never warn
+            return function
+        if primitive in UNARY:
+            return lambda x: _quiet().run(function, x)
+        return lambda a, b: _quiet().run(function, a, b)
+
+    def arange(self, size: int, dtype: DType) -> Array:
+        return np.arange(size, dtype=dtype)
 
     def to_numpy(self, x: Array) -> np.ndarray:
         return np.asarray(x)
@@ -41,13 +54,32 @@ class NumPyBackend(Backend):
         largest = product.item(product.argmax()) if product.size else 0  # NaN if there is one
         return product if largest == largest else _quiet().run(super().chain, a, b)
 
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        if condition.size < MANY_CHOICES:
+            return np.where(condition, a, b)
+        first, second = a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")
+        chosen = (first ^ second) * condition ^ second if second.ndim or second else first * condition
+        return chosen.view(a.dtype)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if a.ndim == b.ndim == 2 and a.size > 1 < b.size:  # by a lone zero, `dot` would turn NaN into zero
+            return _quiet().run(a.dot, b)
+        return _quiet().run(np.matmul, a, b)
+
     def sum(self, x: Array, axes: Shape, keepdims: bool) -> Array:
-        total = _quiet().run(_sum, x, axes, x.dtype, None, keepdims)
-        if x.size > LONG_SUM * total.size and x.dtype == np.float32:
-            return self.astype(_quiet().run(_sum, x, axes, np.float64, None, keepdims), x.dtype)
-        return total
+        dtype = x.dtype
+        if x.ndim == 2 and len(axes) == 1 and dtype.kind == "f" and (count := x.shape[axes[0]]) <= LONG_SUM:
+            if axes[0]:  # a product with ones is several times quicker
+                return _quiet().run(x.dot, _ones((count, 1) if keepdims else count, dtype))
+            return _quiet().run(_ones((1, count) if keepdims else count, dtype).dot, x)
+        if x.size > LONG_SUM and dtype == np.float32 and math.prod([x.shape[axis] for axis in axes]) > LONG_SUM:
+            return _quiet().run(lambda: _sum(x, axes, np.float64, None, keepdims).astype(dtype))
+        return _quiet().run(_sum, x, axes, dtype, None, keepdims)
 
     def max(self, x: Array, axes: Shape, keepdims: bool) -> Array:
+        if axes == (1,) and x.ndim == 2 and x.shape[1] <= SHORT_ROW <= len(x):
+            largest = _max(x.T.copy())
+            return largest[:, None] if keepdims else largest
         return _max(x, axes, None, None, keepdims)
 
     def min(self, x: Array, axes: Shape, keepdims: bool) -> Array:

@@ -16,6 +16,7 @@ from minigrad.compiler.guards import PLAIN
 from minigrad.compiler.recording import Recorder
 
 _METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "squeeze", "transpose", "sum", "mean", "max", "min")
+_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
 
 
 class HostArray(np.lib.mixins.NDArrayOperatorsMixin):
@@ -81,6 +82,15 @@ class HostArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     __array__ = __bool__ = __float__ = __int__ = __index__ = __contains__ = __setitem__ = _refuse
     __repr__ = __format__ = __reduce_ex__ = _refuse
+
+
+def _yielding(operate: Callable[[HostArray, Any], Any]) -> Callable[[HostArray, Any], Any]:
+    """An operator that is left to a tensor on its right, as an array's is."""
+    return lambda self, other: NotImplemented if isinstance(other, Tensor) else operate(self, other)
+
+
+for _name in (*_ARITHMETIC, "and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(HostArray, f"__{_name}__", _yielding(getattr(HostArray, f"__{_name}__")))
 
 
 def _is_constant(value: Any) -> bool:

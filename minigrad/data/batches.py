@@ -1,5 +1,6 @@
 """Batches of rows, for loops of one's own."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,8 @@ from minigrad.autodiff.indexing import take_rows
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_tensor
 from minigrad.nn.checks import count_of
+
+GATHERED_AT_ONCE = 2**15  # elements: few enough to stay in cache
 
 
 def batches(
@@ -24,17 +27,26 @@ def batches(
     tensors = [as_tensor(array) if device is None else as_tensor(array).to(device) for array in arrays]
     if len({x.shape[:1] for x in tensors}) != 1 or not tensors[0].shape:
         raise ValueError(f"batches needs arrays with equal numbers of rows, not shapes {[x.shape for x in tensors]}")
-    rows = len(tensors[0])
-    if shuffle:
-        order = random.permutation(rows, tensors[0].device)
-        tensors = [take_rows(x, order.to(x.device)) for x in tensors]
-    starts = range(0, rows - batch_size + 1 if drop_last else rows, batch_size)
-    parts = [slice(start, min(start + batch_size, rows)) for start in starts]
-    columns = [_pieces(x, parts) for x in tensors]
+    rows = tensors[0].shape[0]
+    order = random.permutation(rows, tensors[0].backend.name) if shuffle else None
+    used = rows - rows % batch_size if drop_last else rows
+    columns = [_batches_of(x, order, used, batch_size) for x in tensors]
     return zip(*columns, strict=True) if len(columns) > 1 else columns[0]
 
 
-def _pieces(x: Tensor, parts: list[slice]) -> Iterator[Tensor]:
-    if x.requires_grad or mode.tracer is not None:
-        return (x[part] for part in parts)
-    return (Tensor(x.array[part, ...], x.dtype, x.backend) for part in parts)  # much quicker than general indexing
+def _batches_of(x: Tensor, order: Tensor | None, rows: int, size: int) -> Iterator[Tensor]:
+    """Rows are gathered for several batches at once, unless each batch needs a graph of its own."""
+    dtype, backend = x.dtype, x.backend
+    if order is not None and order.backend is not backend:
+        order = order.to(x.device)
+    if x.history is not None or mode.tracer is not None:
+        for start in range(0, rows, size):
+            yield x[start : start + size] if order is None else take_rows(x, order[start : start + size])
+        return
+    span = size * (GATHERED_AT_ONCE // (size * math.prod(x.shape[1:]) + 1) + 1)
+    for first in range(0, rows, span):
+        count = min(span, rows - first)
+        part = slice(first, first + count)
+        block = x.array[part, ...] if order is None else backend.take(x.array, order.array[part])
+        for start in range(0, count, size):
+            yield Tensor(block[start : start + size if start + size < count else count, ...], dtype, backend)

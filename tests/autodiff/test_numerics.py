@@ -93,3 +93,21 @@ def test_long_gradient_sums_stay_accurate(learned):
         w = learned([1.0, 1.0])
         (spread(w) * 0.1).sum().backward()
         np.testing.assert_allclose(w.grad.numpy(), 50_000, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "int64", "bool"])
+@pytest.mark.parametrize("other", [0.0, -0.0, np.nan, [[1], [0], [3]]])
+def test_where_keeps_every_bit_of_many_choices(dtype, other, device):
+    generator = np.random.default_rng(0)
+    condition = generator.random((3, 1000)) < 0.5
+    with np.errstate(invalid="ignore"):
+        a = generator.choice([-0.0, 2.5, -1.0, np.inf, np.nan], 2000).astype(dtype)[::2]
+        b = np.array(other).astype(dtype)
+    found = mg.where(*(mg.tensor(x, device=device) for x in (condition, a, b)))
+    assert found.numpy().tobytes() == np.where(condition, a, b).tobytes()
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 3), (3, 1, 1), (3, 1, 3), (1, 3, 3), (3, 3, 1), (1, 3, 1), (3, 3, 3)])
+def test_zero_times_nan_is_nan_in_a_product_of_any_shape(m, k, n, device):
+    for left, right in [(0, np.nan), (np.nan, 0)]:
+        assert np.isnan((mg.full((m, k), left, device=device) @ mg.full((k, n), right, device=device)).numpy()).all()

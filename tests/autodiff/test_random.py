@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.autodiff.random import Streams, shuffle_sizes, shuffled
+from minigrad.autodiff.random import Streams, shuffle_sizes, shuffled, streams
 
 COUNT = 200_000
 
@@ -77,6 +77,16 @@ def test_the_high_bits_of_a_seed_count():
 def test_a_permutation_has_each_row_once(device):
     for size in [*range(70), 127, 128, 129, 1000, 65_535, 65_537]:
         assert sorted(mg.random.permutation(size, device).tolist()) == list(range(size))
+
+
+@pytest.mark.parametrize("size", [5, 1000, 11_000])
+@pytest.mark.parametrize("start", [0, 254, 2**32 - 3])
+def test_permutations_made_ahead_are_those_of_their_draws(size, start, device):
+    stream, sizes = streams()["shuffle"], [mg.tensor(np.uint32(n), device=device) for n in shuffle_sizes(size)]
+    stream.counter.assign(np.uint32(start))
+    for _ in range(5):
+        expected = shuffled(mg.arange(size, dtype="uint32", device=device), stream.peek(device), *sizes)
+        assert mg.random.permutation(size, device).tolist() == expected.tolist()
 
 
 def shuffles(size, count, places):

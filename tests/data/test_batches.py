@@ -35,6 +35,23 @@ def test_gradients_flow_back_through_a_batch():
     assert x.grad.tolist() == [1, 1, 0]
 
 
+def test_each_shuffled_batch_has_a_graph_of_its_own():
+    x = mg.ones(5, requires_grad=True)
+    for xb in batches(x, batch_size=2, shuffle=True):
+        xb.sum().backward()
+    assert x.grad.tolist() == [1] * 5
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("drop_last", "sizes"), [(False, [7] * 14 + [2]), (True, [7] * 14)])
+def test_wide_rows_stay_paired_though_gathered_in_parts(shuffle, drop_last, sizes):
+    x = np.repeat(np.arange(100)[:, None], 1500, axis=1)
+    pairs = list(batches(x, np.arange(100), batch_size=7, shuffle=shuffle, drop_last=drop_last))
+    assert [len(xb) for xb, _ in pairs] == sizes
+    assert all(xb[:, -1].tolist() == yb.tolist() for xb, yb in pairs)
+    assert len({label for _, yb in pairs for label in yb.tolist()}) == sum(sizes)
+
+
 def test_bad_input_is_refused_at_the_call():
     with pytest.raises(ValueError, match=r"\(3, 2\), \(4,\)"):
         batches(np.ones((3, 2)), np.ones(4))
