@@ -82,7 +82,7 @@ class Descent:
             else SGD(parameters, rate, momentum, bool(estimator.nesterovs_momentum and momentum))
         )
         state = optimizer.named_state()
-        if self.incremental and estimator.n_iter_ and state.keys() == getattr(estimator, "_solver_state", {}).keys():
+        if self.incremental and state.keys() == getattr(estimator, "_solver_state", {}).keys():
             for name, buffer in state.items():
                 buffer.assign(estimator._solver_state[name])
         return optimizer
