@@ -103,7 +103,8 @@ def cupy_names(session: nox.Session) -> None:
 def oracle(session: nox.Session) -> None:
     """Compare each layer, loss and optimizer with PyTorch, step for step."""
     use_shared(session, TORCH)
-    session.run(PYTHON, "-m", "pytest", "-q", "tests/oracle", *session.posargs)
+    page = "tests/test_docs.py::test_page_runs[pytorch]"
+    session.run(PYTHON, "-m", "pytest", "-q", "tests/oracle", page, *session.posargs)
 
 
 @nox.session

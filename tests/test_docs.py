@@ -1,5 +1,6 @@
 """Every ```python block of the README and the docs runs: a page's blocks in order, as one script in an empty folder."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -32,6 +33,8 @@ SCRIPTS = {page.stem: script for page in PAGES if (script := script_of(page.read
 
 @pytest.mark.parametrize("page", SCRIPTS)
 def test_page_runs(page, tmp_path, tmp_path_factory):
+    if "import torch" in SCRIPTS[page] and not importlib.util.find_spec("torch"):
+        pytest.skip("needs PyTorch; the nox session `oracle` runs it")
     script = tmp_path_factory.mktemp("script") / f"{page}_page.py"
     script.write_text(SCRIPTS[page], encoding="utf-8")
     environment = {**os.environ, "MPLBACKEND": "Agg"}
