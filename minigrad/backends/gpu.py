@@ -43,6 +43,8 @@ def usable_cupy() -> Any:
 
 
 class CuPyBackend(Backend):
+    target = "cuda"
+
     def __init__(self, cupy: Any = None) -> None:
         super().__init__(cupy or usable_cupy())
 

@@ -35,6 +35,8 @@ class Executable:
     A step happens whole or not at all: one that fails a check raises the eager error and changes nothing.
     """
 
+    compiled = True  #: until a target finds that its code cannot be used, and leaves every step to `interpret`
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         sources = dict(zip(trace.graph.inputs[len(trace.arguments) :], trace.captured, strict=True))

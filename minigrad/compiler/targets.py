@@ -6,7 +6,10 @@ import pkgutil
 from minigrad.compiler.executable import Executable
 from minigrad.compiler.tracer import Trace
 
-TARGETS = {"cpu": "minigrad.compiler.cpu.executable:CpuExecutable"}
+TARGETS = {
+    "cpu": "minigrad.compiler.cpu.executable:CpuExecutable",
+    "cuda": "minigrad.compiler.cuda.executable:CudaExecutable",
+}
 
 
 @functools.cache

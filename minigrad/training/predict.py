@@ -13,7 +13,7 @@ import numpy as np
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode, no_grad, structure_clock
 from minigrad.autodiff.operands import CPU, as_tensor
-from minigrad.backends import Array, Shape
+from minigrad.backends import Array, Backend, DType, Shape
 from minigrad.backends.base import VIEWS
 from minigrad.compiler import targets
 from minigrad.compiler.cache import NOT_REPLAYED, Cache, Entry, attached
@@ -26,6 +26,7 @@ from minigrad.data import to_array
 from minigrad.nn import Module
 
 BLOCKS = (16, 128)  # the numbers of rows that are compiled, beside one
+DEVICE_BLOCKS = (*BLOCKS, 2048, 32768)  # it takes many rows to fill a GPU
 
 
 def predict(model: Callable[..., Any], x: Any) -> Any:
@@ -46,9 +47,9 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
 
     if mode.tracer is not None:
         mode.tracer.refuse("mg.predict gives NumPy arrays; call the model instead")
-    arrays = [to_array(part, "x") for part in (x if isinstance(x, tuple) else (x,))]
-    signature = _signature(arrays)
     owner, method = (model.__self__, model.__func__) if type(model) is MethodType else (model, None)
+    arrays = [_read(part, owner) for part in (x if isinstance(x, tuple) else (x,))]
+    signature = _signature(arrays)
     caches = attached(owner)
     cache = caches.get(method) or caches.setdefault(method, Cache("predict"))
     eager = functools.partial(_eagerly, model, owner, arrays)
@@ -89,9 +90,19 @@ def _modules(model: Any) -> list[Module]:
     return model.modules() if isinstance(model, Module) else []
 
 
-def _tensors(owner: Any, arrays: Sequence[np.ndarray]) -> list[Tensor]:
+def _backend(owner: Any) -> Backend:
     variables = (owner.named_parameters() or owner.named_buffers()) if isinstance(owner, Module) else []
-    backend = variables[0][1].backend if variables else CPU
+    return variables[0][1].backend if variables else CPU
+
+
+def _read(x: Any, owner: Any) -> Any:
+    """A NumPy array; but a tensor that is on the model's device stays there."""
+    stays = isinstance(x, Tensor) and x.backend is not CPU and x.backend is _backend(owner)
+    return x.detach() if stays else to_array(x, "x")
+
+
+def _tensors(owner: Any, arrays: Sequence[np.ndarray]) -> list[Tensor]:
+    backend = _backend(owner)
     return [as_tensor(array, backend=backend) for array in arrays]
 
 
@@ -106,7 +117,8 @@ def _record(model: Callable[..., Any], owner: Any, arrays: Sequence[np.ndarray],
     rows = counts.pop() if len(counts) == 1 else 0
     examples = _tensors(owner, [array[:0] if rows else array for array in arrays])
     shapes = [array.shape for array in arrays]
-    block = BLOCKS[rows >= BLOCKS[1]]
+    blocks = BLOCKS if _backend(owner) is CPU else DEVICE_BLOCKS
+    block = max((size for size in blocks if size <= rows), default=blocks[0])
 
     cache.spend_trace()
     trace, layout = _trace(model, owner, examples, shapes, entry)
@@ -158,10 +170,14 @@ def _runner(trace: Trace, layout: Any, rows: int | None, arrays: Sequence[np.nda
     if as_given and padding is None and layout == 0 and len(arrays) == 1 and trace.graph.outputs[0].shape:
         return lambda x: execute(x)[0]
 
-    def run(*given: np.ndarray) -> Any:
-        inputs: Sequence[Array] = given if padding is None else [x.take(padding, 0) for x in given]
-        if not as_given:
-            inputs = [backend.from_numpy(CPU.astype(x, dtype)) for x, dtype in zip(inputs, dtypes, strict=True)]
+    def fed(x: Any, dtype: DType) -> Array:
+        if isinstance(x, Tensor):
+            return x.array if padding is None else backend.take(x.array, backend.from_numpy(padding))
+        x = x if padding is None else x.take(padding, 0)
+        return x if as_given else backend.from_numpy(CPU.astype(x, dtype))
+
+    def run(*given: Any) -> Any:
+        inputs = map(fed, given, dtypes)
         outputs = [np.array(backend.to_numpy(y), copy=shares or None) for y in execute(*inputs)]
         if padding is not None:
             outputs = [y[:rows] for y in outputs]

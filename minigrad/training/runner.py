@@ -78,6 +78,7 @@ class Runner:
             yield from self._epoch_in_chunks()
         self._epoch_seconds = (time.perf_counter() - start) / count
         self.done += count
+        self.compiled &= all(getattr(part, "compiled", True) for part in self._parts)  # a GPU checks at first use
 
     def _epoch_in_chunks(self) -> Iterator[float]:
         taken, total = 0, sum(self._counts)

@@ -5,20 +5,26 @@ where CuPy is. `test_fake_cupy.py` says how, and runs on the real CuPy too where
 """
 
 import collections
+import math
 import numbers
 import sys
+import weakref
+from types import SimpleNamespace
 
 import numpy as np
 
 from minigrad.backends import gpu
+from tests.backends import fake_cuda as cuda
 
 __version__ = "0"
 
 _transfers = collections.Counter()  # copies "to device" and "to host"
 _ATOMIC = ("float16", "float32", "float64", "int32", "int64", "uint32", "uint64")
+_GUARD = 256  # bytes on each side of an array that a kernel may be given
 
 
 def _backend():
+    cuda._watch_compiler()
     return gpu.CuPyBackend(sys.modules[__name__])
 
 
@@ -34,6 +40,9 @@ def _kernel(function, operands):
     """`function` with its first few arguments on the device. The result is an array, and nothing warns."""
 
     def launch(*arguments, **settings):
+        cuda._refuse_in_capture(
+            "cuBLAS" if function in (np.matmul, np.dot) else "this stand-in's kernel", NotImplementedError
+        )
         with np.errstate(all="ignore"):
             return ndarray(function(*map(_operand, arguments[:operands]), *arguments[operands:], **settings))
 
@@ -58,8 +67,33 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
     def get(self):
+        cuda._refuse_in_capture("a copy to the host")
         _transfers["to host"] += 1
         return self._host.copy()
+
+    def set(self, array):
+        cuda._refuse_in_capture("a copy to the device")
+        if type(array) is not np.ndarray or (array.shape, array.dtype) != (self.shape, self.dtype):
+            raise TypeError("set takes a NumPy array of the same shape and dtype")
+        _transfers["to device"] += 1
+        self._host[...] = array
+
+    def copy(self):
+        result = empty(self.shape, self.dtype)
+        result._host[...] = self._host
+        return result
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self._host.ctypes.data)
+
+    @property
+    def flags(self):
+        return SimpleNamespace(c_contiguous=self._host.flags.c_contiguous)
+
+    @property
+    def T(self):
+        return ndarray(self._host.T)
 
     def __bool__(self):
         return bool(self.get())
@@ -73,13 +107,35 @@ class ndarray:
         return ndarray(self._host[key])
 
     astype = _kernel(np.ndarray.astype, 1)
+    fill = _kernel(np.ndarray.fill, 1)
+    reshape = _kernel(np.ndarray.reshape, 1)
+    view = _kernel(np.ndarray.view, 1)
     __eq__ = _kernel(np.equal, 2)
     __or__ = _kernel(np.bitwise_or, 2)
+
+
+def empty(shape, dtype):
+    """Full of NaN, and between two bands that must be untouched when it is freed."""
+    size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+    memory = np.full(size + 2 * _GUARD, 255, "uint8")
+    array = ndarray(memory[_GUARD:-_GUARD].view(dtype).reshape(shape))
+    weakref.finalize(array, _check_guards, memory)
+    return array
+
+
+def _check_guards(memory):
+    assert (memory[:_GUARD] & memory[-_GUARD:] == 255).all(), "a kernel wrote outside an array"
+
+
+def dot(a, b, out):
+    assert out.flags.c_contiguous and a.dtype == b.dtype == out.dtype
+    return _kernel(np.dot, 3)(a, b, out)
 
 
 def asarray(x):
     if isinstance(x, ndarray):
         return x
+    cuda._refuse_in_capture("a copy to the device")
     _transfers["to device"] += 1
     return ndarray(np.array(x))
 

@@ -1,0 +1,106 @@
+"""How a kernel's work is dealt out to threads, chosen by a rough count of cycles."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from minigrad.backends import Shape
+from minigrad.compiler.cuda.stages import factors
+from minigrad.compiler.passes.tiling import instructions
+from minigrad.compiler.program import Kernel, View
+
+WARP = 32
+RESIDENT_WARPS = 16  # on one multiprocessor
+TILES = (1, 2, 4)  # the results that a thread may sum at once, along each of the last two kept axes
+LOADS_IN_FLIGHT = 32  # loops are unrolled until a thread has about so many, or so many instructions
+UNROLLED_INSTRUCTIONS = 400
+NEAR, FAR = 40, 300  # cycles that a load takes from the multiprocessor's own memory, and from the shared cache
+
+
+class Mapping(NamedTuple):
+    """A team of neighbouring threads sums a tile of results. They take turns along the longest reduced axis.
+
+    A tile's results lie far apart, so that neighbouring teams still read neighbouring memory.
+    """
+
+    kernel: Kernel
+    team: int
+    tile: Shape  #: the results along each kept axis
+
+    @property
+    def axis(self) -> int:
+        return max(range(self.kernel.kept, len(self.kernel.shape)), key=self.kernel.shape.__getitem__)
+
+    @property
+    def gaps(self) -> list[int]:
+        """Between a tile's results."""
+        return [size // results for size, results in zip(self.kernel.shape, self.tile, strict=False)]
+
+    @property
+    def counts(self) -> list[int]:
+        """The teams along each kept axis. Where the tile does not divide an axis, some results are summed twice."""
+        return [size // results + size % results for size, results in zip(self.kernel.shape, self.tile, strict=False)]
+
+    @property
+    def threads(self) -> int:
+        """In whole warps, as every thread of a warp must take part in a shuffle."""
+        return math.ceil(math.prod(self.counts) * self.team / WARP) * WARP
+
+    @property
+    def unroll(self) -> int:
+        inner = self.kernel.inner
+        loads, size = sum(map(self._loads, inner.loads.values())), instructions(inner) * math.prod(self.tile)
+        return max(min(LOADS_IN_FLIGHT // (loads or 1), UNROLLED_INSTRUCTIONS // (size or 1), 16), 1)
+
+    def _loads(self, view: View) -> int:
+        return math.prod([results for results, stride in zip(self.tile, view.strides, strict=False) if stride])
+
+    def cycles(self, processors: int, latency: int) -> tuple[float, float]:
+        """For which a multiprocessor is busy with this kernel, and for which it waits."""
+        kernel, results = self.kernel, math.prod(self.tile)
+        across = max(kernel.kept - 1, 0)
+
+        def lines(views: Iterable[View], along: int | None) -> int:
+            return sum(
+                _lines(
+                    self.team, 0 if along is None else view.strides[along], view.strides[across] if kernel.kept else 0
+                )
+                * (1 if along is None else self._loads(view))
+                for view in views
+            )
+
+        endings, size = math.ceil(results / self.team), instructions(kernel.outer) + 10
+        busy = endings * (size / 4 + lines([*kernel.outer.loads.values(), *kernel.stores.values()], None))
+        waiting = endings * (latency + 3.0 * size)
+        if kernel.reduction:
+            extent, halvings = kernel.shape[self.axis], self.team.bit_length() - 1
+            turns, others = math.ceil(extent / self.team), math.prod(kernel.shape[kernel.kept :]) // extent
+            size = results * (instructions(kernel.inner) - 2 * bool(factors(kernel)))
+            busy += others * turns * (size / 4 + lines(kernel.inner.loads.values(), self.axis)) + halvings * results
+            waiting += others * (math.ceil(turns / self.unroll) * latency + turns * max(size, 4)) + halvings * 30
+        warps = math.ceil(self.threads / WARP / processors)
+        return busy * warps, waiting * math.ceil(warps / RESIDENT_WARPS)
+
+
+@functools.lru_cache(maxsize=1024)
+def _lines(team: int, along: int, across: int) -> int:
+    """The cache lines that a warp touches at once, given the strides within a team and from team to team."""
+    return len({(lane % team * along + lane // team * across) // 32 for lane in range(WARP)})
+
+
+def _options(kernel: Kernel) -> list[Mapping]:
+    teams = [team for team in (1, 2, 4, 8, 16, WARP) if team <= max(kernel.shape[kernel.kept :], default=1)]
+    tiled = range(kernel.kept)[-2:] if factors(kernel) else ()
+    sizes = [[n for n in TILES if n <= kernel.shape[axis]] if axis in tiled else [1] for axis in range(kernel.kept)]
+    return [Mapping(kernel, team, tile) for team in teams for tile in itertools.product(*sizes)]
+
+
+def choose(kernels: Sequence[Kernel], processors: int, latency: int) -> tuple[float, list[Mapping]]:
+    """The cycles that some independent kernels take together, and the mapping of each."""
+    best = [min(_options(kernel), key=lambda option: sum(option.cycles(processors, latency))) for kernel in kernels]
+    cycles = [mapping.cycles(processors, latency) for mapping in best]
+    return sum(busy for busy, _ in cycles) + max((waiting for _, waiting in cycles), default=0), best
