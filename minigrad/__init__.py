@@ -4,6 +4,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from minigrad import data as data
+from minigrad import launcher as _launcher
 from minigrad import losses as losses
 from minigrad import metrics as metrics
 from minigrad import nn as nn
@@ -26,6 +27,9 @@ from minigrad.training.predict import predict as predict
 __version__ = "0.1.0"
 
 optim.LBFGS.compile = jit  # optimizers come before the compiler, so cannot import it
+
+if _launcher.launched() > 1:  # or the other processes would wait for ever for one that fails early
+    _launcher.end_job_on_error()
 
 _IMPORTED_ON_USE = ("distributed", "export", "sklearn", "testing")
 

@@ -65,8 +65,8 @@ def fit(
         raise ValueError(f"the optimizer must be one such as mg.optim.Adam(model.parameters()), not {optimizer!r}")
     if not any(parameter.requires_grad for parameter in optimizer.parameters):
         raise ValueError("all the optimizer's parameters are frozen, so there is nothing to train")
-    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
-    for callback in callbacks:
+    given: list[Any] = [callbacks] if callable(callbacks) else list(callbacks)
+    for callback in given:
         if not callable(callback) or isinstance(callback, type):
             raise ValueError(f"a callback is a function of (epoch, logs) or a Callback object, not {callback!r}")
     task = Task(model, loss, objective, metrics, optimizer.parameters)
@@ -78,7 +78,7 @@ def fit(
         team.steps(task, optimizer, training, held_out, batch_size, shuffle) as steps,
     ):
         optimizer.zero_grad()
-        callbacks, fallback = team.callbacks(callbacks), Fallback(task, optimizer)
+        callbacks, fallback = team.callbacks(given), Fallback(task, optimizer)
         run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}))
         try:
             with ExitStack() as endings:
@@ -106,6 +106,7 @@ def _train(
             finally:
                 for name, values in zip(steps.names, steps.logged(history.epochs), strict=True):
                     history[name] += values
+            history.compiled = runner.compiled  # a device may have refused the code
             show(runner.done)
             fallback.renew(runner.done)
             answers = [callback(runner.done, history.logs(runner.done)) for callback in callbacks]

@@ -80,9 +80,13 @@ def _checked(data: Any, name: str, floats: DType, least: int) -> np.ndarray:
     return array
 
 
+def can_split(rows: int, fraction: float) -> bool:
+    return 0 < fraction < 1 and max(1, round(fraction * rows)) < rows
+
+
 def hold_out(rows: Rows, fraction: float, shuffle: bool) -> tuple[Rows, Rows]:
     """The training and the validation rows. The split follows no seed of the user's, so that resuming keeps it."""
-    if not 0 < fraction < 1 or max(1, round(fraction * len(rows))) >= len(rows):
+    if not can_split(len(rows), fraction):
         raise ValueError(f"validation={fraction} is no fraction that splits {len(rows)} rows into two parts")
     parts = split(np.arange(len(rows)), test_size=fraction, shuffle=shuffle)
     training, validation = (rows.take(as_tensor(part, INT64, rows.inputs[0].backend)) for part in parts)
