@@ -28,6 +28,7 @@ SUITES = {
     "growth": "benchmarks.costs:growth",
     "overheads": "benchmarks.costs:overheads",
     "contention": "benchmarks.costs:contention",
+    "ranks": "benchmarks.ranks:ranks",
 }
 GPU_SUITES = ["fit", "examples", "sweep"]  # the default with --device gpu
 LIBRARIES = ("minigrad", "numpy", "llvmlite", "jax", "torch", "scikit-learn", "onnxruntime", "autograd", "cupy")
