@@ -10,8 +10,10 @@ import pytest
 
 import minigrad as mg
 from minigrad.autodiff.mode import mode
+from minigrad.autodiff.variable import Variable
 from minigrad.compiler import targets
-from minigrad.training import runner
+from minigrad.compiler.tracer import Tracer
+from minigrad.training import divergence, evaluate, runner
 from minigrad.training.steps import LOG_EPOCHS
 
 both_ways = pytest.mark.parametrize("compile", [True, False], ids=["compiled", "eager"])
@@ -171,6 +173,25 @@ def test_evaluate_covers_every_row_in_eval_mode():
     assert logs["loss"] == pytest.approx(mg.losses.cross_entropy(logits, LABELS).item(), rel=1e-5)
     assert logs["right"] == np.mean(logits.numpy().argmax(axis=1) == LABELS)
     assert list(mg.evaluate(model, X, X[:, :3], loss=huber, metrics=[huber])) == ["loss", "huber"]
+
+
+def test_evaluate_compiles_only_where_that_pays(monkeypatch):
+    built, build = [], targets.build
+    monkeypatch.setattr(targets, "build", lambda trace: built.append(trace) or build(trace))
+    model, _ = classifier()
+    options = {"loss": mg.losses.cross_entropy, "metrics": ["accuracy"]}
+    expected = mg.evaluate(model, X, LABELS, **options)
+    assert not built
+    x, y = np.tile(X, (1030, 1)), np.tile(LABELS, 1030)
+    assert mg.evaluate(model, x, y, **options) == pytest.approx(expected, rel=1e-5)
+    assert len(built) == 1 and model.training
+    with pytest.raises(ValueError, match="is not one of the 3 classes"):
+        mg.evaluate(model, x, with_value(y, 999, 3), **options)
+
+    monkeypatch.setattr(evaluate, "BATCHES_WORTH_COMPILING", 1)
+    with pytest.warns(mg.EagerWarning, match="evaluate runs eagerly"):
+        logs = mg.evaluate(model, X, LABELS, loss=lambda z, y: mg.tensor(mg.losses.cross_entropy(z, y).item()))
+    assert logs["loss"] == expected["loss"]
 
 
 @both_ways
@@ -359,6 +380,41 @@ def test_a_bad_last_update_is_an_error_and_replaces_no_checkpoint(tmp_path):
         with pytest.raises(FloatingPointError, match="a weight became NaN or infinite in epoch 1"):
             regress(callbacks=callbacks, **options)
     assert not list(tmp_path.iterdir())
+
+
+@both_ways
+@pytest.mark.parametrize(("seconds", "when", "steps"), [(0, "after epoch 2", 2), (1e9, "before this run", 0)])
+@pytest.mark.parametrize("epochs", [3, 9], ids=["in the last step", "earlier"])
+def test_a_bad_gradient_of_a_finite_loss_spoils_no_weights(compile, seconds, when, steps, epochs, monkeypatch):
+    monkeypatch.setattr(divergence, "KEEP_SECONDS", seconds)
+    w = mg.nn.Parameter(2.0)
+    optimizer = mg.optim.SGD([w], lr=1)
+
+    def objective(model, x, y):  # its slope is 1, until that of the root becomes infinite at 0
+        return mg.where(w > 0.5, w, mg.sqrt(w))
+
+    options = {"loss": None, "objective": objective, "batch_size": 50, "callbacks": [mg.callbacks.Callback()]}
+    with pytest.raises(FloatingPointError, match=f"back as they were {when}"):
+        classify(mg.nn.Flatten(), optimizer, epochs, compile=compile, **options)
+    assert (w.item(), optimizer.steps.item()) == (2 - steps, steps)
+
+
+def test_ctrl_c_between_the_stores_of_an_interpreted_step_leaves_it_whole(monkeypatch):
+    counts = [mg.nn.Buffer(0) for _ in range(3)]
+    with Tracer() as tracer:
+        for count in counts:
+            count.assign(count + 1)
+    executable, store, interrupts = targets.build(tracer.finish([])), Variable.store, [KeyboardInterrupt]
+
+    def interrupted(variable, array):
+        if variable is counts[1] and interrupts:
+            raise interrupts.pop()
+        store(variable, array)
+
+    monkeypatch.setattr(Variable, "store", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        executable.interpret()
+    assert [count.item() for count in counts] == [1, 1, 1]
 
 
 def test_an_eager_step_that_is_cut_short_is_undone():
