@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
@@ -92,7 +92,7 @@ class Descent:
         estimator.n_iter_ = 0
         try:
             if samples.fits_in_memory:
-                self._fit(samples, self.epochs, lambda total: self._after_epoch(total))
+                self._fit(samples, self.epochs, self._after_epoch)
             else:
                 while not self._after_epoch(sum(self._fit(part, 1, lambda _: None) for part in self._parts())):
                     pass
@@ -108,7 +108,7 @@ class Descent:
         order = self.random.permutation(rows) if self.shuffle else np.arange(rows)
         return self.samples.parts(order, max(DENSE_CELLS // (columns * self.batch), 1) * self.batch)
 
-    def _fit(self, samples: Samples, epochs: int, after_epoch: Any) -> float:
+    def _fit(self, samples: Samples, epochs: int, after_epoch: Callable[[float], bool | None]) -> float:
         """Train on some rows. `after_epoch` is given the epoch's total loss, and the last one is returned."""
         x, weights, y = samples.padded(self.batch, self.dtype)
         steps = len(y) // self.batch
