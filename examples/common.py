@@ -101,6 +101,7 @@ class Output:
         if self.show and not self.plots:
             raise ValueError("--show and --no-plots contradict each other; give one of them")
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.charts: list[Callable[[Path | None], object]] = []
 
     def save(self, model: mg.nn.Module) -> None:
         mg.save(model, self.folder / MODEL_FILE)
@@ -108,28 +109,25 @@ class Output:
 
     def plot(self, name: str, draw: Callable[..., None], *data: Any) -> None:
         """Let `draw(axes, *data)` fill a new chart, and save it."""
-        if self.plots:
-            figure, (axes,) = plots.figure(shown=self.show)
+
+        def chart(path: Path | None) -> None:
+            figure, (axes,) = plots.figure(shown=path is None)
             draw(axes, *data)
-            self._keep(figure, name)
+            plots.finish(figure, path)
 
-    def plot_history(self, name: str, history: mg.History, loss_scale: str = "linear") -> None:
+        self.keep(name, chart)
+
+    def keep(self, name: str, chart: Callable[[Path | None], object]) -> None:
+        """Save a chart such as `history.plot`, which writes to a path or, given none, opens a window."""
         if self.plots:
-            figure, panels = plots.figure(len(history), shown=self.show)
-            for axes, (label, curves) in zip(panels, history.charts().items(), strict=True):
-                plots.curves(axes, curves, label)
-            panels[0].set_yscale(loss_scale)
-            self._keep(figure, name)
-
-    def _keep(self, figure: Any, name: str) -> None:
-        figure.savefig(self.folder / name, dpi=120)
-        say(f"Saved a plot to {self.folder / name}")
-        self.last_figure = figure
+            chart(self.folder / name)
+            say(f"Saved a plot to {self.folder / name}")
+            self.charts.append(chart)
 
     def finish(self) -> None:
-        """Open the windows, now that waiting for them holds up no work."""
-        if self.show:
-            plots.finish(self.last_figure)
+        """Open the windows in turn, now that waiting for them holds up no work."""
+        for chart in self.charts if self.show else ():
+            chart(None)
 
 
 def lesson_app(teach: Callable[[int, str, Output], None], default_epochs: int, default_out: str) -> typer.Typer:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 PANEL_INCHES = (5.6, 3.8)
 FEW_POINTS = 30  # a curve this short gets a dot at each value, so that even one value shows
+WIDE_RANGE = 100  # a loss that falls by more than this factor gets a logarithmic axis
 
 
 def figure(panels: int = 1, shown: bool = False) -> tuple[Figure, list[Axes]]:
@@ -38,6 +39,9 @@ def curves(axes: Axes, values: Mapping[str, Sequence[float]], name: str) -> None
     """Draw labelled curves of the quantity `name`, each with one value an epoch."""
     for label, curve in values.items():
         axes.plot(range(1, len(curve) + 1), curve, marker="." if len(curve) <= FEW_POINTS else "", label=label)
+    every = [value for curve in values.values() for value in curve]
+    if name == "loss" and 0 < min(every, default=0) * WIDE_RANGE < max(every, default=0):
+        axes.set_yscale("log")
     axes.set_xlabel("epoch")
     axes.set_ylabel(name, parse_math=False)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)

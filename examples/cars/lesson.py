@@ -79,7 +79,7 @@ def teach(source: str, linear: bool, epochs: int, device: str, output: Output) -
     )
     say_how_it_ran(model, history)
     output.save(model)
-    output.plot_history("loss.png", history, loss_scale="log")
+    output.keep("loss.png", history.plot)
 
     heading("4. Predict")
     error = mg.predict(model, horsepower) - mpg

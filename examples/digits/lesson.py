@@ -4,6 +4,7 @@ The 1,797 images were collected by E. Alpaydin and C. Kaynak (UCI Machine Learni
 scikit-learn.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 import minigrad as mg
 from examples.common import Output, heading, log_every, print_confusion, say, say_how_it_ran
 
-LEARNING_RATE = 0.005
+LEARNING_RATE = 0.01
 BATCH_SIZE = 32
 EPOCHS = 20
 
@@ -50,12 +51,13 @@ def teach(epochs: int, device: str, output: Output) -> None:
     say(model.summary())
 
     heading("3. Train")
+    rate = mg.optim.CosineDecay(LEARNING_RATE, steps=epochs * math.ceil(len(x_train) / BATCH_SIZE))
     history = mg.fit(
         model,
         x_train,
         y_train,
         loss=mg.losses.cross_entropy,
-        optimizer=mg.optim.Adam(model.parameters(), lr=LEARNING_RATE),
+        optimizer=mg.optim.Adam(model.parameters(), lr=rate),
         epochs=epochs,
         batch_size=BATCH_SIZE,
         metrics=["accuracy"],
@@ -64,7 +66,7 @@ def teach(epochs: int, device: str, output: Output) -> None:
     )
     say_how_it_ran(model, history)
     output.save(model)
-    output.plot_history("training.png", history)
+    output.keep("training.png", history.plot)
 
     heading("4. Evaluate")
     answers = mg.predict(model, x_test).argmax(axis=1)

@@ -1,6 +1,7 @@
 """The command line of the iris walkthrough. The lesson itself is in `lesson.py`."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -120,7 +121,7 @@ def predict(measurements: Measurements = None, device: Device = "cpu", out: Out 
     """Name a flower's species with the saved model."""
     flowers = lesson.NEW_FLOWERS
     if measurements:
-        flowers = [parse_measurements(" ".join(measurements).replace(",", " ").split())]
+        flowers = [parse_measurements(re.findall(r"[^\s,\[\]]+", " ".join(measurements)))]
     lesson.predict(saved_model(out, device), flowers)
 
 

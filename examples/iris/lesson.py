@@ -107,7 +107,7 @@ def train(model: mg.nn.Module, flowers: Flowers, epochs: int, batch_size: int, l
     )
     say_how_it_ran(model, history)
     output.save(model)
-    output.plot_history("training.png", history)
+    output.keep("training.png", history.plot)
 
 
 # 5. Evaluate. The network's answer is the species with the highest score.

@@ -81,7 +81,7 @@ def teach(epochs: int, device: str, output: Output) -> None:
     )
     say_how_it_ran(model, history)
     output.save(model)
-    output.plot_history("loss.png", history, loss_scale="log")
+    output.keep("loss.png", history.plot)
 
     heading("3. Compare")
     say(f"Relative L2 error against the exact solution: {relative_error(model):.3%}")

@@ -43,7 +43,7 @@ def test_the_commands_do_the_parts_of_the_walkthrough(cli):
     assert os.listdir("parts") == ["model.safetensors"]
     assert cli("iris", "evaluate", "--out", "parts") in whole
     assert cli("iris", "--out", "parts", "predict") in whole
-    for flower in (["5.1", "3.3", "1.7", "0.5"], ["5.1,3.3,1.7,0.5"]):
+    for flower in (["5.1", "3.3", "1.7", "0.5"], ["5.1,3.3,1.7,0.5"], ["[5.1,", "3.3,", "1.7,", "0.5]"]):
         assert answers(cli("iris", "predict", "--out", "parts", *flower)) == ["setosa"]
 
 
