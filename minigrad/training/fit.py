@@ -109,8 +109,10 @@ def _train(
             history.compiled = runner.compiled  # a device may have refused the code
             show(runner.done)
             fallback.renew(runner.done)
-            answers = [callback(runner.done, history.logs(runner.done)) for callback in callbacks]
-            wish = any(answer is True or answer is np.True_ for answer in answers)
+            wish = False
+            for callback in callbacks:
+                answer = callback(runner.done, history.logs(runner.done))
+                wish |= answer is True or answer is np.True_
             if (callbacks and team.stops(wish)) or runner.done == run.epochs:
                 break
             if callbacks:
