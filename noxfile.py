@@ -17,10 +17,10 @@ PYTHON = SHARED_BIN / "python"
 
 LINTERS = ["import-linter~=2.18", "mypy~=2.5", "ruff~=0.17.8"]
 TORCH = "torch==2.13.0"
-PEERS = [TORCH, "autograd", "jax", "optax"]
+PEERS = [TORCH, "autograd", "jax", "optax", "playwright"]
 QUICKLY = ["-q", "--no-compile"]  # most of what is installed is never imported
 PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
-SUITE = [*PYTEST, "--ignore", "tests/oracle"]
+SUITE = [*PYTEST, "--ignore", "tests/oracle", "--ignore", "tests/browser"]
 
 installed: set[str] = set()
 
@@ -105,6 +105,15 @@ def oracle(session: nox.Session) -> None:
     use_shared(session, TORCH)
     page = "tests/test_docs.py::test_page_runs[pytorch]"
     session.run(PYTHON, "-m", "pytest", "-q", "tests/oracle", page, *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def browser(session: nox.Session) -> None:
+    """The table of ops on the wasm target, and exported pages, in Chromium."""
+    if not (shutil.which("chromium") or shutil.which("chromium-browser")):
+        session.skip("there is no Chromium on the PATH; on Debian, `apt-get install chromium` brings it")
+    use_shared(session, "playwright")
+    session.run(PYTHON, "-m", "pytest", "-q", "tests/browser", *session.posargs)
 
 
 @nox.session
