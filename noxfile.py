@@ -58,12 +58,14 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The whole suite on NumPy, with the examples in docstrings and docs."""
     use_shared(session)
+    if sys.platform != "darwin":  # for its `ptxas`, which checks the GPU's kernels
+        session.run(PYTHON, "-m", "pip", "install", *QUICKLY, "--no-deps", "nvidia-cuda-nvcc")
     session.run(PYTHON, *SUITE, *session.posargs)
 
 
 @nox.session(venv_backend="none")
 def standin(session: nox.Session) -> None:
-    """The tests that take a device, on the strict stand-in for CuPy."""
+    """The tests that take a device, on the strict stand-in for CuPy, which runs the GPU's kernels on the host."""
     use_shared(session)
     session.run(PYTHON, *SUITE, "-m", "device", "--device", "standin", *session.posargs)
 
