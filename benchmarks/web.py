@@ -20,8 +20,8 @@ BUNDLES = {
     "tfjs-backend-webgpu": "tf-backend-webgpu.es2017.min.js",
 }
 BACKENDS = ("cpu", "wasm", "webgl", "webgpu")
-SHARE_OF_EPOCHS = 10  # TensorFlow.js runs one in so many, or it would take minutes
-PROBE_EPOCHS = 2  # enough to tell a backend that is several times slower than another
+SHARE_OF_EPOCHS = 20  # TensorFlow.js runs one in so many, or it would take minutes
+PROBE_EPOCHS = 1  # enough to tell a backend that is several times slower than another
 
 # From a click on Restart to the last epoch, with all the drawing that the page does meanwhile.
 RESTART = """() => new Promise((done) => {
@@ -54,7 +54,7 @@ def time_ours(browser: Any, workload: Workload, path: Path) -> tuple[float, list
 
 
 def time_peer(
-    browser: Any, folder: Path, workload: Workload, backend: str, epochs: int
+    browser: Any, folder: Path, workload: Workload, backend: str, epochs: int, repeats: int
 ) -> tuple[float, list[float]] | None:
     """The same for TensorFlow.js, in the faster of `model.fit` and a loop of one's own. None with no such backend."""
     x, y = workload.data()
@@ -71,7 +71,7 @@ def time_peer(
         if not page.evaluate("useBackend", backend):
             return None
         runs = [
-            [page.evaluate("timeTraining", {**work, "form": form}) for _ in range(1 + REPEATS)][1:]
+            [page.evaluate("timeTraining", {**work, "form": form}) for _ in range(1 + repeats)][1:]
             for form in ("fit", "loop")
         ]
     best = min((run for form in runs for run in form), key=lambda run: run["seconds"])
@@ -90,12 +90,12 @@ def compare(browser: Any, folder: Path, workload: Workload) -> None:
     path = folder / f"{workload.name}.html"
     isolated("benchmarks.web:write_page", workload, path)
     ours, our_losses = time_ours(browser, workload, path)
-    probes = {name: time_peer(browser, folder, workload, name, PROBE_EPOCHS) for name in BACKENDS}
+    probes = {name: time_peer(browser, folder, workload, name, PROBE_EPOCHS, 1) for name in BACKENDS}
     times = {name: probe[0] for name, probe in probes.items() if probe}
     epochs = workload.epochs // SHARE_OF_EPOCHS
     losses = {"minigrad": np.array(our_losses[:epochs])}
-    for name in [name for name in times if times[name] < 5 * min(times.values())]:
-        times[name], curve = time_peer(browser, folder, workload, name, epochs)
+    for name in [name for name in times if times[name] < 4 * min(times.values())]:
+        times[name], curve = time_peer(browser, folder, workload, name, epochs, REPEATS)
         losses[name] = np.array(curve)
     size = path.stat().st_size / 1000
     print_row(

@@ -61,10 +61,7 @@ def fit(
     if mode.tracer is not None:
         mode.tracer.refuse("mg.fit is called")
     epochs, batch_size = count_of("epochs", epochs), count_of("batch_size", batch_size)
-    if not isinstance(optimizer, Optimizer):
-        raise ValueError(f"the optimizer must be one such as mg.optim.Adam(model.parameters()), not {optimizer!r}")
-    if not any(parameter.requires_grad for parameter in optimizer.parameters):
-        raise ValueError("all the optimizer's parameters are frozen, so there is nothing to train")
+    optimizer = checked_optimizer(optimizer)
     given: list[Any] = [callbacks] if callable(callbacks) else list(callbacks)
     for callback in given:
         if not callable(callback) or isinstance(callback, type):
@@ -73,8 +70,8 @@ def fit(
     training, held_out = team.training_and_validation(task, x, y, validation, shuffle)
 
     with (
-        using(streams=_streams(optimizer, seed)),
-        _training_mode(model),
+        using(streams=streams_for(optimizer, seed)),
+        training_mode(model),
         team.steps(task, optimizer, training, held_out, batch_size, shuffle) as steps,
     ):
         optimizer.zero_grad()
@@ -120,7 +117,15 @@ def _train(
     require_finite_weights(run.optimizer, runner.done)
 
 
-def _streams(optimizer: Optimizer, seed: int | None) -> Streams | None:
+def checked_optimizer(optimizer: object) -> Optimizer:
+    if not isinstance(optimizer, Optimizer):
+        raise ValueError(f"the optimizer must be one such as mg.optim.Adam(model.parameters()), not {optimizer!r}")
+    if not any(parameter.requires_grad for parameter in optimizer.parameters):
+        raise ValueError("all the optimizer's parameters are frozen, so there is nothing to train")
+    return optimizer
+
+
+def streams_for(optimizer: Optimizer, seed: int | None) -> Streams | None:
     """With a seed, the optimizer's own streams: those of its last run, if that had the same seed."""
     if seed is None:
         return mode.streams
@@ -131,7 +136,7 @@ def _streams(optimizer: Optimizer, seed: int | None) -> Streams | None:
 
 
 @contextmanager
-def _training_mode(model: Any) -> Iterator[None]:
+def training_mode(model: Any) -> Iterator[None]:
     """A model in eval mode trains all the same. In one that is not, layers that were put in eval mode stay so."""
     resting = [] if not isinstance(model, Module) or model.training else [m for m in model.modules() if not m.training]
     try:

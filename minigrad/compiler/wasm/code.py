@@ -19,7 +19,7 @@ from minigrad.compiler.program import Buffer, Kernel, Machine, Program
 TRIPLE = "wasm32-unknown-unknown"
 FEATURES = "+simd128,+sign-ext,+nontrapping-fptoint,+mutable-globals"  # every browser with SIMD has the others
 #: A browser on x86 has sixteen registers, and with no fused multiply-add it needs some for the products.
-MACHINE = Machine(vector_bytes=16, accumulators=8, tile_vectors=2, span=1024)
+MACHINE = Machine(vector_bytes=16, accumulators=8, tile_vectors=4, span=1024)
 
 
 class Placed(NamedTuple):

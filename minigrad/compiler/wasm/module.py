@@ -19,7 +19,7 @@ from minigrad.compiler.tracer import Trace
 from minigrad.compiler.wasm.code import MACHINE, Placed, assemble
 
 STACK_BYTES = 2**16  # a kernel keeps no more than a tile there
-MOST_BYTES = 10**9  # what a phone's browser is likely to grant; addresses must also stay below 2**31
+MOST_BYTES = 300 * 10**6  # as text, the memory's content must fit in one of JavaScript's strings
 
 
 class Region(TypedDict):

@@ -1,3 +1,1 @@
 """One HTML file that trains a model in a browser. Each script here reads what the module of its name describes."""
-
-from minigrad.export.web.page import web as web

@@ -11,11 +11,12 @@ from minigrad.compiler.tracer import Untraceable
 from minigrad.compiler.wasm import RUNTIME
 from minigrad.compiler.wasm.module import WasmModule
 from minigrad.data import Encoder
-from minigrad.export.web import download, prediction, scatter, training
-from minigrad.export.web.prediction import Names
+from minigrad.export.browser import download, prediction, scatter, training
+from minigrad.export.browser.prediction import Names
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.storage import write_atomically
+from minigrad.training.fit import checked_optimizer
 from minigrad.training.page import render
 from minigrad.training.task import Function, Metrics, Task
 from minigrad.training.team import ALONE
@@ -77,21 +78,19 @@ def web(
     module = WasmModule()
     page: dict[str, Any] = {"download": download.describe(module, model, encoder), "summary": model.summary()}
     page["title"] = str(title or ("Predict with a neural network" if x is None else "Train a neural network"))
-    names = prediction.Labels(feature_names, target_names, class_names, encoder)
+    labels = prediction.Labels(feature_names, target_names, class_names, encoder, example if x is None else x, y)
     try:
         if x is None:
-            inputs = prediction.example_inputs(model, example, names)
-            page["prediction"] = prediction.describe(module, model, inputs, names, loss, expects_classes=False)
+            rows = prediction.example_rows(model, example, labels)
+            page["prediction"] = prediction.describe(module, model, rows, labels, loss, ())
         else:
-            assert optimizer is not None
+            optimizer = checked_optimizer(optimizer)
             task = Task(model, loss, objective, metrics, optimizer.parameters)
             rows, held_out = ALONE.training_and_validation(task, x, y, validation, shuffle)
             page["training"] = training.describe(
                 module, task, optimizer, rows, held_out, epochs, batch_size, shuffle, seed
             )
-            page["prediction"] = prediction.describe(
-                module, model, rows.inputs, names, loss or objective, "accuracy" in task.metrics
-            )
+            page["prediction"] = prediction.describe(module, model, rows, labels, loss or objective, task.names)
             page["scatter"] = scatter.describe(module, rows, page["prediction"])
     except Untraceable as error:
         raise ValueError(f"this model cannot be compiled for the web, because {error}") from None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import losses, nn
-from minigrad.autodiff import Tensor, concatenate, softmax, zeros_like
+from minigrad.autodiff import concatenate, softmax, zeros_like
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import FLOAT32, FLOAT64, as_tensor
 from minigrad.autodiff.reductions import is_softmax
@@ -18,19 +18,24 @@ from minigrad.compiler.recording import recording
 from minigrad.compiler.trees import map_leaves
 from minigrad.compiler.wasm.module import WasmModule
 from minigrad.data import Encoder
-from minigrad.data.frames import as_names
+from minigrad.data.frames import as_names, column_keys, is_table
 from minigrad.nn.scaling import Scaler
 from minigrad.training.predict import eval_mode
+from minigrad.training.rows import Rows
 from minigrad.training.task import Function, Task
 
 Names = str | Iterable[str] | None
 
 
 class Labels:
-    """What the user calls things. A list is empty if nothing was said."""
+    """The names given, else the encoder's, else those of the columns of `x` and `y`, else empty lists."""
 
-    def __init__(self, features: Names, targets: Names, classes: Names, encoder: Encoder | None) -> None:
-        known = (encoder.feature_names, encoder.targets, encoder.class_names or []) if encoder else ([], [], [])
+    def __init__(
+        self, features: Names, targets: Names, classes: Names, encoder: Encoder | None, x: Any, y: Any
+    ) -> None:
+        known = [list(column_keys(data)) if is_table(data) else [] for data in (x, y)] + [[]]
+        if encoder:
+            known = [encoder.feature_names, encoder.targets, encoder.class_names or []]
         self.features, self.targets, self.classes = (
             default if given is None else as_names(given)
             for given, default in zip((features, targets, classes), known, strict=True)
@@ -39,8 +44,8 @@ class Labels:
         self.columns = encoder.to_config()["features"] if encoder and features is None else []
 
 
-def example_inputs(model: nn.Module, example: Any, labels: Labels) -> Sequence[Tensor]:
-    """Batches like those that the model takes."""
+def example_rows(model: nn.Module, example: Any, labels: Labels) -> Rows:
+    """Rows like those that the model takes."""
     if example is None:
         layers = [layer for layer in model.modules() if layer.parameters() or layer.named_buffers()]
         match next((layer for layer in layers if len(layer.modules()) == 1), None):
@@ -53,27 +58,24 @@ def example_inputs(model: nn.Module, example: Any, labels: Labels) -> Sequence[T
             case _:
                 raise ValueError("the model does not tell the shape of its input; pass a batch like it as example=")
         example = np.zeros((1, *shape))
-    return Task(model, None, model, ()).read(example, None, "example ").inputs
+    return Task(model, loss=None, objective=model, metrics=()).read(example, None, "example ")
 
 
 def describe(
-    module: WasmModule,
-    model: nn.Module,
-    inputs: Sequence[Tensor],
-    labels: Labels,
-    loss: Function | None,
-    expects_classes: bool,
+    module: WasmModule, model: nn.Module, rows: Rows, labels: Labels, loss: Function | None, metrics: Sequence[str]
 ) -> dict[str, Any]:
     """Add the function from a row to its outputs; and, for a classifier, to its class and perhaps probabilities."""
     loss = getattr(loss, "func", loss)  # of a functools.partial
+    has_labels = rows.targets is not None and rows.targets.dtype.kind != "f" and rows.targets.size == len(rows)
     with eval_mode(model), using(grad_enabled=True), recording(model) as tracer:
         leaves: list[Any] = []
-        map_leaves(leaves.append, model(*(tracer.argument(x, (1, *x.shape[1:])) for x in inputs)))
+        map_leaves(leaves.append, model(*(tracer.argument(x, (1, *x.shape[1:])) for x in rows.inputs)))
         scores = concatenate([as_tensor(leaf).astype(FLOAT64).flatten() for leaf in leaves])
         takes_logits = loss is losses.cross_entropy or (loss is losses.binary_cross_entropy and scores.size == 1)
         is_a_vector = len(leaves) == 1 and len(leaves[0].shape) <= 2 and leaves[0].dtype in (FLOAT32, FLOAT64)
         outputs, classes = [scores], 0
-        if is_a_vector and (takes_logits or expects_classes or labels.classes):
+        classifies = takes_logits or labels.classes or "accuracy" in metrics or (has_labels and scores.size > 1)
+        if is_a_vector and classifies:
             logits = scores if scores.size > 1 else concatenate([zeros_like(scores), scores])
             outputs, classes = [scores, logits.argmax()], logits.size
             if takes_logits or loss is None:
@@ -81,7 +83,7 @@ def describe(
     trace = tracer.finish(outputs)
     trace.graph = dataclasses.replace(trace.graph, updates={})  # looking at a model must not change its training
 
-    features = _named(labels.features, "feature_names", "x", sum(math.prod(x.shape[1:]) for x in inputs))
+    features = _named(labels.features, "feature_names", "x", sum(math.prod(x.shape[1:]) for x in rows.inputs))
     class_names = _named(labels.classes, "class_names", "class", classes, first=0)
     return {
         "step": module.add(trace),

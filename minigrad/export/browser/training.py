@@ -18,8 +18,7 @@ from minigrad.compiler.wasm.module import WasmModule
 from minigrad.nn.checks import count_of
 from minigrad.optim import LBFGS, Optimizer
 from minigrad.training.divergence import Diverged
-from minigrad.training.fit import _streams as streams_for
-from minigrad.training.fit import _training_mode as training_mode
+from minigrad.training.fit import streams_for, training_mode
 from minigrad.training.history import History
 from minigrad.training.rows import Rows
 from minigrad.training.steps import Steps

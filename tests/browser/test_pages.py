@@ -1,0 +1,222 @@
+"""Exported pages, used in Chromium as a reader would use them."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from examples.cars import __main__ as cars
+from examples.iris import __main__ as iris
+from examples.iris import flowers, lesson
+
+MARKUP = '</script><img src=x onerror="alert(1)"><!-- $data \u2028'
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(45, 3)).astype("float32")
+Y = X @ [1.0, -2.0, 0.5]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "page.html"
+
+
+@pytest.fixture
+def visit(browser, path):
+    """Open the page offline, at a phone's width. It must ask for nothing else, report no error and fit the screen."""
+    with browser.new_page(offline=True, viewport={"width": 360, "height": 740}) as page:
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(error))
+
+        def visit(until="finished"):
+            page.goto(path.as_uri())
+            page.wait_for_selector("#answer *")
+            if until:
+                wait(page, until)
+            return page
+
+        yield visit
+        assert set(requests) == {path.as_uri()} and not errors
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def wait(page, state):
+    page.wait_for_function("state => window.training?.state === state", arg=state)
+
+
+def assert_same_history(page, history, rtol=2e-4):
+    found = page.evaluate("training.history")
+    assert list(found) == list(history)
+    for name, values in history.items():
+        np.testing.assert_allclose(found[name], values, rtol=rtol, err_msg=name)
+
+
+def download(page, path):
+    with page.expect_download() as started:
+        page.click("#download")
+    started.value.save_as(file := path.with_name(started.value.suggested_filename))
+    return file
+
+
+def cells(page, column):
+    texts = page.locator(f"#answer td:nth-child({column})").all_inner_texts()
+    return [float(text.rstrip("%")) for text in texts]
+
+
+def headline_number(page):
+    return float(page.inner_text(".headline").rpartition(": ")[2])
+
+
+def line(lr=0.05, **options):
+    model = mg.nn.Dense(3, 1)
+    return model, {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters(), lr), "epochs": 20, **options}
+
+
+def test_cars(visit, path, monkeypatch):
+    histories = []
+    monkeypatch.setattr(cars.lesson, "say_how_it_ran", lambda model, history: histories.append(history))
+    cars.app(["--out", str(path.parent / "out"), "--no-plots"], standalone_mode=False)
+    cars.app(["--web", str(path)], standalone_mode=False)
+    page = visit()
+    assert page.inner_text("#status") == "Epoch 500 of 500" and path.stat().st_size < 150_000
+    assert_same_history(page, histories[0], rtol=1e-3)
+    assert page.locator(".chart .dots").first.get_attribute("d").count("M") == 392
+    page.get_by_label("horsepower", exact=True).fill("150")
+    assert headline_number(page) == pytest.approx(mg.predict(mg.load(download(page, path)), [[150.0]]).item(), 1e-5)
+
+
+def test_iris(visit, path):
+    iris.app(["--web", str(path)], standalone_mode=False)
+    page = visit()
+    assert page.inner_text("#status") == "Epoch 500 of 500" and path.stat().st_size < 150_000
+    mg.seed(lesson.SEED)
+    model, (x, y) = lesson.build_model(), flowers.read_flowers(flowers.TRAIN_FILE)
+    optimizer = mg.optim.SGD(model.parameters(), lesson.LEARNING_RATE)
+    history = mg.fit(model, x, y, loss=mg.losses.cross_entropy, optimizer=optimizer, epochs=500, verbose=False)
+    np.testing.assert_allclose(page.evaluate("training.history.loss"), history["loss"], rtol=0.02)
+    np.testing.assert_allclose(page.evaluate("training.history.loss")[:20], history["loss"][:20], rtol=1e-4)
+
+    flower, trained = [5.9, 3.0, 4.2, 1.5], mg.load(download(page, path))
+    for field, value in zip(page.locator("#form input").all(), flower, strict=True):
+        field.fill(str(value))
+    logits = mg.predict(trained, [flower])[0]
+    assert page.inner_text(".headline") == "versicolor"
+    np.testing.assert_allclose(cells(page, 2), 100 * mg.softmax(logits).numpy(), atol=0.051)
+    np.testing.assert_allclose(cells(page, 3), logits, rtol=1e-4)
+
+    answers = mg.predict(trained, x).argmax(1)
+    drawn = [marks.get_attribute("d").count("M") for marks in page.locator(".chart").first.locator("path").all()]
+    assert drawn == [*np.bincount(answers), (answers != y).sum()]
+    page.get_by_label("Across").select_option("sepal width (cm)")
+    assert "sepal width (cm)" in page.locator(".chart svg").first.text_content()
+
+
+def test_the_options_of_fit_and_a_resumed_run(visit, path):
+    layers = [mg.nn.Dense(3, 7, bias=False), mg.nn.BatchNorm(7), mg.nn.Dropout(0.2), mg.nn.Dense(7, 1, "tanh")]
+    model = mg.nn.Sequential(*layers).eval()
+    optimizer = mg.optim.AdamW(model.parameters(), lr=mg.optim.ExponentialDecay(0.01, 0.99))
+    options = {"loss": mg.losses.huber, "optimizer": optimizer, "batch_size": 7, "validation": 0.2, "seed": 3}
+    options |= {"metrics": ["rmse"], "verbose": False}
+    mg.fit(model, X, Y, epochs=2, **options)
+    mg.export.web(model, X, Y, path, epochs=140, **options)  # more epochs than the log's ring holds
+    page = visit()
+    assert_same_history(page, mg.fit(model, X, Y, epochs=140, **options))
+    np.testing.assert_allclose(mg.predict(mg.load(download(page, path)), X), mg.predict(model, X), atol=1e-4)
+
+
+class TwoInputs(mg.nn.Module):
+    def __init__(self):
+        self.embedding, self.dense = mg.nn.Embedding(4, 1), mg.nn.Dense(3, 1)
+
+    def forward(self, ids, x):
+        return self.embedding(ids) + self.dense(x)
+
+
+def test_a_model_of_ones_own_with_two_inputs(visit, path):
+    model, x, y = TwoInputs().astype("float64"), (np.arange(45) % 4, X), Y > 0
+    options = {"loss": mg.losses.binary_cross_entropy, "optimizer": mg.optim.Adam(model.parameters()), "epochs": 5}
+    mg.export.web(model, x, y, path, class_names=["no", "yes"], feature_names=["id", *"abc"], **options)
+    page = visit()
+    assert_same_history(page, mg.fit(model, x, y, verbose=False, **options), rtol=1e-9)
+    logit = mg.predict(mg.load(download(page, path), into=TwoInputs().astype("float64")), (x[0][:1], X[:1])).item()
+    assert page.inner_text(".headline") == ("yes" if logit > 0 else "no")
+    assert cells(page, 2)[1] == pytest.approx(100 * mg.sigmoid(logit).item(), abs=0.051)
+    for typed, fault in [("", "a number for id"), ("1.5", "whole"), ("4", "refuses"), ("1e19", "out of range")]:
+        page.get_by_label("id", exact=True).fill(typed)
+        assert fault in page.inner_text("#answer")
+
+
+def test_pause_and_restart_by_keyboard(visit, path):
+    model, options = line(epochs=10**9)
+    mg.export.web(model, X, Y, path, **options)
+    page = visit("running")
+    page.wait_for_function("training.done > 5")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    status, start = page.inner_text("#status"), page.evaluate("training.history.loss.slice(0, 3)")
+    page.wait_for_timeout(100)
+    assert page.inner_text("#status") == status and page.inner_text("#pause") == "Resume"
+    page.keyboard.press("Space")
+    page.wait_for_function("status => document.getElementById('status').textContent !== status", arg=status)
+    for key in ("Tab", "Tab", "Tab", "Space", "Shift+Tab", "Shift+Tab", "Enter"):  # slow motion, then restart
+        page.keyboard.press(key)
+    page.wait_for_function("training.done > 3")
+    assert page.evaluate("training.history.loss.slice(0, 3)") == start
+    assert page.evaluate("training.done") < 1000
+
+
+@pytest.mark.parametrize("exported", [0.05, mg.optim.StepDecay(0.05, every=4, factor=0.5)])
+def test_the_learning_rate(exported, visit, path):
+    model, options = line(exported)
+    mg.export.web(model, X, Y, path, **options)
+    page = visit()
+    for typed, rate in [("0.01", 0.01), ("-1", 0.01), ("", exported)]:
+        page.get_by_label("Learning rate").fill(typed)
+        assert page.is_visible("#rate-fault") == (typed == "-1")
+        page.click("#restart")
+        wait(page, "finished")
+        mg.seed(0)
+        model, options = line(rate)
+        assert_same_history(page, mg.fit(model, X, Y, verbose=False, **options))
+
+
+@pytest.mark.parametrize("options", [{"lr": 1e6}, {"lr": 1e39, "epochs": 1, "batch_size": 45}])
+def test_divergence_is_shown_and_can_be_mended(options, visit, path):
+    model, options = line(**options)
+    mg.export.web(model, X, Y, path, **options)
+    page = visit("failed")
+    assert "NaN or infinite" in page.inner_text("#note") and page.is_disabled("#download")
+    page.fill("#rate", "0.01")
+    page.click("#restart")
+    wait(page, "finished")
+    assert page.is_enabled("#download")
+
+
+def test_an_encoder_fills_the_form_and_text_stays_text(visit, path):
+    table = {MARKUP: X[:, 0], "c" + MARKUP: ["a", MARKUP, "b"] * 15, "t" + MARKUP: np.where(Y > 0, MARKUP, "w" * 99)}
+    encoder, model = mg.data.Encoder(target="t" + MARKUP).fit(table), mg.nn.Dense(4, 2)
+    options = {"loss": mg.losses.cross_entropy, "optimizer": mg.optim.Adam(model.parameters()), "epochs": 3}
+    options |= {"encoder": encoder, "title": MARKUP, "metrics": {MARKUP: "accuracy"}}
+    mg.export.web(model, *encoder.transform(table), path, **options)
+    page = visit()
+    assert page.locator("img").count() == 0
+    for place in ("h1", "#form label span", "#form option", ".legend li", "#answer tbody th", "figcaption"):
+        assert any(text.startswith(MARKUP) for text in page.locator(place).all_text_contents())
+    page.fill("#form input", "0.25")
+    page.select_option("#form select", label="b")
+    file = download(page, path)
+    row = mg.load_encoder(file).inputs({MARKUP: [0.25], "c" + MARKUP: ["b"]})
+    np.testing.assert_allclose(cells(page, 3), mg.predict(mg.load(file), row)[0], rtol=1e-4)
+
+
+def test_a_page_that_only_predicts(visit, path):
+    model = mg.nn.Sequential(mg.nn.Conv2d(1, 2, 3), mg.nn.Dropout(0.5), mg.nn.Flatten(), mg.nn.Dense(50, 2))
+    image = RANDOM.normal(size=(1, 1, 7, 7)).astype("float32")
+    mg.export.web(model, path, example=image)
+    page = visit(None)
+    assert page.locator("#pause, .chart").count() == 0
+    page.fill("textarea", "1 2")
+    assert page.inner_text("#answer") == "Give 49 numbers; there are 2."
+    page.fill("textarea", ",\n".join(map(str, image.flat)))
+    np.testing.assert_allclose(cells(page, 2), mg.predict(model, image)[0], rtol=1e-4)
+    np.testing.assert_array_equal(mg.predict(mg.load(download(page, path)), image), mg.predict(model, image))
