@@ -46,8 +46,7 @@ def slightly_wrong(primitive):
 @pytest.mark.parametrize("chosen", [PRIMITIVES[::2], PRIMITIVES[1::2]], ids=["even", "odd"])
 def test_exactly_the_wrong_primitives_are_named(failures, chosen):
     found = failures(**{primitive: slightly_wrong(primitive) for primitive in chosen})
-    built_on_them = {"sum"} if "astype" in chosen else set()  # a long float32 sum is cast back from float64
-    assert set(found) & set(PRIMITIVES) == set(chosen) | built_on_them
+    assert set(found) & set(PRIMITIVES) == set(chosen)
     assert "training" in found
 
 

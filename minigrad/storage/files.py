@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import get_backend
+from minigrad.compiler.jit import JittedModule
 from minigrad.data import Encoder
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
@@ -38,6 +39,7 @@ def to_archive(model: Module, optimizer: Optimizer | None = None, encoder: Encod
     ['weight', 'bias']
     """
     _check_types(model=(model, Module), optimizer=(optimizer, Optimizer | None), encoder=(encoder, Encoder | None))
+    model = _plain(model)
     variables, parts = models.variables_of(model), {"model": models.describe(model)}
     if optimizer is not None:
         parts["optimizer"] = optimizers.describe(optimizer, variables)
@@ -75,7 +77,7 @@ def load(
         archive = read(path)
         saved = archive.part("model")
         models.check_form(saved)
-        model = models.rebuild(saved, archive.tensors) if into is None else into
+        model = models.rebuild(saved, archive.tensors) if into is None else _plain(into)
         variables = models.variables_of(model)
         arrays = {name: array for name, array in archive.tensors.items() if not name.startswith(optimizers.PREFIXES)}
         _check_fit(arrays, variables)
@@ -97,7 +99,8 @@ def load(
         parameter.requires_grad = name in trainable
     for name, module in model.named_modules():
         module.training = saved["modules"][name]["training"]
-    return model if device is None else model.to(device)
+    result = model if into is None else into
+    return result if device is None else result.to(device)
 
 
 def load_encoder(path: str | os.PathLike[str]) -> Encoder:
@@ -113,6 +116,11 @@ def load_encoder(path: str | os.PathLike[str]) -> Encoder:
         encoder = Encoder.from_config(archive.part("encoder"))
         archive.verify()
     return encoder
+
+
+def _plain(model: Module) -> Module:
+    """A file is the same whether or not its model went through `jit`."""
+    return model.module if isinstance(model, JittedModule) else model
 
 
 @contextmanager

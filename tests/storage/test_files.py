@@ -148,6 +148,14 @@ def test_each_optimizer_comes_back(path, device, make):
     assert_same(to_archive(fresh, resumed), to_archive(model, optimizer))
 
 
+def test_a_jitted_model_is_saved_and_filled_as_the_plain_one(path):
+    model, other = small(), mg.jit(small())
+    mg.save(mg.jit(model), path)
+    assert mg.load(path, into=other) is other
+    for loaded in (mg.load(path), other.module):
+        assert_same(to_archive(loaded), to_archive(model))
+
+
 def test_compiled_code_uses_loaded_weights(path):
     mg.save(Holder(3.0), path)
     model, x = Holder(2.0), np.ones(1, np.float32)
