@@ -30,7 +30,10 @@ def read_cars(source: str | Path = DATA_FILE) -> tuple[np.ndarray, np.ndarray, i
 def _column(source: str | Path, table: dict[str, np.ndarray], *names: str) -> np.ndarray:
     for name, values in table.items():
         if name.lower().replace(" ", "_") in names:
-            return mg.data.to_array(values, f"{source}: the column {name!r}")
+            numbers = mg.data.to_array(values, f"{source}: the column {name!r}")
+            if np.isinf(numbers).any():
+                raise ValueError(f"{source}: {name!r} is infinite for car {np.isinf(numbers).argmax() + 1}")
+            return numbers
     raise ValueError(f"{source}: no column is named {' or '.join(names)}; the columns are {list(table)}")
 
 

@@ -15,7 +15,7 @@ SEPARATORS = "\t;|,"  # in order of preference: a comma is the likeliest to be p
 class Layout(NamedTuple):
     names: list[str]  # empty where the file gives none
     rows_above: int  # title and header rows
-    counts_line: list[str] | None = None
+    counts_line: Row | None = None
 
 
 def find_separator(text: str) -> str:
@@ -76,13 +76,14 @@ def find_layout(rows: list[Row], header: bool | None) -> Layout:
         return Layout([""] * len(first), 0)
     if _has_row_numbers(first, body):
         return Layout(["", *first], 1)
-    if header is None and _is_counts_line(first, width):
-        return Layout([""] * width, 1, first)
 
     start = 0
     if header is None:
         fitting = (index for index, fields in enumerate(sample) if not _is_title(fields, width, extent))
         start = next(fitting, 0)
+        for index, fields in enumerate(sample[: start + 1]):
+            if _is_counts_line(counts := fields[: _extent(fields)], extent):
+                return Layout([""] * width, index + 1, (rows[index][0], counts))
     title, first, body = sample[:start], sample[start], sample[start + 1 :]
     if header is None:
         header = _is_header(rows[start][0], first, body)

@@ -97,7 +97,8 @@ def _read_delimited(content: str, build: Callable[..., Table], separator: str | 
             break
         del table[name]  # only a separator at the end of each line made this column
     if layout.counts_line:
-        table[names[-1]] = _class_names(table[names[-1]], layout.counts_line)
+        last = list(table)[-1]
+        table[last] = _class_names(table[last], *layout.counts_line)
     return table
 
 
@@ -111,13 +112,13 @@ def _unique_names(given: list[str]) -> list[str]:
     return list(names)
 
 
-def _class_names(labels: np.ndarray, counts_line: list[str]) -> np.ndarray:
+def _class_names(labels: np.ndarray, line: int, counts_line: list[str]) -> np.ndarray:
     row_count, _, *classes = counts_line
-    fix = "correct the file, or pass skip_lines=[1] to ignore that line"
+    fix = f"correct the file, or pass skip_lines=[{line}] to ignore that line"
     if len(labels) != int(row_count):
-        raise ValueError(f"line 1 promises {row_count} rows, but there are {len(labels)}; {fix}")
+        raise ValueError(f"line {line} promises {row_count} rows, but there are {len(labels)}; {fix}")
     known = np.isin(labels, range(len(classes)))
     if not known.all():
         row = np.argmin(known)
-        raise ValueError(f"data row {row + 1} has class {labels[row]}, which line 1 does not name; {fix}")
+        raise ValueError(f"data row {row + 1} has class {labels[row]}, which line {line} does not name; {fix}")
     return np.array(classes, object)[labels.astype(np.int64)]

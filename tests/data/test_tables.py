@@ -205,3 +205,17 @@ def test_the_example_files():
     cars = read_table(EXAMPLES / "cars" / "cars.json")
     assert (len(cars["Name"]), len(drop_missing(cars)["Name"])) == (406, 392)
     assert cars["Horsepower"].dtype == np.float64
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "2,4,auk,gull,\n1,2,3,4,1\n5,6,7,8,0\n",  # padded, as a spreadsheet saves it
+        "2,4,auk,gull,\n1,2,3,4,1,\n5,6,7,8,0,\n",
+        "Birds\n\n2,4,auk,gull\n1,2,3,4,1\n5,6,7,8,0\n",
+    ],
+)
+def test_a_line_of_counts_may_be_padded_or_have_a_title(tmp_path, content):
+    (tmp_path / "birds.csv").write_text(content)
+    table = read_table(tmp_path / "birds.csv")
+    assert [column.tolist() for column in table.values()] == [[1, 5], [2, 6], [3, 7], [4, 8], ["gull", "auk"]]

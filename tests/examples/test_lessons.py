@@ -36,7 +36,12 @@ def test_cars_come_from_any_table_with_the_two_columns(cli):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("mpg,weight\n1,2\n", "horsepower"), ("mpg,hp\n1,\n,2\n", "at least 2 cars"), ("mpg,hp\n1,a\n2,b\n3,c\n", "'hp'")],
+    [
+        ("mpg,weight\n1,2\n", "horsepower"),
+        ("mpg,hp\n1,\n,2\n", "at least 2 cars"),
+        ("mpg,hp\n1,2\n3,inf\n", "'hp' is infinite for car 2"),
+        ("mpg,hp\n1,a\n2,b\n3,c\n", "'hp'"),
+    ],
 )
 def test_a_bad_table_of_cars_is_refused(refusal, content, cause):
     Path("mine.csv").write_text(content)
