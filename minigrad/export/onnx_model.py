@@ -38,7 +38,8 @@ def onnx(model: Callable[..., Any], example: Any, path: str | os.PathLike[str], 
     variables = variables_of(owner) if isinstance(owner, mg.nn.Module) else {}
     backend = next((variable.backend for variable in variables.values()), CPU)
     parts = example if isinstance(example, tuple) else (example,)
-    inputs = [as_tensor(mg.data.to_array(part, "the example"), backend=backend) for part in parts]
+    arrays = [part if isinstance(part, list | float) else mg.data.to_array(part, "the example") for part in parts]
+    inputs = [as_tensor(array, backend=backend) for array in arrays]
     try:
         with eval_mode(owner), mg.no_grad():
             traces = _traces(model, inputs, free_batch)

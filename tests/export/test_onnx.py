@@ -72,6 +72,10 @@ def test_small_values_keep_their_digits(export, name, dtype):
     np.testing.assert_allclose(export(getattr(mg, name), x)(x)[0], getattr(np, name)(x), rtol=8 * np.finfo(dtype).eps)
 
 
+def test_python_floats_ask_for_float32(export):
+    assert export(mg.relu, [[1.0, 2.0]])(np.float32([[-1, 3]]))[0].tolist() == [[0, 3]]
+
+
 def test_a_long_sum_stays_accurate(export):
     x = np.full((200_000, 2), 0.1, "float32")
     assert_close(export(lambda x: x.mean(0), x[:1])(x)[0], x[0])
