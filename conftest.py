@@ -11,6 +11,8 @@ from minigrad.backends import DeviceError, get_backend, register
 from tests.backends import fake_cupy
 from tests.backends.entry_points import declare_backends
 
+os.environ["MINIGRAD_CACHE"] = ""  # tests compile afresh, and leave nothing in the user's cache
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -19,10 +21,16 @@ register("standin", fake_cupy._backend)
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the backend that tests with a `device` fixture run on")
+    parser.addoption("--avx2", action="store_true", help="compile for a processor with AVX2 and no AVX-512")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "device: the test uses the `device` fixture (set automatically)")
+    if config.getoption("--avx2"):
+        from minigrad.compiler.cpu import native
+
+        processor = native.host()._replace(name="haswell", features="+avx,+avx2,+fma")
+        native.host = lambda: processor
     try:
         get_backend(config.getoption("--device"))
     except DeviceError as error:

@@ -36,6 +36,10 @@ class Buffer:
     kind: Literal["input", "output", "scratch"] = "scratch"
     place: int = 0  #: which input or output of the graph, or the offset into the arena in bytes
 
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
 
 class View(NamedTuple):
     """The element at an index is `buffer[offset + sum(index * strides)]`; with no buffer, it is that sum itself."""

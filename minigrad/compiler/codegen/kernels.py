@@ -21,8 +21,10 @@ LONG_SUM = 1024  # a float32 sum of more steps is taken in pieces of this many, 
 def emit_kernel(
     code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str], first: Any, last: Any, step: Any = 1
 ) -> None:
-    """Write the code for the items `range(first, last, step)`, of which there must be at least one."""
+    """Write the code for the items `range(first, last, step)`: at least one. With no `last`, just the first."""
     emitter = Emitter(code, kernel, machine, pointers)
+    if last is None:
+        return emitter.item(first)
     with code.loop(*((first, last, step) if kernel.items > 1 else (0, 1))) as loop:
         emitter.item(loop.index)
 
@@ -81,7 +83,11 @@ class Emitter:
     def vectors(self, width: int) -> Iterator[tuple[int, Lanes]]:
         """The start and the lanes of each vector across a width."""
         for start in range(0, width, self.tile.lanes):
-            yield start, replace(self.whole, count=min(self.tile.lanes, width - start))
+            count = min(self.tile.lanes, width - start)
+            narrow = (
+                self.across and self.tile.lanes >= 8 and 2 * count <= self.tile.lanes
+            )  # half the work, on some CPUs
+            yield start, replace(self.whole, lanes=self.tile.lanes // (1 + narrow), count=count)
 
     def sweep(self, cursor: Cursor, width: int, visit: Callable[[Cursor, Lanes], None]) -> None:
         """Visit each vector across a width: the whole ones in a loop, then the partial one."""
@@ -115,7 +121,7 @@ class Emitter:
             elif len(view.strides) > len(self.kernel.shape):
                 values[node] = self.take(node, view, cursor.addresses[view], values[node.args[1]], lanes)
             else:
-                key = (node, cursor.addresses[view])
+                key = (node, cursor.addresses[view], lanes.lanes)
                 values[node] = loaded[key] = loaded.get(key) or lanes.load(view, key[1], node.dtype)
         return values
 
@@ -145,7 +151,7 @@ class Emitter:
             strides = {tile.row_axis: per_row, tile.axis: 1}
             buffer = Buffer(totals[0].dtype, per_row * tile.rows)
             spilled = View(buffer, tuple([strides.get(axis, 0) for axis in range(len(kernel.shape))]), 0, True)
-            memory = code.allocate(buffer.size * buffer.dtype.itemsize, ALIGNMENT)
+            memory = code.allocate(buffer.bytes, ALIGNMENT)
             start = Cursor.start(code, [spilled], {buffer: memory}).addresses[spilled]
             for i, total in enumerate(totals):
                 lanes = replace(self.whole, lanes=total.lanes)
@@ -172,7 +178,8 @@ class Emitter:
         (source,) = kernel.reduction.args
         fused = op == "sum" and source.op == "multiply" and source not in kernel.inner.loads
         inner = Expression(kernel.inner.nodes[:-1], kernel.inner.loads) if fused else kernel.inner
-        per_row = math.ceil((width if self.across else tile.width) / tile.lanes)
+        widths = [lanes.lanes for _, lanes in self.vectors(width if self.across else tile.width)]
+        per_row = len(widths)
 
         def add_tile(at: Cursor, totals: list[Value], width: int) -> list[Value]:
             totals, loaded = list(totals), {}  # type: ignore[var-annotated]
@@ -208,7 +215,7 @@ class Emitter:
                     return loop.carried
                 part = add_tile(at.moved(axis, stop), fresh(dtype), rest)
                 return [total + x.cast(FLOAT64) for total, x in zip(loop.carried, part, strict=True)]
-            with code.loop(*(span or (0, stop)), step, totals) as loop:
+            with code.loop(span[0] if span else 0, span[1] if span else stop, step, totals) as loop:
                 loop.carried = nest(at.moved(axis, loop.index), axes[1:], loop.carried)
             return add_tile(at.moved(axis, stop), loop.carried, rest) if rest and not span else loop.carried
 
@@ -216,13 +223,15 @@ class Emitter:
             return math.prod([math.ceil(kernel.shape[a] / (tile.width if a == tile.axis else 1)) for a in axes])
 
         def fresh(dtype: Any) -> list[Value]:
-            return [code.constant(neutral(op, dtype), dtype, tile.lanes)] * (tile.rows * per_row)
+            return [code.constant(neutral(op, dtype), dtype, lanes) for lanes in widths] * tile.rows
 
         axes = sorted(range(kernel.kept, len(kernel.shape)), key=lambda axis: axis == tile.axis)
         is_long = op == "sum" and dtype == FLOAT32 and steps(axes) > LONG_SUM
         totals = nest(cursor, axes, fresh(FLOAT64 if is_long else dtype))
         if not self.across:
             totals = [_horizontal(op, totals[i : i + per_row]) for i in range(0, len(totals), per_row)]
+        elif widths[-1] < tile.lanes:
+            totals = [x if x.lanes == tile.lanes else x.shuffle(range(tile.lanes), x.like(0)) for x in totals]
         return [total.cast(dtype) for total in totals]
 
     def scatter(self, cursor: Cursor, width: int) -> None:
@@ -254,9 +263,11 @@ class Emitter:
         ]
         vectors += [code.constant(0, node.dtype, size)] * (tile.lanes - tile.width)
         interleaved = [lane // 2 + lane % 2 * size for lane in range(2 * size)]
-        for _ in range(tile.lanes.bit_length() - 1):
-            pairs = zip(vectors, vectors[tile.lanes // 2 :], strict=False)
-            vectors = [a.shuffle(half, b) for a, b in pairs for half in (interleaved[:size], interleaved[size:])]
+        if tile.lanes > 1:
+            with code.loop(0, tile.lanes.bit_length() - 1, carried=vectors) as loop:  # unrolled, LLVM is slow on it
+                pairs = zip(loop.carried, loop.carried[tile.lanes // 2 :], strict=False)
+                halves = interleaved[:size], interleaved[size:]
+                vectors = loop.carried = [a.shuffle(half, b) for a, b in pairs for half in halves]
         while vectors[0].lanes < tile.lanes:
             vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
         writer = replace(self.whole, count=tile.width)

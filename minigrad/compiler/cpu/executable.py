@@ -148,7 +148,8 @@ class CpuExecutable(Executable):
         return super().map_rows(*arguments)  # to raise the eager error
 
     def _run_blocks(self, data: int, blocks: range, threads: int) -> bool:
-        words, jobs = Words(), []
+        words = Words()
+        jobs: list[int] = []
         threads = min(threads, len(blocks))
         for i, workspace in enumerate(self.workspaces[:threads]):
             first, last = (blocks.start + len(blocks) * edge // threads for edge in (i, i + 1))

@@ -7,12 +7,15 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from minigrad.compiler.codegen.ir import Code
+from minigrad.compiler.cpu import disk
 from minigrad.compiler.program import Machine
 
 CACHED_FUNCTIONS = 2048
+TARGET_OPTIONS = {"opt": 2, "codemodel": "small", "reloc": "pic", "jit": True}
 #: Every function of the CPU target looks like this. It returns zero unless a check failed.
 SIGNATURE = "i64 @{}(ptr %addresses, ptr %data, i64 %first, i64 %last) nounwind"
 
@@ -37,7 +40,7 @@ class Processor(NamedTuple):
 
     def target_machine(self) -> llvm.TargetMachine:
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.name, self.features, opt=2, codemodel="small", reloc="pic", jit=True)
+        return target.create_target_machine(self.name, self.features, **TARGET_OPTIONS)
 
 
 @functools.cache
@@ -58,6 +61,22 @@ def module_text(codes: Sequence[Code]) -> str:
     return "\n".join([*declarations, *(code.function(SIGNATURE.format(f"f{i}")) for i, code in enumerate(codes))])
 
 
+def object_code(text: str, processor: Processor) -> bytes:
+    """LLVM's optimising passes are not run: on code with explicit vectors they gain nothing and triple the time."""
+    module = llvm.parse_assembly(text, llvm.create_context())  # the global context would keep every constant
+    module.verify()  # or a mistake of ours would end the process
+    return processor.target_machine().emit_object(module)
+
+
+def _load(text: str, processor: Processor) -> llvm.ExecutionEngine:
+    key = f"{llvmlite.__version__} {llvm.llvm_version_info} {processor} {TARGET_OPTIONS}\n{text}"
+    code = disk.cached(key, lambda: object_code(text, processor))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), processor.target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
 _cache: OrderedDict[tuple[Processor, str], Function] = OrderedDict()
 lock = threading.RLock()  #: held while compiling
 if hasattr(os, "register_at_fork"):  # or a child could inherit it locked by a thread that it does not have
@@ -65,16 +84,11 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit it locked by a t
 
 
 def compile_functions(codes: Iterable[Code], processor: Processor) -> list[Function]:
-    """Machine code for each body. Equal bodies, in one program or in several, are compiled once.
-
-    LLVM's optimising passes are not run: on code with explicit vectors they gain nothing and triple the time.
-    """
+    """Machine code for each body. Equal bodies, in one program or in several, are compiled once."""
     keyed = [((processor, code.body), code) for code in codes]
     with lock:
         if missing := {key: code for key, code in keyed if key not in _cache}:
-            module = llvm.parse_assembly(module_text(list(missing.values())))
-            engine = llvm.create_mcjit_compiler(module, processor.target_machine())
-            engine.finalize_object()
+            engine = _load(module_text(list(missing.values())), processor)
             for i, key in enumerate(missing):
                 _cache[key] = Function(engine.get_function_address(f"f{i}"), engine)
         functions = []

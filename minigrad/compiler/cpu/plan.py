@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from minigrad.compiler.cpu.native import Processor, compile_functions
 from minigrad.compiler.cpu.pool import pool
-from minigrad.compiler.cpu.runtime import Words, kernel_body, runtime
+from minigrad.compiler.cpu.runtime import Words, goes_item_by_item, kernel_body, runtime
 from minigrad.compiler.graph import Graph
 from minigrad.compiler.passes.schedule import make_program
 from minigrad.compiler.program import Kernel
@@ -35,7 +35,7 @@ class Plan:
         self.first_output, self.first_scratch = len(graph.inputs), len(graph.inputs) + len(graph.outputs)
         self.offsets = sorted({b.place for kernel in kernels for b in kernel.buffers if b.kind == "scratch"})
         scratch = {offset: place for place, offset in enumerate(self.offsets, self.first_scratch)}
-        self.ok = self.program.ok and scratch[self.program.ok.place]
+        self.ok = scratch[self.program.ok.place] if self.program.ok else None
         self.words = Words()
         self.entries: dict[Kernel, tuple[int, int]] = {}
         for kernel, function in zip(kernels, self.functions, strict=True):
@@ -43,6 +43,8 @@ class Plan:
                 scratch[b.place] if b.kind == "scratch" else b.place + self.first_output * (b.kind == "output")
                 for b in kernel.buffers
             ]
+            if goes_item_by_item(kernel):
+                function, places = runtime().each, [function.address, *places]
             self.entries[kernel] = function.address, self.words.add(places)
         self.calls = functools.cache(self._calls)
 

@@ -69,11 +69,23 @@ class Body(Code):
 
 
 def kernel_body(kernel: Kernel, machine: Machine) -> Code:
-    """Runs the kernel's items from `first` up to `last`."""
+    """Runs the kernel's items from `first` up to `last`, or if it `goes_item_by_item`, just the first."""
     code = Body()
     pointers = {buffer: code.pointer("%addresses", code.word("%data", i)) for i, buffer in enumerate(kernel.buffers)}
-    emit_kernel(code, kernel, machine, pointers, code.first, code.last)
+    emit_kernel(code, kernel, machine, pointers, code.first, None if goes_item_by_item(kernel) else code.last)
     return code.closed()
+
+
+def goes_item_by_item(kernel: Kernel) -> bool:
+    """Out of a loop over items, LLVM would hoist constants into the registers that a tile needs for its sums."""
+    return kernel.kind == "reduce" and kernel.tile.rows > 1 and kernel.items > 1
+
+
+def _each(code: Body) -> None:
+    """Call a function for each item. The data is the function, then its own data."""
+    with code.loop(code.first, code.last) as loop:
+        arguments = f"ptr %addresses, ptr {code.at('%data', 1)}, {loop.index}, i64 0"
+        code.register(f"call i64 {code.pointer('%data', 0)}({arguments})")
 
 
 def _enter(code: Body) -> None:
@@ -138,15 +150,19 @@ def compile_bodies(writers: Sequence[Any]) -> list[Function]:
 
 class Runtime(NamedTuple):
     enter: Function
+    each: Function
     unwrap: Function
     halt: Function
     flushing: Function
     blocks: Function
 
 
+WRITERS = (_enter, _each, _unwrap, _halt, _flushing, _blocks)
+
+
 @functools.cache
 def runtime() -> Runtime:
-    return Runtime(*compile_bodies([_enter, _unwrap, _halt, _flushing, _blocks]))
+    return Runtime(*compile_bodies(WRITERS))
 
 
 class Words(list[Any]):

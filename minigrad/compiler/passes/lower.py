@@ -6,6 +6,7 @@ Where a kernel needs a value along another axis than it was stored along, a tran
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeAlias
 
 from minigrad.backends import DType, Shape
 from minigrad.backends.base import REDUCTIONS
@@ -14,6 +15,8 @@ from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.fuse import VIEWS, Fused, Group, base
 from minigrad.compiler.passes.tiling import choose_tile, rows_vary, transposing_cost
 from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, Tile, View
+
+Run: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
 
 
 def lower(graph: Graph, fused: Fused, machine: Machine) -> tuple[list[Kernel], Buffer | None]:
@@ -87,24 +90,36 @@ class _Lowering:
         return Expression(list(nodes), loads)
 
     def group(self, group: Group) -> None:
-        first = group.roots[0]
-        shape, kept = first.shape, len(first.shape)
+        first, *rest = group.roots
         if first.op == "concat":
             return self.concat(first)
         if first.op == "scatter_add":
             return self.scatter(first)
         stores = {node: self.destination(node) for node in group.roots if node in self.fused.destinations}
-        inner = Expression([], {})
+        options = [[self.kernel(group.roots, stores)]]
+        if first.op in REDUCTIONS and rest and first.shape and self.machine.vector_bytes:
+            # What follows a reduction can be quicker in a flat loop of its own, in which every vector is full.
+            self.views[first] = _dense(first)
+            options.append([self.kernel([first], {first: self.views[first]}), self.kernel(rest, stores)])
+        *earlier, last = min(options, key=lambda option: sum(kernel.cost for kernel, _ in option))
+        for kernel, runs in earlier:
+            self.finish(kernel, runs)
+        self.finish(*last, [node for node in group.roots[len(earlier) :] if node in self.shared])
+
+    def kernel(self, roots: Sequence[Node], stores: dict[Node, View]) -> tuple[Kernel, list[Run]]:
+        """A tiled kernel for roots of one shape, of which the first may be a reduction."""
+        first = roots[0]
+        shape, kept, inner = first.shape, len(first.shape), Expression([], {})
         if first.op in REDUCTIONS:
             (source,) = first.args
             order = [axis for axis in range(len(source.shape)) if axis not in first.settings] + list(first.settings)
             shape = tuple([source.shape[axis] for axis in order])
             inner = self.expression([source], (), [order.index(axis) for axis in range(len(order))], len(shape))
-            stores = {node: v._replace(strides=v.strides + (0,) * len(first.settings)) for node, v in stores.items()}
-        outer = self.expression(group.roots, group.roots, range(kept), len(shape))
-        kind = "reduce" if inner.nodes else "map"
-        kernel = Kernel(kind, shape, kept, outer, stores, inner, first if inner.nodes else None)  # type: ignore[arg-type]
-        self.finish(kernel, [node for node in group.roots if node in self.shared])
+        stores = {node: v._replace(strides=v.strides + (0,) * (len(shape) - kept)) for node, v in stores.items()}
+        outer = self.expression(roots, roots, range(kept), len(shape))
+        if inner.nodes:
+            return self.tiled(Kernel("reduce", shape, kept, outer, stores, inner, first))
+        return self.tiled(Kernel("map", shape, kept, outer, stores))
 
     def destination(self, store: Node) -> View:
         kind, place = self.fused.destinations[store]
@@ -118,7 +133,8 @@ class _Lowering:
     def store(self, node: Node, view: View) -> None:
         """A kernel that puts one node's values in a given place."""
         rank, store = len(node.shape), Node("store", (node,), (), node.shape, node.dtype)
-        self.finish(Kernel("map", node.shape, rank, self.expression([store], (), range(rank), rank), {store: view}), [])
+        expression = self.expression([store], (), range(rank), rank)
+        self.finish(*self.tiled(Kernel("map", node.shape, rank, expression, {store: view})))
 
     def concat(self, node: Node) -> None:
         whole = self.views[node] = _dense(node)
@@ -137,13 +153,15 @@ class _Lowering:
         whole = self.views[node] = _dense(node)
         store = View(whole.buffer, (*whole.strides[1:], *[0] * (rank - columns), whole.strides[0]))
         shape = (*node.shape[1:], *source.shape[: rank - columns])
-        self.finish(Kernel("scatter_add", shape, columns, Expression([], {}), {node: store}, inner, node), [])
+        self.finish(*self.tiled(Kernel("scatter_add", shape, columns, Expression([], {}), {node: store}, inner, node)))
 
-    def finish(self, kernel: Kernel, results: Sequence[Node]) -> None:
-        """Tile a kernel, give buffers to the `results` that others read, and add it with the copies that it needs."""
-        shape = kernel.shape
+    def tiled(self, kernel: Kernel) -> tuple[Kernel, list[Run]]:
         runs = _join_axes(kernel)
         choose_tile(kernel, self.machine, partial(self.turning_cost, kernel))
+        return kernel, runs
+
+    def finish(self, kernel: Kernel, runs: Sequence[Run], results: Sequence[Node] = ()) -> None:
+        """Give buffers to the `results` that others read, and add the kernel with the copies that it needs."""
         axis = kernel.tile.axis
         for part in (kernel.inner, kernel.outer):
             for node, view in part.loads.items():
@@ -159,8 +177,8 @@ class _Lowering:
         for node in results:
             view = kernel.stores[node] = self.allocate(kernel, node)
             strides = {
-                axis: stride * math.prod([shape[inner] for inner in run[i + 1 :]])
-                for run, stride in zip(runs, view.strides, strict=True)
+                axis: stride * math.prod([node.shape[inner] for inner in run[i + 1 :]])
+                for run, stride in zip(runs[: kernel.kept], view.strides, strict=False)
                 for i, axis in enumerate(run)
             }
             self.views[node] = View(view.buffer, tuple([strides[axis] for axis in range(len(node.shape))]))
@@ -230,7 +248,7 @@ def _copy_key(view: View, extents: dict[int, int], axis: int) -> tuple[object, .
     return view.buffer, view.offset, view.strides[axis], frozenset((view.strides[a], n) for a, n in extents.items())
 
 
-def _join_axes(kernel: Kernel) -> list[list[int]]:
+def _join_axes(kernel: Kernel) -> list[Run]:
     """Make one axis of each run that all the kernel's views walk as one. Returns the old axes of each new one."""
     tables = (kernel.inner.loads, kernel.outer.loads, kernel.stores)
     shape, all_strides = kernel.shape, [view.strides for table in tables for view in table.values()]

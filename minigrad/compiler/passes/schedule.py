@@ -47,7 +47,7 @@ def _place_scratch(phases: list[list[Kernel]], ok: Buffer | None) -> int:
     for phase, buffers in enumerate(used):
         for buffer in buffers:
             if buffer not in sizes:
-                size = sizes[buffer] = -(-buffer.size * buffer.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+                size = sizes[buffer] = -(-buffer.bytes // ALIGNMENT) * ALIGNMENT
                 buffer.place, end = (free[size].pop(), end) if free[size] else (end, end + size)
         for buffer in dict.fromkeys(buffers):
             if last_use.get(buffer) == phase:

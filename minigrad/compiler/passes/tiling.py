@@ -12,6 +12,7 @@ DEAR = {"divide": 4, "sqrt": 6, "chain": 3, "exp": 14, "floor_divide": 60, "pow"
 DEAR |= dict.fromkeys(("expm1", "log", "log1p", "tanh", "sin", "cos"), 25)
 LATER_USE = 12  # what a stored vector is likely to cost its readers; it favours layouts that fill their lanes
 HORIZONTAL = 8  # adding up the lanes of one vector
+OVERLAP = 30  # loading a row of state just after a partial store to the row before it
 MOST_ROWS = 12
 
 
@@ -51,7 +52,8 @@ def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View,
         kernel.tile = Tile(axis, lanes, min(extent, machine.span))
         return
     vectors = math.ceil(extent / lanes)
-    vectors = math.ceil(vectors / math.ceil(vectors / machine.tile_vectors))
+    if vectors > 1.5 * machine.tile_vectors:  # up to there, one wide tile beats two narrow ones
+        vectors = math.ceil(vectors / math.ceil(vectors / machine.tile_vectors))
     kernel.tile = Tile(axis, lanes, min(vectors * lanes, extent))
 
     # Rows are taken together along an axis over which a loaded vector stays the same, so that it is loaded once.
@@ -80,6 +82,8 @@ def _cost(kernel: Kernel, axis: int, lanes: int, turning: Callable[[Node, View, 
         elif view.buffer and view.strides[axis] not in (0, 1):
             copying = turning(node, view, axis)
             cost += vectors * 2 * lanes if copying is None else copying
+    if axis < kernel.kept and extent % lanes and any(view.buffer in kernel.reads for view in kernel.stores.values()):
+        cost += (results / extent - 1) * OVERLAP
     return cost
 
 
