@@ -1,0 +1,86 @@
+"""Helper threads change no result, and survive `fork` and other Python threads."""
+
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.compiler.cpu import executable
+from minigrad.compiler.cpu.pool import pool
+
+
+@pytest.fixture(autouse=True)
+def no_limit(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    yield
+    mg.set_num_threads(None)
+
+
+@pytest.fixture
+def use_threads(monkeypatch):
+    """Any number of threads, however few cores there are."""
+    return lambda threads: monkeypatch.setattr(executable, "get_num_threads", lambda: threads)
+
+
+def train(_=None):
+    draw = np.random.default_rng(0)
+    x, y = draw.normal(size=(700, 90)).astype("float32"), draw.integers(7, size=700)
+    model = mg.nn.Sequential(mg.nn.Dense(90, 150, "tanh"), mg.nn.Dense(150, 130, "relu"), mg.nn.Dense(130, 7))
+    for parameter in model.parameters():
+        parameter.assign(draw.normal(0, 0.1, parameter.shape))
+    optimizer = mg.optim.Adam(model.parameters())
+    options = {"epochs": 3, "batch_size": 140, "shuffle": False, "verbose": False}
+    history = mg.fit(model, x, y, loss=mg.losses.cross_entropy, optimizer=optimizer, **options)
+    assert history.compiled
+    return mg.predict(model, x)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 5])
+def test_no_result_depends_on_the_number_of_threads(threads, use_threads):
+    use_threads(1)
+    expected = train()
+    use_threads(threads)
+    np.testing.assert_array_equal(train(), expected)
+    assert pool().threads >= threads
+
+
+def test_python_threads_train_at_once(use_threads):
+    use_threads(2)
+    expected = train()
+    with ThreadPoolExecutor(3) as executor:
+        for found in executor.map(train, range(6)):
+            np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_trains(use_threads):
+    use_threads(2)
+    expected = train()
+    with multiprocessing.get_context("fork").Pool(1) as children:
+        np.testing.assert_array_equal(children.apply_async(train).get(60), expected)
+
+
+def test_a_bad_index_in_a_helpers_rows_is_raised(use_threads):
+    use_threads(3)
+    model = mg.nn.Sequential(mg.nn.Embedding(10, 64), mg.nn.Dense(64, 64))
+    rows = np.zeros(20_000, "int64")
+    rows[-5] = 10
+    with pytest.raises(IndexError, match="10"):
+        mg.predict(model, rows)
+
+
+def test_limits(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(6), raising=False)
+    assert mg.get_num_threads() == 6
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert mg.get_num_threads() == 3
+    mg.set_num_threads(4)
+    assert mg.get_num_threads() == 4
+    mg.set_num_threads(40)
+    assert mg.get_num_threads() == 6
+    with pytest.raises(ValueError, match="at least 1"):
+        mg.set_num_threads(0)

@@ -1,0 +1,58 @@
+"""What the passes make of a graph."""
+
+import minigrad as mg
+from minigrad.compiler.passes.schedule import make_program
+from minigrad.compiler.program import Machine
+from tests.op_cases import trace
+
+MACHINE = Machine(vector_bytes=32, accumulators=12, tile_vectors=2, span=1024)
+
+
+def program_of(function, *examples):
+    program = make_program(trace(function, *examples).graph, MACHINE)
+    return program, [kernel for phase in program.phases for kernel in phase]
+
+
+def test_a_bias_and_an_activation_join_their_product():
+    layer = mg.nn.Dense(32, 64, "tanh")
+    _, (kernel,) = program_of(lambda x: [layer(x)], mg.ones((48, 32)))
+    assert {"add", "tanh"} < {node.op for node in kernel.outer.nodes}
+
+
+def test_an_update_joins_the_product_that_gives_its_gradient():
+    layer = mg.nn.Dense(32, 64, bias=False)
+    optimizer = mg.optim.Adam(layer.parameters())
+
+    def step(x):
+        (layer(x) ** 2).sum().backward()
+        optimizer.step()
+        return []
+
+    _, kernels = program_of(step, mg.ones((48, 32)))
+    (update,) = [kernel for kernel in kernels if kernel.kept and any(b.kind == "input" for b in kernel.writes)]
+    assert (update.kind, update.shape, len(update.writes)) == ("reduce", (32, 64, 48), 3)
+
+
+def test_equal_work_is_done_once_and_constants_are_folded():
+    _, (kernel,) = program_of(lambda x: [mg.exp(x) + mg.exp(x) * mg.exp(mg.zeros(()))], mg.ones(9))
+    assert [node.op for node in kernel.outer.nodes] == ["input", "exp", "add", "store"]
+
+
+def test_memory_does_not_grow_with_a_chain_of_layers():
+    def arena(depth):
+        model = mg.nn.Sequential(*(mg.nn.Dense(64, 64, "relu") for _ in range(depth)))
+        return program_of(lambda x: [model(x)], mg.ones((64, 64)))[0].arena_bytes
+
+    assert arena(30) == arena(3)
+
+
+def test_no_state_is_written_before_the_checks_are_known():
+    count, table = mg.nn.Buffer(mg.zeros(())), mg.ones(5)
+
+    def step(rows):
+        count.assign(count + 1)
+        return [table[(rows * 2).cumsum(0)]]
+
+    program, _ = program_of(step, mg.arange(2))
+    writing = [i for i, phase in enumerate(program.phases) for k in phase for b in k.writes if b.kind == "input"]
+    assert min(writing) >= program.checked_after > 0
