@@ -48,6 +48,7 @@ class View(NamedTuple):
     strides: Shape
     offset: int = 0
     padded: bool = False  #: whether a whole vector may be stored where a row ends
+    panel: int = 0  #: if not 0, the elements from one tile to the next along the kernel's vectors
 
 
 @dataclass

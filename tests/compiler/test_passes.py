@@ -56,3 +56,14 @@ def test_no_state_is_written_before_the_checks_are_known():
     program, _ = program_of(step, mg.arange(2))
     writing = [i for i, phase in enumerate(program.phases) for k in phase for b in k.writes if b.kind == "input"]
     assert min(writing) >= program.checked_after > 0
+
+
+def test_a_long_chain_is_cut_into_kernels_of_bounded_length():
+    def chain(x):
+        for _ in range(400):
+            x = mg.tanh(x) + 0.1
+        return x.sum()
+
+    for function in (chain, mg.grad(chain)):
+        _, kernels = program_of(lambda x, function=function: [function(x)], mg.ones(9))
+        assert max(len(kernel.inner.nodes + kernel.outer.nodes) for kernel in kernels) < 600

@@ -60,6 +60,11 @@ class Emitter:
             found = Cursor.start(code, [view for table in tables for view in table.values()], self.pointers)
             for axis, start in origin.items():
                 found = found.moved(axis, start)
+            for view in found.addresses:
+                if view.panel and tile.axis in places:
+                    found.addresses[view] = found.addresses[view].moved(
+                        code, places[tile.axis] * (view.panel - tile.width)
+                    )
             return found
 
         def body(width: int) -> None:

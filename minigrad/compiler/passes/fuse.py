@@ -13,9 +13,11 @@ from dataclasses import dataclass, field
 
 from minigrad.backends.base import REDUCTIONS
 from minigrad.compiler.graph import Graph, Node, in_order
+from minigrad.compiler.passes.tiling import instructions
 
 VIEWS = ("view", "reshape")
 OWN_LOOP = (*REDUCTIONS, "scatter_add", "concat")  # these read their arguments at other indices than their own
+MOST_INSTRUCTIONS = 600  # in an expression or a group, since LLVM's time grows faster than a kernel's length
 
 
 @dataclass(eq=False)
@@ -24,6 +26,7 @@ class Group:
 
     number: int
     roots: list[Node] = field(default_factory=list)
+    instructions: int = 0
     after: set[Group] = field(default_factory=set)
     ancestors: int = 0  #: a bit for each group that must run earlier
     reads: set[Node] = field(default_factory=set)  #: the stored nodes and inputs that it reads
@@ -60,7 +63,7 @@ def fuse(graph: Graph) -> Fused:
         if 0 not in state.shape and value is not state
     }
     nodes = [node for node in in_order([*results, *updates]) if node not in updates]
-    grouper = _Grouper(_roots(nodes) | {store.args[0] for store in updates})
+    grouper = _Grouper(_roots(nodes, [store.args[0] for store in updates]))
     for node in nodes:
         if node in grouper.roots:
             grouper.place(node)
@@ -71,18 +74,25 @@ def fuse(graph: Graph) -> Fused:
         grouper.place(store, readers, checks | {group for group in readers if state in group.reads_elsewhere})
     places = {node: i for i, node in enumerate(graph.inputs)}
     results.update({store: ("input", places[state]) for store, state in updates.items()})
-    return Fused(grouper.ordered(), grouper.roots | set(updates), results)
+    return Fused(grouper.ordered(), {*grouper.roots, *updates}, results)
 
 
-def _roots(nodes: list[Node]) -> set[Node]:
+def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
+    """The roots, each with the instructions of its expression."""
     uses = Counter(arg for node in nodes for arg in set(node.args))
     roots = {node for node in nodes if node.op in (*OWN_LOOP, "store") or uses[node] > 1}
-    roots.update(node.args[0] for node in nodes if node.op in (*VIEWS, "take"))
-    return {node for node in roots if node.op not in (*VIEWS, "input", "full", "arange")}
+    roots.update(new_states, (node.args[0] for node in nodes if node.op in (*VIEWS, "take")))
+    lengths: dict[Node, int] = {}
+    for node in nodes:
+        inlined = [] if node.op in VIEWS else [lengths[arg] for arg in set(node.args) if arg not in roots]
+        lengths[node] = instructions([node]) + sum(inlined)
+        if lengths[node] > MOST_INSTRUCTIONS:
+            roots.add(node)
+    return {node: lengths[node] for node in roots if node.op not in (*VIEWS, "input", "full", "arange")}
 
 
 class _Grouper:
-    def __init__(self, roots: set[Node]) -> None:
+    def __init__(self, roots: dict[Node, int]) -> None:
         self.roots = roots
         self.groups: list[Group] = []
         self.group_of: dict[Node, Group] = {}
@@ -116,7 +126,9 @@ class _Grouper:
         candidates = [
             group
             for group in self.groups_of(here) - earlier
-            if not behind >> group.number & 1 and group.roots[0].op not in ("scatter_add", "concat")
+            if not behind >> group.number & 1
+            and group.roots[0].op not in ("scatter_add", "concat")
+            and group.instructions < MOST_INSTRUCTIONS
         ]
         if candidates:
             home = max(candidates, key=lambda group: group.number)
@@ -124,6 +136,7 @@ class _Grouper:
             home = Group(len(self.groups))
             self.groups.append(home)
         home.roots.append(root)
+        home.instructions += self.roots.get(root, 1)
         home.reads |= here | elsewhere
         home.reads_elsewhere |= elsewhere
         self.group_of[root] = home

@@ -1,20 +1,17 @@
-"""From groups to kernels: every stored node gets a buffer, laid out along its kernel's vectors.
-
-Where a kernel needs a value along another axis than it was stored along, a transposing copy comes first.
-"""
+"""From groups to kernels: every stored node gets a buffer, laid out along its kernel's vectors."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
-from minigrad.backends import DType, Shape
 from minigrad.backends.base import REDUCTIONS
 from minigrad.compiler.graph import Graph, Node
 from minigrad.compiler.passes import strides as layout
+from minigrad.compiler.passes.copies import Copies
 from minigrad.compiler.passes.fuse import VIEWS, Fused, Group, base
-from minigrad.compiler.passes.tiling import choose_tile, rows_vary, transposing_cost
-from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, Tile, View
+from minigrad.compiler.passes.tiling import choose_tile
+from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, View
 
 Run: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
 
@@ -31,10 +28,6 @@ def _dense(node: Node, buffer: Buffer | None = None) -> View:
     return View(buffer or Buffer(node.dtype, math.prod(node.shape)), layout.dense(node.shape))
 
 
-def _placeholder(dtype: DType) -> Node:
-    return Node("load", (), (), (), dtype)
-
-
 class _Lowering:
     def __init__(self, graph: Graph, fused: Fused, machine: Machine) -> None:
         self.fused, self.machine = fused, machine
@@ -42,7 +35,7 @@ class _Lowering:
         self.ok: Buffer | None = None
         self.inputs = [Buffer(x.dtype, math.prod(x.shape), "input", i) for i, x in enumerate(graph.inputs)]
         self.views = {x: _dense(x, buffer) for x, buffer in zip(graph.inputs, self.inputs, strict=True)}
-        self.copies: dict[tuple[object, ...], tuple[Buffer, dict[int, int]]] = {}
+        self.copies = Copies(machine, self.kernels)
         self.shared = {node for group in fused.groups for node in group.reads.difference(group.roots)}
         self.reshaped = {base(node) for node in graph.nodes if node.op == "reshape"}  # padding would force a copy
 
@@ -157,23 +150,18 @@ class _Lowering:
 
     def tiled(self, kernel: Kernel) -> tuple[Kernel, list[Run]]:
         runs = _join_axes(kernel)
-        choose_tile(kernel, self.machine, partial(self.turning_cost, kernel))
+        choose_tile(kernel, self.machine, partial(self.copies.turning_cost, kernel))
         return kernel, runs
 
     def finish(self, kernel: Kernel, runs: Sequence[Run], results: Sequence[Node] = ()) -> None:
         """Give buffers to the `results` that others read, and add the kernel with the copies that it needs."""
-        axis = kernel.tile.axis
-        for part in (kernel.inner, kernel.outer):
-            for node, view in part.loads.items():
-                if axis is not None and self.can_turn(kernel, node, view, axis):
-                    part.loads[node] = self.turned(kernel, node, view, axis)
-
-        later = []
+        self.copies.prepare_loads(kernel)
+        axis, later = kernel.tile.axis, []
         for node, view in kernel.stores.items():
-            if axis is not None and self.can_turn(kernel, node, view, axis):
+            if axis is not None and self.copies.can_turn(kernel, node, view, axis):
                 kernel.stores[node] = self.allocate(kernel, node)
                 sizes = kernel.shape[: kernel.kept]
-                later.append(self.transposer(sizes, kernel.stores[node], view, node.dtype))
+                later.append(self.copies.transposer(sizes, kernel.stores[node], view, node.dtype))
         for node in results:
             view = kernel.stores[node] = self.allocate(kernel, node)
             strides = {
@@ -193,59 +181,6 @@ class _Lowering:
         padded = tile.axis in kept and (node not in self.reshaped or kernel.kept == 1)
         strides, size = layout.arranged(kernel.shape, order, tile.lanes if padded else 1, node.dtype.itemsize)
         return View(Buffer(node.dtype, size), strides, 0, padded)
-
-    # Transposing copies
-
-    def extents(self, kernel: Kernel, node: Node, view: View) -> dict[int, int]:
-        """The size of each axis that a view moves along."""
-        sizes = (*kernel.shape, *(node.args[0].shape[:1] if len(view.strides) > len(kernel.shape) else ()))
-        return {axis: size for axis, size in enumerate(sizes) if view.strides[axis]}
-
-    def can_turn(self, kernel: Kernel, node: Node, view: View, axis: int) -> bool:
-        """Whether a view does not lie along `axis`, and a transposing copy would help."""
-        if not self.machine.vector_bytes or not view.buffer or view.strides[axis] in (0, 1) or 1 not in view.strides:
-            return False
-        if len(view.strides) > len(kernel.shape):
-            return node.op == "take" and not node.args[0].is_table and not rows_vary(node, axis, kernel)
-        return True
-
-    def turning_cost(self, kernel: Kernel, node: Node, view: View, axis: int) -> float | None:
-        if not self.can_turn(kernel, node, view, axis):
-            return None
-        extents = self.extents(kernel, node, view)
-        if _copy_key(view, extents, axis) in self.copies and node not in kernel.stores:
-            return 0
-        along = extents[view.strides.index(1)]
-        return transposing_cost(tuple(extents.values()), along, extents[axis], self.machine, node.dtype.itemsize)
-
-    def turned(self, kernel: Kernel, node: Node, view: View, axis: int) -> View:
-        """The same values in a copy that lies along `axis`. Kernels that want the same copy share it."""
-        extents = self.extents(kernel, node, view)
-        key = _copy_key(view, extents, axis)
-        if key not in self.copies:
-            old, sizes = tuple([view.strides[a] for a in extents]), tuple(extents.values())
-            order = sorted(range(len(old)), key=lambda i: (old[i] == view.strides[axis], -abs(old[i])))
-            lanes = self.machine.lanes(node.dtype.itemsize, extents[axis])
-            new, size = layout.arranged(sizes, order, lanes, node.dtype.itemsize)
-            buffer = Buffer(node.dtype, size)
-            source = View(view.buffer, old, view.offset)
-            self.kernels.append(self.transposer(sizes, source, View(buffer, new, 0, True), node.dtype))
-            self.copies[key] = buffer, dict(zip(old, new, strict=True))
-        buffer, renamed = self.copies[key]
-        return View(buffer, tuple([renamed.get(stride, 0) for stride in view.strides]))
-
-    def transposer(self, shape: Shape, source: View, target: View, dtype: DType) -> Kernel:
-        along, across = source.strides.index(1), target.strides.index(1)
-        rows, lanes = (self.machine.lanes(dtype.itemsize, shape[axis]) for axis in (along, across))
-        tile = Tile(across, lanes, min(lanes, shape[across]), along, min(rows, shape[along]))
-        cost = transposing_cost(shape, shape[along], shape[across], self.machine, dtype.itemsize)
-        node = _placeholder(dtype)
-        copy = Expression([node], {node: source})
-        return Kernel("transpose", shape, len(shape), copy, {node: target}, tile=tile, cost=cost)
-
-
-def _copy_key(view: View, extents: dict[int, int], axis: int) -> tuple[object, ...]:
-    return view.buffer, view.offset, view.strides[axis], frozenset((view.strides[a], n) for a, n in extents.items())
 
 
 def _join_axes(kernel: Kernel) -> list[Run]:

@@ -1,11 +1,11 @@
 """Which axis a kernel's vectors lie along, and how large its tiles are, from a rough count of instructions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from minigrad.backends import Shape
 from minigrad.compiler.graph import Node
-from minigrad.compiler.program import Expression, Kernel, Machine, Tile, View
+from minigrad.compiler.program import Kernel, Machine, Tile, View
 
 #: Instructions for the primitives that take more than one.
 DEAR = {"divide": 4, "sqrt": 6, "chain": 3, "exp": 14, "floor_divide": 60, "pow": 120}
@@ -16,8 +16,8 @@ OVERLAP = 30  # loading a row of state just after a partial store to the row bef
 MOST_ROWS = 12
 
 
-def instructions(expression: Expression) -> int:
-    return sum(DEAR.get(node.op, node.op != "full") for node in expression.nodes)
+def instructions(nodes: Iterable[Node]) -> int:
+    return sum([DEAR.get(node.op, node.op != "full") for node in nodes])
 
 
 def transposing_cost(extents: Shape, a: int, b: int, machine: Machine, itemsize: int) -> float:
@@ -42,7 +42,7 @@ def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View,
     itemsize = max(floats, default=4)
     options = [(_cost(kernel, axis, machine.lanes(itemsize, kernel.shape[axis]), turning), -axis) for axis in axes]
     if not options:
-        kernel.cost = math.prod(kernel.shape) * instructions(kernel.inner) + instructions(kernel.outer)
+        kernel.cost = math.prod(kernel.shape) * instructions(kernel.inner.nodes) + instructions(kernel.outer.nodes)
         return
     kernel.cost, axis = min(options)
     axis = -axis
@@ -70,8 +70,8 @@ def _cost(kernel: Kernel, axis: int, lanes: int, turning: Callable[[Node, View, 
     extent, results = kernel.shape[axis], math.prod(kernel.shape[: kernel.kept])
     inner_vectors = math.prod(kernel.shape) / extent * math.ceil(extent / lanes)
     outer_vectors = results / extent * math.ceil(extent / lanes) if axis < kernel.kept else results
-    cost = inner_vectors * (1 if is_product(kernel) else instructions(kernel.inner))
-    cost += outer_vectors * instructions(kernel.outer)
+    cost = inner_vectors * (1 if is_product(kernel) else instructions(kernel.inner.nodes))
+    cost += outer_vectors * instructions(kernel.outer.nodes)
     cost += outer_vectors * (LATER_USE if axis < kernel.kept else HORIZONTAL)
     accesses = [(node, view, inner_vectors) for node, view in kernel.inner.loads.items()]
     if axis < kernel.kept:

@@ -13,6 +13,7 @@ import minigrad as mg
 from minigrad.backends.base import PRIMITIVES
 from minigrad.compiler.codegen.memory import Lanes
 from minigrad.compiler.cpu import native, pool, runtime
+from minigrad.compiler.passes import copies
 from minigrad.compiler.passes.schedule import make_program
 from tests.compiler.cpu.fenced import FencedExecutable
 from tests.compiler.programs import Program, assert_program_compiles, programs, random_program
@@ -42,7 +43,11 @@ def test_random_programs(program, fenced):
     ("m", "k", "n"),
     [(1, 70, 1), (13, 5, 50), (54, 67, 70), (33, 3, 97), (130, 17, 131), (7, 2100, 19), (200, 700, 150)],
 )
-def test_products_with_an_update(m, k, n, fenced):
+@pytest.mark.parametrize("packing", [False, True])
+def test_products_with_an_update(m, k, n, packing, fenced, monkeypatch):
+    if packing:
+        monkeypatch.setattr(copies, "PACKED_BYTES", 0)
+        monkeypatch.setattr(copies, "PACKED_USES", 0)
     shapes = {"x": (m, k), "p": (k, n), "p2": (n,), "p3": (m, n)}
     draw = np.random.default_rng(0)
     arrays = {name: draw.integers(-2, 3, shape).astype("float32") for name, shape in shapes.items()}
