@@ -13,10 +13,10 @@ TARGETS = {
 
 
 @functools.cache
-def _target(name: str) -> type[Executable]:
-    return pkgutil.resolve_name(TARGETS[name])
+def _target(name: str | None) -> type[Executable]:
+    return Executable if name is None else pkgutil.resolve_name(TARGETS[name])
 
 
 def build(trace: Trace) -> Executable:
-    """Compile a trace whose backend has a `target`. Machine code is reused for graphs of the same structure."""
+    """Compile a trace; with no `target`, interpret it. Machine code is reused for graphs of the same structure."""
     return _target(trace.backend.target)(trace)
