@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
-from minigrad.autodiff import Tensor, abs, exp, log_softmax, require, softplus, where
+from minigrad.autodiff import Tensor, abs, exp, log_softmax, maximum, minimum, require, softplus, where
 from minigrad.autodiff.arithmetic import chain
 from minigrad.autodiff.core import attach
 from minigrad.autodiff.functions import is_sigmoid
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions
 from minigrad.autodiff.reductions import is_softmax
+from minigrad.autodiff.shapes import reshaped
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of
 
@@ -86,8 +87,8 @@ def cross_entropy(
     hard = labels.dtype.kind != "f"
     targets, count = labels, None
     if hard:
-        labels = labels.reshape(*logits.shape[:axis], 1, *logits.shape[axis + 1 :])
-        targets = labels == positions(classes, logits.backend).reshape(across)
+        labels = reshaped(labels, (*logits.shape[:axis], 1, *logits.shape[axis + 1 :]))
+        targets = labels == reshaped(positions(classes, logits.backend), across)
         if weight is None and not label_smoothing and reduction == "mean":
             return _mean_surprise(logits, targets, axis)
     surprise = 0 - log_softmax(logits, axis)  # not negated, which would make a perfect score -0.0
@@ -161,5 +162,5 @@ def huber(predictions: TensorLike, targets: TensorLike, *, delta: float = 1.0, r
         raise ValueError(f"delta must be above 0, not {delta!r}")
     predictions, targets = paired(predictions, targets)
     error = predictions - targets
-    size = abs(error)
-    return _reduce(where(size <= delta, 0.5 * error * error, delta * (size - 0.5 * delta)), reduction)
+    slope = minimum(maximum(error, -delta), delta)
+    return _reduce(attach(slope * (error - slope * 0.5), (error,), (lambda g, y: chain(g, slope),)), reduction)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -172,16 +173,16 @@ def _normal_cdf(x: Tensor) -> Tensor:
     z = abs(x.detach()) * math.sqrt(0.5)
     t = 2 / (2 + z)
     u = 2 * t - 1
-    series: TensorLike = 0.0
-    for coefficient in _erfc_series(10 if x.dtype is FLOAT32 else 26):
-        series = series * u + coefficient
+    series, *coefficients = _erfc_series(10 if x.dtype is FLOAT32 else 26)
+    for coefficient in coefficients:
+        series = u * series + coefficient
     tail = t * series * exp(-z * z) * 0.5
     density = 1 / math.sqrt(2 * math.pi)
     return attach(where(x < 0, tail, 1 - tail), (x,), (lambda g, y: chain(g, density * exp(-0.5 * x * x)),))
 
 
 @functools.cache
-def _erfc_series(degree: int) -> list[float]:
+def _erfc_series(degree: int) -> list[Any]:
     """The polynomial P, highest power first, in erfc(z) = t exp(-z^2) P(2t - 1) with t = 2 / (2 + z)."""
 
     def scaled(u: float) -> float:

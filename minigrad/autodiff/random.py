@@ -17,7 +17,7 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.functions import cos
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.operands import FLOAT32, INT64, UINT32, TensorLike, as_dtype, as_tensor, positions
-from minigrad.autodiff.shapes import as_shape
+from minigrad.autodiff.shapes import as_shape, reshaped
 from minigrad.autodiff.variable import Buffer
 from minigrad.backends import Backend, get_backend
 
@@ -111,6 +111,13 @@ def _fractions(key: Tensor, shape: int | Sequence[int], dtype: Any) -> Tensor:
     places = positions(math.prod(shape), key.backend, UINT32).reshape(shape)
     bits = _mix(_mix(places * GOLDEN + key) ^ key)
     return (bits >> 8).astype(dtype) * 2.0**-24 if dtype is FLOAT32 else bits.astype(dtype) * 2.0**-32
+
+
+def survivors(x: Tensor, p: float) -> Tensor:
+    """Dropout's mask for `x`, false with probability `p`. One comparison needs less mixing than a fraction does."""
+    key = streams()["dropout"].draw(x.device)
+    bits = _mix(positions(x.size, x.backend, UINT32) * GOLDEN + key)
+    return reshaped(bits > min(int(p * 2**32), 2**32 - 1), x.shape)
 
 
 def uniform(

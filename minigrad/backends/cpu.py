@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,9 @@ _sum: Any = np.add.reduce
 _max: Any = np.maximum.reduce
 _min: Any = np.minimum.reduce
 _ones = functools.lru_cache(maxsize=256)(np.ones)
+# Results with no axes are NumPy scalars, on which operators are ten times quicker than functions.
+_OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
+_OPERATORS |= {"bitwise_xor": operator.xor, "bitwise_right_shift": operator.rshift}
 
 SHORT_ROW = 32  # NumPy pays for each row that it reduces, so shorter ones are quicker as columns
 MANY_CHOICES = 2048  # `np.where` branches on each element, so more are quicker by arithmetic on their bits
@@ -33,12 +37,15 @@ class NumPyBackend(Backend):
         super().__init__(np)
 
     def find(self, primitive: str) -> Callable[..., Array]:
-        function = super().find(primitive)
+        function: Any = _OPERATORS.get(primitive) or super().find(primitive)
         if primitive in (*BITWISE, *COMPARISONS):  # these never warn
             return function
         if primitive in UNARY:
             return lambda x: _quiet().run(function, x)
         return lambda a, b: _quiet().run(function, a, b)
+
+    def full(self, shape: Shape, value: float, dtype: DType) -> Array:
+        return np.full(shape, value, dtype)[()]
 
     def arange(self, size: int, dtype: DType) -> Array:
         return np.arange(size, dtype=dtype)

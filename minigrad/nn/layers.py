@@ -117,8 +117,7 @@ class Dropout(Layer):
         x = floating(x)
         if not self.training or self.p == 0:
             return x
-        kept = random.uniform(x.shape, device=x.device, stream="dropout") >= self.p
-        return where(kept, x * (1 / (1 - self.p) if self.p < 1 else 0), 0)
+        return where(random.survivors(x, self.p), x * (1 / (1 - self.p) if self.p < 1 else 0), 0)
 
     def config(self) -> dict[str, Any]:
         return {"p": self.p}

@@ -3,20 +3,34 @@
 from typing import Any
 
 from minigrad.autodiff import Tensor, ones, sqrt, zeros
+from minigrad.autodiff.arithmetic import chain
+from minigrad.autodiff.core import attach
 from minigrad.autodiff.operands import TensorLike, as_tensor
+from minigrad.autodiff.reductions import summed
+from minigrad.autodiff.shapes import reshaped
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.nn.module import Layer
 
 
-def _moments(x: Tensor, axes: Shape, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` less its mean, that mean, and the variance. A second pass removes the first mean's rounding error."""
-    rough = x.detach().sum(axes, keepdims=True) / count
+def _standardized(x: Tensor, axes: Shape, count: int, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`(x - mean) / sqrt(var + eps)`, the mean and the variance. A second pass removes the mean's rounding error."""
+
+    def average(values: Tensor) -> Tensor:
+        return summed(values, axes, True) / count
+
+    rough = average(x.detach())
     centred = x - rough
-    rest = centred.sum(axes, keepdims=True) / count
+    rest = average(centred)
     centred = centred - rest
-    return centred, rough + rest, (centred * centred).sum(axes, keepdims=True) / count
+    var = average(centred * centred)
+    scale = 1 / sqrt(var + eps)
+
+    def rule(g: Tensor, y: Tensor) -> Tensor:  # in closed form it takes half the ops
+        return chain(g - average(g) - chain(y, average(chain(g, y))), scale)
+
+    return attach(centred * scale, (x,), (rule,)), rough + rest.detach(), var.detach()
 
 
 class BatchNorm(Layer):
@@ -40,8 +54,8 @@ class BatchNorm(Layer):
         self.eps = amount_of("eps", eps)
 
     def forward(self, x: TensorLike) -> Tensor:
-        x = as_tensor(x, self.weight.dtype, self.weight.backend)
-        n = len(self.weight)
+        weight = self.weight.value()
+        x, n = as_tensor(x, weight.dtype, weight.backend), len(weight)
         if x.shape[1:2] != (n,):
             raise ValueError(f"expected shape (rows, {n}, ...), not {x.shape}")
         channels = (n, *[1] * (x.ndim - 2))
@@ -52,15 +66,17 @@ class BatchNorm(Layer):
                     f"a batch size of {len(x)}, as in shape {x.shape}, is too small to have a variance; "
                     "train on two rows or more, or call eval()"
                 )
-            centred, mean, var = _moments(x, (0, *range(2, x.ndim)), count)
-            self._track(self.running_mean, mean.detach())
-            self._track(self.running_var, var.detach() * (count / (count - 1)))
+            x, mean, var = _standardized(x, (0, *range(2, x.ndim)), count, self.eps)
+            self._track(self.running_mean, mean)
+            self._track(self.running_var, var * (count / (count - 1)))
         else:
-            centred, var = x - self.running_mean.reshape(channels), self.running_var.reshape(channels)
-        return centred * (self.weight.reshape(channels) / sqrt(var + self.eps)) + self.bias.reshape(channels)
+            x = x - reshaped(self.running_mean.value(), channels)
+            weight = weight / sqrt(self.running_var + self.eps)
+        return x * reshaped(weight, channels) + reshaped(self.bias.value(), channels)
 
-    def _track(self, running: Buffer, value: Tensor) -> None:
-        running.assign(running + (value.flatten() - running) * self.momentum)
+    def _track(self, running: Buffer, new: Tensor) -> None:
+        old = running.value()
+        running.assign(old + (reshaped(new, old.shape) - old) * self.momentum)
 
     def config(self) -> dict[str, Any]:
         return {"n": len(self.weight), "momentum": self.momentum, "eps": self.eps}
@@ -83,8 +99,7 @@ class LayerNorm(Layer):
         n = len(self.weight)
         if x.shape[-1:] != (n,):
             raise ValueError(f"expected shape (..., {n}), not {x.shape}")
-        centred, _, var = _moments(x, (-1,), n)
-        return centred * (1 / sqrt(var + self.eps)) * self.weight + self.bias
+        return _standardized(x, (x.ndim - 1,), n, self.eps)[0] * self.weight + self.bias
 
     def config(self) -> dict[str, Any]:
         return {"n": len(self.weight), "eps": self.eps}

@@ -22,18 +22,6 @@ def _accumulate(running: Buffer, keep: float, new: TensorLike) -> Tensor:
     return result
 
 
-def _average(running: Buffer, next_share: Buffer, decay: float, new: Tensor) -> Tensor:
-    """Take `new` into a mean whose weights decay, and return that mean.
-
-    The t-th value has a share of `(1 - decay) / (1 - decay ** t)`, so the mean needs no correction for bias.
-    """
-    mean, share = running.value(), next_share.value()
-    mean = mean + (new - mean) * share
-    running.assign(mean)
-    next_share.assign(share / (share + decay))
-    return mean
-
-
 class SGD(Optimizer):
     """Gradient descent: `w -= lr * g`, where `g` is the gradient plus `weight_decay * w`.
 
@@ -99,7 +87,7 @@ class Adam(Optimizer):
         super().__init__(parameters, lr)
 
     def init(self, parameter: Parameter) -> dict[str, TensorLike]:
-        return {"mean": zeros_like(parameter), "square": zeros_like(parameter), "mean_share": 1.0, "square_share": 1.0}
+        return {"mean": zeros_like(parameter), "square": zeros_like(parameter), "mean_share": 1.0, "square_mass": 0.0}
 
     def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
         if self.weight_decay:
@@ -108,9 +96,15 @@ class Adam(Optimizer):
 
     def _move(self, grad: Tensor, state: State, lr: Tensor) -> Tensor:
         first, second = self.betas
-        mean = _average(state["mean"], state["mean_share"], first, grad)
-        square = _average(state["square"], state["square_share"], second, grad * grad)
-        return lr * mean / (sqrt(square) + self.eps)
+        # The t-th gradient has a share of `(1 - first) / (1 - first ** t)`, so the mean needs no correction.
+        mean, share = state["mean"].value(), state["mean_share"].value()
+        mean = mean + (grad - mean) * share
+        state["mean"].assign(mean)
+        state["mean_share"].assign(share / (share + first))
+        # Squares are corrected only after their root is taken, which is less apt to overflow.
+        square = _accumulate(state["square"], second, grad * (1 - second) * grad)
+        correction = sqrt(_accumulate(state["square_mass"], second, 1 - second))
+        return lr * correction * mean / (sqrt(square) + correction * self.eps)
 
 
 class AdamW(Adam):

@@ -35,6 +35,14 @@ def test_uniform(dtype, device):
     assert_independent(first[1:], second[:-1])
 
 
+@pytest.mark.parametrize("p", [0.1, 0.5])
+def test_dropout_masks_are_independent_of_neighbours_and_of_each_other(p, device):
+    first, second = (mg.nn.Dropout(p)(mg.ones(COUNT, device=device)).numpy() == 0 for _ in range(2))
+    assert first.mean() == pytest.approx(p, abs=5 * math.sqrt(p * (1 - p) / COUNT))
+    for other in (second, *(np.roll(first, lag) for lag in (1, 2, 3, 10, 64, 100, 4096))):
+        assert abs(np.corrcoef(first, other)[0, 1]) < 5 / math.sqrt(COUNT)
+
+
 def test_successive_seeds_streams_and_draws_are_independent():
     draws = []
     for seed in range(1500):

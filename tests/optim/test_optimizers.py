@@ -223,3 +223,15 @@ def test_a_running_total_of_losses_keeps_no_activations(functional):
         tracemalloc.stop()
         gc.enable()
     assert held < 10e6
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, mg.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(("huge", "expected"), [(1e20, -0.2188), (1e30, 0), (3e38, 0)])
+def test_a_huge_gradient_gives_adam_no_nan(wrap, huge, expected):
+    """As in PyTorch, the weight moves as usual until its running square overflows, and then stays put."""
+    w = mg.tensor(0.0, requires_grad=True)
+    optimizer = optim.Adam([w], lr=0.1)
+    step = wrap(lambda grad: optimizer.step([grad]))
+    for grad in (huge, 1.0, 1.0):
+        step(mg.tensor(grad))
+    assert w.item() == approx(expected, abs=1e-4)
