@@ -197,3 +197,9 @@ def test_initialisers_have_their_variance(name, dense, conv):
 def test_orthogonal_weights_are_orthonormal():
     weight = nn.init.orthogonal((5, 3)).numpy()
     np.testing.assert_allclose(weight.T @ weight, np.eye(3), atol=1e-6)
+
+
+@pytest.mark.parametrize("make", [nn.BatchNorm, nn.LayerNorm])
+def test_normalizing_has_second_derivatives(make):
+    layer = make(3).astype("float64")
+    assert mg.gradcheck(lambda x: layer(x) ** 3, mg.random.normal((3, 3)), order=2)
