@@ -68,6 +68,6 @@ class CuPyBackend(Backend):
         return self.xp.concatenate(arrays, axis=axis)
 
     def scatter_add(self, x: Array, rows: Array, size: int) -> Array:
-        sums = self.xp.zeros((size, *x.shape[1:]), dtype=x.dtype)
-        self.xp.add.at(sums, rows, x)
-        return sums
+        sums = self.xp.zeros((size, *x.shape[1:]), dtype="float64")  # they are added one at a time, in any order
+        self.xp.add.at(sums, rows, x.astype("float64"))
+        return sums.astype(x.dtype)

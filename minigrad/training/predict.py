@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import MethodType
@@ -26,7 +27,8 @@ from minigrad.data import to_array
 from minigrad.nn import Module
 
 BLOCKS = (16, 128)  # the numbers of rows that are compiled, beside one
-DEVICE_BLOCKS = (*BLOCKS, 2048, 32768)  # it takes many rows to fill a GPU
+DEVICE_BLOCKS = (2048, 32768)  # it takes many rows to fill a GPU,
+DEVICE_ELEMENTS = 2**24  # but with these, no value may have more elements than this
 
 
 def predict(model: Callable[..., Any], x: Any) -> Any:
@@ -117,12 +119,10 @@ def _record(model: Callable[..., Any], owner: Any, arrays: Sequence[np.ndarray],
     rows = counts.pop() if len(counts) == 1 else 0
     examples = _tensors(owner, [array[:0] if rows else array for array in arrays])
     shapes = [array.shape for array in arrays]
-    blocks = BLOCKS if _backend(owner) is CPU else DEVICE_BLOCKS
-    block = max((size for size in blocks if size <= rows), default=blocks[0])
 
     cache.spend_trace()
     trace, layout = _trace(model, owner, examples, shapes, entry)
-    blocked = None
+    block, blocked = _block(trace, rows), None
     if rows > 1 and rows != block:
         with suppress(Exception):  # the model may well refuse another number of rows
             blocked, block_layout = _trace(model, owner, examples, [(block, *shape[1:]) for shape in shapes], Entry())
@@ -133,6 +133,15 @@ def _record(model: Callable[..., Any], owner: Any, arrays: Sequence[np.ndarray],
     if blocked and _signature(arrays) not in cache.entries:
         cache.traces -= 1  # a new number of rows is free, as it reuses the block's machine code
     entry.run = _runner(blocked or trace, layout, rows if blocked else None, arrays)
+
+
+def _block(trace: Trace, rows: int) -> int:
+    """How many rows to compile for, given the trace of all of them."""
+    sizes = list(BLOCKS)
+    if trace.backend is not CPU:
+        largest = max((math.prod(node.shape) for node in trace.graph.nodes), default=0)
+        sizes += [size for size in DEVICE_BLOCKS if largest * size <= DEVICE_ELEMENTS * rows]
+    return max((size for size in sizes if size <= rows), default=BLOCKS[0])
 
 
 def _trace(

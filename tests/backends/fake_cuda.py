@@ -115,7 +115,11 @@ def _by_value(argument):
 
 class Device:
     def __init__(self, number):
-        self.attributes = {"MultiProcessorCount": 132}
+        assert number == 0
+
+    @property
+    def attributes(self):
+        return {"MultiProcessorCount": 132}
 
 
 runtime = SimpleNamespace(getDevice=lambda: 0, getDeviceCount=lambda: 1)

@@ -6,13 +6,14 @@ The stand-in passes the conformance suite, so the backend uses no name that the 
 import pytest
 
 from minigrad.backends.gpu import INSUFFICIENT_DRIVER, CuPyBackend
-from tests.backends import fake_cupy
+from tests.backends import fake_cuda, fake_cupy
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
 
 
 def test_cupy_has_every_name_of_the_stand_in():
     names = [name for name, value in vars(fake_cupy).items() if callable(value) and not name.startswith("_")]
+    names.remove("SimpleNamespace")
     assert "matmul" in names
     assert [name for name in names if not hasattr(cupy, name)] == []
     assert callable(cupy.add.at)
@@ -22,6 +23,20 @@ def test_its_arrays_have_every_attribute_of_the_stand_in():
     names = [name for name in dir(fake_cupy.asarray(0)) if not name.startswith("_")]
     assert "get" in names
     assert [name for name in names if not hasattr(cupy.ndarray, name)] == []
+
+
+def test_cuda_has_every_name_of_the_fake_launcher():
+    assert callable(cupy.cuda.get_current_stream)
+    for owner in "Stream", "Graph", "Module", "Device", "runtime":
+        names = [name for name in vars(getattr(fake_cuda, owner)) if not name.startswith("_")]
+        assert names
+        assert [name for name in names if not hasattr(getattr(cupy.cuda, owner), name)] == []
+    assert hasattr(cupy.cuda.MemoryPointer, "ptr")
+    assert hasattr(cupy.cuda.runtime, "cudaDevAttrMultiProcessorCount")
+
+
+def test_the_driver_raises_what_the_self_check_catches():
+    assert issubclass(cupy.cuda.driver.CUDADriverError, RuntimeError)
 
 
 def test_the_backend_finds_its_primitives():

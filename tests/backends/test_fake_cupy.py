@@ -1,5 +1,7 @@
 """Where CuPy differs from NumPy. The stand-in must too, and `--device gpu` holds the real CuPy to the same tests."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,24 @@ def test_add_at_sums_repeats_but_not_of_narrow_integers(cupy, x):
 
 def test_nan_and_infinity_raise_no_warning(cupy):
     np.testing.assert_array_equal(cupy.log(cupy.asarray(np.float32([-1, 0]))).get(), [np.nan, -np.inf])
+
+
+@pytest.mark.parametrize(
+    ("refused", "error"),
+    [
+        (lambda cupy, x: cupy.dot(x, x, x), NotImplementedError),
+        (lambda cupy, x: x.get(), RuntimeError),
+        (lambda cupy, x: cupy.cuda.get_current_stream().synchronize(), RuntimeError),
+    ],
+    ids=["cuBLAS", "copy", "wait"],
+)
+def test_a_capture_refuses_some_calls_and_leaves_the_stream_usable(refused, error, cupy):
+    x = cupy.asarray(np.ones((2, 2), "float32"))
+    cupy.matmul(x, x).get()  # cuBLAS starts up
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with pytest.raises(error):
+            refused(cupy, x)
+        with contextlib.suppress(RuntimeError):  # the capture may be spoilt
+            stream.end_capture()
+        assert cupy.sum(x).get() == 4

@@ -7,6 +7,7 @@ either side of relu's kink. So a result that is not close is held against the ef
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,9 @@ ROUNDING = (*UNARY, "add", "subtract", "multiply", "divide", "pow", "chain", "ma
 
 def eager_results(graph: Graph, backend: Any, inputs: Sequence[Array]) -> list[Array] | None:
     """The outputs and then the updates, or None if a check fails."""
+    checks = [check._replace(error=_CheckFailed) for check in graph.checks]
     with suppress(_CheckFailed):
-        outputs, updates = graph.interpret(_Eager(backend), inputs)
+        outputs, updates = replace(graph, checks=checks).interpret(backend, inputs)
         return [*outputs, *updates]
     return None
 
@@ -33,21 +35,8 @@ class _CheckFailed(Exception):
     pass
 
 
-class _Eager:
-    """A backend whose failed checks can be told from other errors."""
-
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-
-    def require(self, ok: Array, values: Array, error: object) -> None:
-        self.backend.require(ok, values, _CheckFailed)
-
-    def __getattr__(self, primitive: str) -> Any:
-        return getattr(self.backend, primitive)
-
-
-class _Shaken(_Eager):
-    """One whose float operands are each moved a little, unless they are whole numbers."""
+class _Shaken:
+    """A backend whose float operands are each moved a little, unless they are whole numbers."""
 
     def __init__(self, backend: Backend, seed: int, sign: int) -> None:
         self.backend, self.random, self.sign = backend, random.Random(seed), sign
@@ -68,7 +57,7 @@ class _Shaken(_Eager):
 def _distance(a: np.ndarray, b: np.ndarray) -> float:
     differ = (a != b) & ((a == a) | (b == b))
     if a.dtype.kind != "f":
-        return np.count_nonzero(differ)
+        return int(differ.sum())
     with np.errstate(all="ignore"):
         return float(np.nan_to_num(np.linalg.norm(a[differ].astype(float) - b[differ]), nan=np.inf, posinf=np.inf))
 

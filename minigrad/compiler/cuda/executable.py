@@ -129,7 +129,7 @@ class CudaExecutable(Executable):
     def _matrix(self, matrix: Matrix) -> Array:
         buffer = matrix.buffer
         if buffer.kind == "scratch":
-            flat = self.arena[buffer.place : buffer.place + buffer.size * buffer.dtype.itemsize].view(buffer.dtype)
+            flat = self.arena[buffer.place : buffer.place + buffer.bytes].view(buffer.dtype)
         else:
             flat = self.bound[self.plan.place(buffer)].reshape(-1)
         array = flat[matrix.offset : matrix.offset + math.prod(matrix.shape)].reshape(matrix.shape)

@@ -53,7 +53,7 @@ class Mapping(NamedTuple):
     @property
     def unroll(self) -> int:
         inner = self.kernel.inner
-        loads, size = sum(map(self._loads, inner.loads.values())), instructions(inner) * math.prod(self.tile)
+        loads, size = sum(map(self._loads, inner.loads.values())), instructions(inner.nodes) * math.prod(self.tile)
         return max(min(LOADS_IN_FLIGHT // (loads or 1), UNROLLED_INSTRUCTIONS // (size or 1), 16), 1)
 
     def _loads(self, view: View) -> int:
@@ -73,13 +73,13 @@ class Mapping(NamedTuple):
                 for view in views
             )
 
-        endings, size = math.ceil(results / self.team), instructions(kernel.outer) + 10
+        endings, size = math.ceil(results / self.team), instructions(kernel.outer.nodes) + 10
         busy = endings * (size / 4 + lines([*kernel.outer.loads.values(), *kernel.stores.values()], None))
         waiting = endings * (latency + 3.0 * size)
         if kernel.reduction:
             extent, halvings = kernel.shape[self.axis], self.team.bit_length() - 1
             turns, others = math.ceil(extent / self.team), math.prod(kernel.shape[kernel.kept :]) // extent
-            size = results * (instructions(kernel.inner) - 2 * bool(factors(kernel)))
+            size = results * (instructions(kernel.inner.nodes) - 2 * bool(factors(kernel)))
             busy += others * turns * (size / 4 + lines(kernel.inner.loads.values(), self.axis)) + halvings * results
             waiting += others * (math.ceil(turns / self.unroll) * latency + turns * max(size, 4)) + halvings * 30
         warps = math.ceil(self.threads / WARP / processors)

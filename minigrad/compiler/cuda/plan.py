@@ -48,7 +48,7 @@ class Launch:
 
 
 def needs_wide_indices(graph: Graph) -> bool:
-    return any(math.prod(node.shape) >= 2**26 for node in graph.nodes)  # there may be a warp for each element
+    return any(math.prod(node.shape) >= 2**24 for node in graph.nodes)  # there may be a warp for each element
 
 
 class Plan:
@@ -72,7 +72,7 @@ class Plan:
         codes = [self._body(launch) for launch in launches]
         lines = sorted({declaration for code in codes for declaration in code.declarations})
         if self.in_shared:
-            lines.append(f"@shared = internal addrspace(3) global [{self.arena_bytes} x i8] undef, align 16")
+            lines.append(f"@scratch = internal addrspace(3) global [{self.arena_bytes} x i8] undef, align 16")
         for launch, code in zip(launches, codes, strict=True):
             limits = f'"nvvm.maxntid"="{launch.threads}" "nvvm.minctasm"="1"'  # or it may take too many registers
             lines.append(code.function(f"ptx_kernel void @{launch.name}({PARAMETERS}) convergent nounwind {limits}"))
@@ -87,7 +87,7 @@ class Plan:
             open_block = last if isinstance(last, Launch) and not last.is_grid else None
             alone, in_block = choose(stage.kernels, 1, FAR)
             spread, in_grid = choose(stage.kernels, processors, FAR)
-            if alone > spread + LAUNCH_CYCLES * (1 if open_block else 0.25):
+            if in_grid and alone > spread + LAUNCH_CYCLES * (1 if open_block else 0.25):
                 self.order.append(Launch([(stage, in_grid)], True, f"stage{number}"))
                 total += spread + LAUNCH_CYCLES
             elif open_block:
@@ -136,7 +136,7 @@ class Plan:
 
     def _pointer(self, code: Code, buffer: Buffer) -> str:
         if buffer.kind == "scratch":
-            arena = code.register("addrspacecast ptr addrspace(3) @shared to ptr") if self.in_shared else "%arena"
+            arena = code.register("addrspacecast ptr addrspace(3) @scratch to ptr") if self.in_shared else "%arena"
             return code.register(f"getelementptr i8, ptr {arena}, i64 {buffer.place}")
         entry = code.register(f"getelementptr i64, ptr %table, i64 {self.place(buffer)}")
         address = code.register(f"load ptr addrspace(1), ptr {entry}")

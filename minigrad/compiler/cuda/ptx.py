@@ -23,6 +23,7 @@ def assemble(ir: str) -> bytes:
         if not ALLOWED.match(function):
             raise NotImplementedError(f"{function} is not known to exist on a GPU")
     machine = _target_machine()
-    module = llvm.parse_assembly(f'target triple = "{TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n{ir}')
+    header = f'target triple = "{TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = llvm.parse_assembly(header + ir, llvm.create_context())
     module.verify()
     return machine.emit_assembly(module).encode()

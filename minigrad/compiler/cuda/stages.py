@@ -68,7 +68,7 @@ class Stages(list[Stage]):
 
     def _scratch(self, dtype: DType, size: int) -> Buffer:
         buffer = Buffer(dtype, size, "scratch", self.arena_bytes)
-        self.arena_bytes += -(-size * dtype.itemsize // ALIGNMENT) * ALIGNMENT
+        self.arena_bytes += math.ceil(buffer.bytes / ALIGNMENT) * ALIGNMENT
         return buffer
 
     def _for_cublas(self, kernel: Kernel, products: list[Product]) -> list[list[Kernel]] | None:
@@ -112,7 +112,7 @@ class Stages(list[Stage]):
         def pieces(first: int, number: int, length: int) -> Kernel:
             loads = {
                 x: View(buffer, (*s[:kept], s[axis] * size, *s[kept:]), offset + s[axis] * size * first)
-                for x, (buffer, s, offset, _) in kernel.inner.loads.items()
+                for x, (buffer, s, offset, *_) in kernel.inner.loads.items()
             }
             sizes = (*shape[:kept], number, *shape[kept:axis], length, *shape[axis + 1 :])
             inner, stores = Expression(kernel.inner.nodes, loads), {node: partial._replace(offset=first)}

@@ -105,7 +105,7 @@ def _scheduler(name, parameters, threads, shared_bytes):
 
     with code.loop(0, blocks) as grid:
         if shared_bytes:
-            code.emit(f"call void @llvm.memset.p0.i64(ptr @shared, i8 -1, i64 {shared_bytes}, i1 false)")
+            code.emit(f"call void @llvm.memset.p0.i64(ptr @scratch, i8 -1, i64 {shared_bytes}, i1 false)")
         with code.loop(0, 2**31 - 1) as barriers:
             with code.loop(0, threads, WARP) as warp:
                 first = read("%order", blocks + warp.index) & -WARP
@@ -134,7 +134,7 @@ class HostModule:
     def __init__(self, ir):
         ir = re.sub(r"addrspacecast ptr addrspace\(\d\) (\S+) to ptr", r"bitcast ptr \1 to ptr", ir)
         ir = re.sub(r' addrspace\(\d\)| syncscope\("device"\)', "", ir)
-        shared = re.search(r"@shared = .*\[(\d+) x i8\].*", ir)
+        shared = re.search(r"@scratch = .*\[(\d+) x i8\].*", ir)
         parts = [*GLOBALS, DECLARATIONS, shared[0] if shared else "", *re.findall(r"^declare (?!.*nvvm).*", ir, re.M)]
         self.threads = {}
         for name, parameters, threads, body in re.findall(

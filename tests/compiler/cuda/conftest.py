@@ -1,0 +1,26 @@
+import pytest
+
+from minigrad.compiler.cuda import executable, plan, stages
+from minigrad.compiler.executable import per_structure
+
+
+@pytest.fixture
+def gpu(request):
+    """The real GPU under `--device gpu`, and otherwise the stand-in."""
+    return "gpu" if request.config.getoption("--device") == "gpu" else "standin"
+
+
+@pytest.fixture
+def afresh(monkeypatch):
+    """`monkeypatch`, for a test that changes the compiler: it shares no program with any other test."""
+    monkeypatch.setattr(executable, "_load", per_structure(executable._Loaded))
+    return monkeypatch
+
+
+@pytest.fixture
+def as_if_large(afresh):
+    """Small programs get a grid for each stage, cuBLAS, reductions in pieces and 64-bit indices."""
+    afresh.setattr(plan, "LAUNCH_CYCLES", -1e9)
+    afresh.setattr(executable, "needs_wide_indices", lambda graph: True)
+    for name, value in {"CUBLAS_FROM": 1000, "LONG": 30, "PIECE": 7}.items():
+        afresh.setattr(stages, name, value)
