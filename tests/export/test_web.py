@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from examples.iris.__main__ import app as iris
 from minigrad.compiler.wasm import module
 from minigrad.storage import to_archive
 
@@ -98,3 +99,8 @@ def test_a_model_that_needs_too_much_memory_is_refused(path, monkeypatch):
     with pytest.raises(ValueError, match="over 1 MB of a browser's memory"):
         export(path, mg.nn.Sequential(mg.nn.Dense(2, 10_000), mg.nn.Dense(10_000, 3)))
     assert not path.exists()
+
+
+def test_the_iris_example_takes_no_command_with_web(path):
+    with pytest.raises(ValueError, match="leave out train"):
+        iris(["--web", str(path), "train"], standalone_mode=False)

@@ -83,7 +83,7 @@ def _rate_control(optimizer: Optimizer) -> Buffer:
 
 def _rehearse(traces: Sequence[Trace], counts: Sequence[int]) -> None:
     """Run an epoch on copies of the state, so that a bad label raises its error here and not in a reader's browser."""
-    copies = {
+    copies: dict[int, Any] = {
         id(source): Buffer(source.numpy()) if isinstance(source, Variable) else trace.backend.to_numpy(source)
         for trace in traces
         for source in trace.captured
