@@ -25,3 +25,11 @@ def test_numpy_is_the_only_library_imported_even_by_the_conformance_suite():
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'tensro'"):
         _ = mg.tensro
+
+
+def test_files_tables_and_callbacks_are_imported_on_use_yet_listed():
+    script = "import sys, minigrad; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"minigrad.storage", "minigrad.data.tables", "minigrad.training.callbacks"} & set(loaded)
+    assert {"save", "load", "callbacks", "fit"} <= set(dir(mg)) & set(mg.__all__)
+    assert "read_table" in dir(mg.data)
