@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from examples.common import run
+from minigrad.backends import get_backend
 
 
 @pytest.fixture
@@ -40,4 +41,4 @@ def refusal(cli):
 
 @pytest.fixture
 def how_it_runs(device):
-    return "as one compiled loop" if device in ("cpu", "gpu") else "eagerly"
+    return "as one compiled loop" if get_backend(device).target else "eagerly"

@@ -9,6 +9,13 @@ import pytest
 import minigrad as mg
 from examples.cars.lesson import read_cars
 from examples.oscillator import lesson as oscillator
+from minigrad.backends import get_backend
+
+
+@pytest.fixture(autouse=True)
+def eager_stand_in(monkeypatch):
+    """Imitating a GPU's threads would take minutes for these runs."""
+    monkeypatch.setattr(get_backend("standin"), "target", None)
 
 
 def figure(printed, label):
