@@ -139,7 +139,9 @@ def test_a_header_that_names_all_five_columns_is_followed(tmp_path):
     np.testing.assert_equal(tuple(read_flowers(tmp_path / "flowers.csv")), ([[7, 3, 5, 2]], [2]))
 
 
-def test_seeds_are_counted(cli):
+def test_seeds_are_counted(cli, how_it_runs):
+    if how_it_runs == "eagerly":
+        pytest.skip("it would repeat the walkthrough's 500 slow epochs")
     assert "1 of 1 seeds" in cli("iris.seeds", "--seeds", 1)
 
 
