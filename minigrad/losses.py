@@ -7,7 +7,7 @@ from minigrad.autodiff import Tensor, abs, exp, log_softmax, maximum, minimum, r
 from minigrad.autodiff.arithmetic import chain
 from minigrad.autodiff.core import attach
 from minigrad.autodiff.functions import is_sigmoid
-from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions
+from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions, promote
 from minigrad.autodiff.reductions import is_softmax
 from minigrad.autodiff.shapes import reshaped
 from minigrad.backends import Shape
@@ -163,4 +163,5 @@ def huber(predictions: TensorLike, targets: TensorLike, *, delta: float = 1.0, r
     predictions, targets = paired(predictions, targets)
     error = predictions - targets
     slope = minimum(maximum(error, -delta), delta)
-    return _reduce(attach(slope * (error - slope * 0.5), (error,), (lambda g, y: chain(g, slope),)), reduction)
+    rules = (lambda g, y: chain(g, slope), lambda g, y: chain(g, abs(error - slope)))
+    return _reduce(attach(slope * (error - slope * 0.5), promote(error, delta), rules), reduction)

@@ -103,3 +103,7 @@ def test_a_bad_label_is_named_with_the_number_of_classes(label, device):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_hubers_delta_can_be_learned():
+    assert mg.gradcheck(lambda x, delta: mg.losses.huber(x, np.zeros(3), delta=delta), [-3.0, 0.5, 2.0], 1.25, order=2)

@@ -17,6 +17,9 @@ _context = contextvars.Context()
 _context.run(np.seterr, all="ignore")
 _quiet = _context.copy
 
+# glibc gives memory back at once, to fault it in again at the next op, unless a larger block has been freed before.
+np.empty(2**24, np.uint8)
+
 # Untyped, because NumPy's stubs refuse the positional arguments that make these calls quick.
 _sum: Any = np.add.reduce
 _max: Any = np.maximum.reduce
@@ -58,7 +61,8 @@ class NumPyBackend(Backend):
 
     def chain(self, a: Array, b: Array) -> Array:
         product = _quiet().run(np.multiply, a, b)
-        largest = product.item(product.argmax()) if product.size else 0  # NaN if there is one
+        flat = product.ravel("K")
+        largest = flat.item(flat.argmax()) if flat.size else 0  # NaN if there is one
         return product if largest == largest else _quiet().run(super().chain, a, b)
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
