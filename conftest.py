@@ -18,6 +18,8 @@ settings.load_profile("seeded")
 
 register("standin", fake_cupy._backend)
 
+collect_ignore = ["tests/distributed/on_ranks.py"]  # a script for mpiexec, which reads its command line on import
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the backend that tests with a `device` fixture run on")
