@@ -4,8 +4,8 @@ const described = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 
 const MOST_CURVE_POINTS = 1000;
-const LEAST_DRAW_GAP_MS = 30;
-const WORK_PER_DRAWING = 8; // the time spent on training between two drawings, in units of a drawing's own
+const REFRESH_MS = 100; // a frame can cost as much as hundreds of steps
+const WORK_PER_DRAWING = 20; // the time spent on training between two drawings, in units of a drawing's own
 
 function historyChart(parent, title, curves, names) {
   const draw = chart(parent, { title, xLabel: "epoch", integerX: true });
@@ -42,15 +42,17 @@ function connectRate(field, training) {
 function train(machine, views) {
   const { epochs, charts, names } = described.training;
   views.push(...charts.map(([title, curves]) => historyChart(byId("charts"), title, curves, names)));
-  let nextDrawing = performance.now() + LEAST_DRAW_GAP_MS;
+  let [shownState, nextRefresh, nextDrawing] = [null, 0, performance.now() + REFRESH_MS];
   const training = new Training(machine, described.training, () => {
     const { state, done } = training;
     const start = performance.now();
-    if (state !== "running" || start > nextDrawing) {
+    const isHurrying = state === "running" && !training.slow;
+    if (isHurrying && state === shownState && start < nextRefresh) return;
+    if (!isHurrying || start > nextDrawing) {
       for (const view of views) view(training);
-      const end = performance.now();
-      nextDrawing = end + Math.max(LEAST_DRAW_GAP_MS, (end - start) * WORK_PER_DRAWING);
+      nextDrawing = start + (performance.now() - start) * WORK_PER_DRAWING;
     }
+    [shownState, nextRefresh] = [state, performance.now() + REFRESH_MS];
     byId("status").textContent = `Epoch ${done} of ${epochs}`;
     Object.assign(byId("progress"), { max: epochs, value: done });
     Object.assign(byId("note"), { textContent: noteOn(training), className: state === "failed" ? "fault" : "" });
@@ -60,7 +62,10 @@ function train(machine, views) {
     byId("download").disabled = state === "failed";
   });
   byId("pause").onclick = () => training.toggle();
-  byId("restart").onclick = () => training.restart();
+  byId("restart").onclick = () => {
+    shownState = null;
+    training.restart();
+  };
   byId("slow").onchange = ({ target }) => (training.slow = target.checked);
   connectRate(byId("rate"), training);
   training.restart();
