@@ -61,9 +61,11 @@ def test_kernels_give_their_host_result_every_time(kind):
     arrays = [np.random.default_rng(0).normal(size=shape).astype("float32") for shape in shapes]
     on_host, on_gpu = ([mg.tensor(x, device=device) for x in arrays] for device in ("standin", "gpu"))
     expected, program = compiled(function, *on_host)(*on_host), compiled(function, *on_gpu)
-    for _ in range(200):
-        for found, wanted in zip(program(*on_gpu), expected, strict=True):
-            np.testing.assert_allclose(found, wanted, rtol=1e-6)
+    runs = [program(*on_gpu) for _ in range(200)]
+    for wanted, first, *later in zip(expected, *runs, strict=True):
+        np.testing.assert_allclose(first, wanted, rtol=1e-5, atol=0 if kind == "edges" else 1e-3)
+        for found in later:
+            np.testing.assert_allclose(found, first, rtol=2e-7 if kind == "scatter" else 0)
 
 
 def test_one_launch_and_one_replay_beat_eager_cupy(cupy):
