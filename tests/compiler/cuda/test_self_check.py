@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.compiler.codegen.elementary import tanh
 from minigrad.compiler.codegen.primitives import LOWERINGS
 from minigrad.compiler.cuda import executable, ptx, threads
 from tests.compiler.cuda.networks import assert_same_run, fit
@@ -14,7 +15,7 @@ def refuse(*arguments):
 
 
 FAULTS = {
-    "different results": lambda patch: patch.setitem(LOWERINGS, "sqrt", lambda x: x.intrinsic("sqrt") * 1.01),
+    "different results": lambda patch: patch.setitem(LOWERINGS, "tanh", lambda x: tanh(x) * 1.01),
     "could not be loaded": lambda patch: patch.setattr(ptx, "assemble", refuse),
     "could not be run": lambda patch: patch.setattr(executable.CudaExecutable, "_launch", refuse),
 }
@@ -42,12 +43,12 @@ def test_jit_warns_once_and_changes_state_once(gpu, afresh):
 
 def test_a_first_call_that_fails_leaves_the_check_for_the_next(gpu, afresh):
     FAULTS["different results"](afresh)
-    table = mg.tensor([4.0, 9.0], device=gpu)
-    lookup = mg.jit(lambda rows: mg.sqrt(table[rows]))
+    table = mg.tensor([0.0, 99.0], device=gpu)
+    lookup = mg.jit(lambda rows: mg.tanh(table[rows]))
     with pytest.raises(IndexError):
         lookup(mg.tensor([0, 2], device=gpu))
     with pytest.warns(mg.EagerWarning, match="different results"):
-        assert lookup(mg.tensor([1, 0], device=gpu)).tolist() == [3, 2]
+        assert lookup(mg.tensor([1, 0], device=gpu)).tolist() == [1, 0]
 
 
 def test_adam_on_gradients_of_pure_rounding_is_no_alarm(gpu):
