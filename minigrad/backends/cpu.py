@@ -1,7 +1,6 @@
 """NumPy, the `"cpu"` device. The overrides skip wrappers that cost more than small arrays do, and slow loops."""
 
 import contextvars
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -24,7 +23,6 @@ np.empty(2**24, np.uint8)
 _sum: Any = np.add.reduce
 _max: Any = np.maximum.reduce
 _min: Any = np.minimum.reduce
-_ones = functools.lru_cache(maxsize=256)(np.ones)
 # Results with no axes are NumPy scalars, on which operators are ten times quicker than functions.
 _OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
 _OPERATORS |= {"bitwise_xor": operator.xor, "bitwise_right_shift": operator.rshift}
@@ -79,10 +77,6 @@ class NumPyBackend(Backend):
 
     def sum(self, x: Array, axes: Shape, keepdims: bool) -> Array:
         dtype = x.dtype
-        if x.ndim == 2 and len(axes) == 1 and dtype.kind == "f" and (count := x.shape[axes[0]]) <= LONG_SUM:
-            if axes[0]:  # a product with ones is several times quicker
-                return _quiet().run(x.dot, _ones((count, 1) if keepdims else count, dtype))
-            return _quiet().run(_ones((1, count) if keepdims else count, dtype).dot, x)
         if x.size > LONG_SUM and dtype == np.float32 and math.prod([x.shape[axis] for axis in axes]) > LONG_SUM:
             return _quiet().run(lambda: _sum(x, axes, np.float64, None, keepdims).astype(dtype))
         return _quiet().run(_sum, x, axes, dtype, None, keepdims)

@@ -111,3 +111,10 @@ def test_where_keeps_every_bit_of_many_choices(dtype, other, device):
 def test_zero_times_nan_is_nan_in_a_product_of_any_shape(m, k, n, device):
     for left, right in [(0, np.nan), (np.nan, 0)]:
         assert np.isnan((mg.full((m, k), left, device=device) @ mg.full((k, n), right, device=device)).numpy()).all()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_equal_rows_have_equal_sums(axis):
+    for size in range(30, 50):
+        rows = np.tile(mg.random.normal(size).numpy(), (23, 1))
+        assert len(set(mg.sum(rows if axis else rows.T.copy(), axis).tolist())) == 1
