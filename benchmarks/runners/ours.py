@@ -43,6 +43,8 @@ def loss_setting(workload: Workload) -> dict[str, Callable]:
 
 def fit(workload: Workload, device: str, **extras: Any) -> Train:
     model, (x, y) = build_model(workload, device), workload.data()
+    if device != "cpu":  # as the peers' data is
+        x, y = (mg.tensor(array, device=device) for array in (x, y))
     settings = {
         **loss_setting(workload),
         "optimizer": build_optimizer(workload, model),

@@ -91,6 +91,11 @@ class Kernel:
     cost: float = 0  #: roughly, in vector instructions
 
     @property
+    def across(self) -> bool:
+        """Whether its vectors lie along a kept axis, and not along a reduced one."""
+        return self.tile.axis is not None and self.tile.axis < self.kept
+
+    @property
     def counts(self) -> list[int]:
         """The items along each kept axis."""
         steps = {self.tile.row_axis: self.tile.rows, self.tile.axis: self.tile.width}

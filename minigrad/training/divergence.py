@@ -2,10 +2,9 @@
 
 import time
 
-import numpy as np
-
 from minigrad.autodiff.variable import assign_together
 from minigrad.optim import Optimizer
+from minigrad.training.rows import is_finite
 from minigrad.training.task import Task
 
 KEEP_SECONDS = 1.0
@@ -22,7 +21,7 @@ class Diverged(FloatingPointError, ValueError):
 
 
 def _is_finite(optimizer: Optimizer) -> bool:
-    return all(np.isfinite(weight.numpy()).all() for weight in optimizer.parameters if weight.requires_grad)
+    return all(is_finite(weight) for weight in optimizer.parameters if weight.requires_grad)
 
 
 def require_finite_weights(optimizer: Optimizer, epoch: int) -> None:

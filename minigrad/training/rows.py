@@ -51,12 +51,25 @@ def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str = "",
     count = len(named)
     if y is not None:
         named[f"{prefix}y"] = y
-    arrays = {name: _checked(data, name, floats, least) for name, data in named.items()}
-    if len({len(array) for array in arrays.values()}) > 1:
-        lengths = " and ".join(f"{name} has {len(array)}" for name, array in arrays.items())
+    tensors = [_on_device(data, name, backend, floats, least) for name, data in named.items()]
+    if len(set(map(len, tensors))) > 1:
+        lengths = " and ".join(f"{name} has {len(part)}" for name, part in zip(named, tensors, strict=True))
         raise ValueError(f"the numbers of rows differ: {lengths}")
-    tensors = [Tensor(backend.from_numpy(array), as_dtype(array.dtype), backend) for array in arrays.values()]
     return Rows(tuple(tensors[:count]), None if y is None else tensors[-1], several)
+
+
+def is_finite(x: Tensor) -> bool:
+    """Whether there is no NaN and no infinity. The device finds out, so that only the answer comes to the host."""
+    return x.dtype.kind != "f" or not x.size or bool(abs(x.detach()).max() < np.inf)
+
+
+def _on_device(data: Any, name: str, backend: Backend, floats: DType, least: int) -> Tensor:
+    if isinstance(data, Tensor) and data.backend is backend is not CPU and data.shape and len(data) >= least:
+        rows = data.detach().astype(floats if data.dtype.kind == "f" else data.dtype)
+        if is_finite(rows):
+            return rows
+    array = _checked(data, name, floats, least)
+    return Tensor(backend.from_numpy(array), as_dtype(array.dtype), backend)
 
 
 def _checked(data: Any, name: str, floats: DType, least: int) -> np.ndarray:

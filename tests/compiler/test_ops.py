@@ -41,7 +41,7 @@ def test_a_bad_index_raises_before_state_changes(bad, device):
 def test_long_sums_stay_accurate(shape, axis, device):
     x = mg.full(shape, 0.1, device=device)
     [total] = compiled(lambda x: [x.sum(axis)], x)(x)
-    np.testing.assert_allclose(total, 0.1 * shape[axis], rtol=1e-5)
+    np.testing.assert_allclose(total, 0.1 * shape[axis], rtol=1e-5 if device != "cpu" else 2e-6)
 
 
 def test_random_draws_equal_eager(device):

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from minigrad.autodiff.operands import FLOAT32, FLOAT64
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.memory import Address, Cursor, Lanes
-from minigrad.compiler.codegen.primitives import LOWERINGS, combine, neutral
+from minigrad.compiler.codegen.primitives import LOWERINGS
+from minigrad.compiler.codegen.reductions import Reducer
 from minigrad.compiler.graph import Node
 from minigrad.compiler.passes.tiling import rows_vary
 from minigrad.compiler.program import ALIGNMENT, Buffer, Expression, Kernel, Machine, View
-
-LONG_SUM = 1024  # a float32 sum of more steps is taken in pieces of this many, which are added in float64
 
 
 def emit_kernel(
@@ -33,7 +31,6 @@ class Emitter:
     def __init__(self, code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str]) -> None:
         self.code, self.kernel, self.tile, self.pointers = code, kernel, kernel.tile, pointers
         self.whole = Lanes(code, self.tile.axis, self.tile.lanes, self.tile.lanes, machine.masks)
-        self.across = self.tile.axis is not None and self.tile.axis < kernel.kept  # or vectors lie along a reduced axis
 
     def item(self, number: Value) -> None:
         kernel, tile, code = self.kernel, self.tile, self.code
@@ -73,30 +70,22 @@ class Emitter:
             elif kernel.kind == "scatter_add":
                 self.scatter(cursor(kernel.inner.loads, kernel.stores), width)
             else:
-                totals = self.reduce(cursor(kernel.inner.loads), width) if kernel.reduction else []
+                reducer = kernel.reduction and Reducer(kernel, self.whole, self.evaluate, width)
+                totals = reducer.results(cursor(kernel.inner.loads)) if reducer else []
                 self.finish(cursor(kernel.outer.loads, kernel.stores), width, totals, done)
 
         rest = kernel.shape[tile.axis] % tile.width if tile.axis in places and kernel.kind != "transpose" else 0
         if not rest:
-            return body(tile.width if self.across else 1)
+            return body(tile.width if kernel.across else 1)
         assert tile.axis is not None
         is_last = places[tile.axis].equals(counts[tile.axis] - 1)
         for condition, width in ((~is_last, tile.width), (is_last, rest)):
             with code.when(condition):
                 body(width)
 
-    def vectors(self, width: int) -> Iterator[tuple[int, Lanes]]:
-        """The start and the lanes of each vector across a width."""
-        for start in range(0, width, self.tile.lanes):
-            count = min(self.tile.lanes, width - start)
-            narrow = (
-                self.across and self.tile.lanes >= 8 and 2 * count <= self.tile.lanes
-            )  # half the work, on some CPUs
-            yield start, replace(self.whole, lanes=self.tile.lanes // (1 + narrow), count=count)
-
     def sweep(self, cursor: Cursor, width: int, visit: Callable[[Cursor, Lanes], None]) -> None:
         """Visit each vector across a width: the whole ones in a loop, then the partial one."""
-        if not self.across:
+        if not self.kernel.across:
             return visit(cursor, replace(self.whole, axis=None, lanes=1, count=1))
         rest = width % self.tile.lanes
         views = [view for view in cursor.addresses if view.buffer]
@@ -175,70 +164,6 @@ class Emitter:
         with code.loop(done, tile.rows) as loop:
             self.sweep(cursor.moved(tile.row_axis, loop.index), width, visit)
 
-    def reduce(self, cursor: Cursor, width: int) -> list[Value]:
-        """The results for a tile, row by row: vectors if they lie along a kept axis, else scalars."""
-        kernel, tile, code = self.kernel, self.tile, self.code
-        assert kernel.reduction is not None
-        op, dtype = kernel.reduction.op, kernel.reduction.dtype
-        (source,) = kernel.reduction.args
-        fused = op == "sum" and source.op == "multiply" and source not in kernel.inner.loads
-        inner = Expression(kernel.inner.nodes[:-1], kernel.inner.loads) if fused else kernel.inner
-        widths = [lanes.lanes for _, lanes in self.vectors(width if self.across else tile.width)]
-        per_row = len(widths)
-
-        def add_tile(at: Cursor, totals: list[Value], width: int) -> list[Value]:
-            totals, loaded = list(totals), {}  # type: ignore[var-annotated]
-            for row in range(tile.rows):
-                for i, (start, lanes) in enumerate(self.vectors(width), row * per_row):
-                    values = self.evaluate(
-                        inner, at.moved(tile.row_axis, row).moved(tile.axis, start), lanes, {}, loaded
-                    )
-                    if fused:
-                        total = values[source.args[0]].multiply_add(values[source.args[1]], totals[i])
-                    else:
-                        total = combine(op, totals[i], values[source])
-                    totals[i] = (
-                        total if self.across or lanes.count == lanes.lanes else lanes.mask().select(total, totals[i])
-                    )
-            return totals
-
-        def nest(
-            at: Cursor, axes: Sequence[int], totals: list[Value], span: tuple[Any, Any] | None = None
-        ) -> list[Value]:
-            """Add all positions of `axes` to the totals; of the first axis, only a span if one is given."""
-            if not axes:
-                return add_tile(at, totals, width if self.across else tile.width)
-            axis, step = axes[0], tile.width if axes[0] == tile.axis else 1
-            rest = kernel.shape[axis] % step
-            stop, below = kernel.shape[axis] - rest, steps(axes[1:])
-            if totals[0].dtype != dtype and below <= LONG_SUM:
-                piece = LONG_SUM // below * step
-                with code.loop(0, stop, piece, totals) as loop:
-                    part = nest(at, axes, fresh(dtype), (loop.index, (loop.index + piece).intrinsic("umin", stop)))
-                    loop.carried = [total + x.cast(FLOAT64) for total, x in zip(loop.carried, part, strict=True)]
-                if not rest:
-                    return loop.carried
-                part = add_tile(at.moved(axis, stop), fresh(dtype), rest)
-                return [total + x.cast(FLOAT64) for total, x in zip(loop.carried, part, strict=True)]
-            with code.loop(span[0] if span else 0, span[1] if span else stop, step, totals) as loop:
-                loop.carried = nest(at.moved(axis, loop.index), axes[1:], loop.carried)
-            return add_tile(at.moved(axis, stop), loop.carried, rest) if rest and not span else loop.carried
-
-        def steps(axes: Sequence[int]) -> int:
-            return math.prod([math.ceil(kernel.shape[a] / (tile.width if a == tile.axis else 1)) for a in axes])
-
-        def fresh(dtype: Any) -> list[Value]:
-            return [code.constant(neutral(op, dtype), dtype, lanes) for lanes in widths] * tile.rows
-
-        axes = sorted(range(kernel.kept, len(kernel.shape)), key=lambda axis: axis == tile.axis)
-        is_long = op == "sum" and dtype == FLOAT32 and steps(axes) > LONG_SUM
-        totals = nest(cursor, axes, fresh(FLOAT64 if is_long else dtype))
-        if not self.across:
-            totals = [_horizontal(op, totals[i : i + per_row]) for i in range(0, len(totals), per_row)]
-        elif widths[-1] < tile.lanes:
-            totals = [x if x.lanes == tile.lanes else x.shuffle(range(tile.lanes), x.like(0)) for x in totals]
-        return [total.cast(dtype) for total in totals]
-
     def scatter(self, cursor: Cursor, width: int) -> None:
         """Clear this item's columns, then add each row to them in turn: no two items touch the same element."""
         kernel, code = self.kernel, self.code
@@ -280,14 +205,3 @@ class Emitter:
             which, start = divmod(row * tile.lanes, vectors[0].lanes)
             value = vectors[which].shuffle(range(start, start + tile.lanes))
             writer.store(target, cursor.moved(tile.row_axis, row).addresses[target], value)
-
-
-def _horizontal(op: str, vectors: list[Value]) -> Value:
-    """All the lanes of some vectors, reduced to a scalar."""
-    total = vectors[0]
-    for vector in vectors[1:]:
-        total = combine(op, total, vector)
-    while total.lanes > 1:
-        half = total.lanes // 2
-        total = combine(op, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
-    return total

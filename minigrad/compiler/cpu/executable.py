@@ -141,7 +141,7 @@ class CpuExecutable(Executable):
             self._rebind()
             self.workspaces += [_Workspace(plan) for _ in range(len(self.workspaces), threads)]
             for workspace in self.workspaces[1:threads]:
-                workspace.addresses[: plan.first_output] = self.addresses[: plan.first_output]
+                ctypes.memmove(workspace.addresses, self.addresses, 8 * plan.first_output)
             chunk = threads * math.ceil(WORK_PER_ENTRY / (plan.cost + 1))
             if not any(self._run_blocks(data, range(blocks)[i : i + chunk], threads) for i in range(0, blocks, chunk)):
                 return list(outputs.values())

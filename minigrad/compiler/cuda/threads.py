@@ -7,9 +7,10 @@ from contextlib import ExitStack
 
 from minigrad.autodiff.operands import FLOAT32, FLOAT64, INT32, INT64
 from minigrad.compiler.codegen.ir import Code, Value
-from minigrad.compiler.codegen.kernels import LONG_SUM, Emitter
+from minigrad.compiler.codegen.kernels import Emitter
 from minigrad.compiler.codegen.memory import Cursor, Lanes
 from minigrad.compiler.codegen.primitives import combine, neutral
+from minigrad.compiler.codegen.reductions import LONG_PRODUCT
 from minigrad.compiler.cuda.mapping import WARP, Mapping
 from minigrad.compiler.cuda.stages import factors
 from minigrad.compiler.program import Buffer, Machine
@@ -87,7 +88,7 @@ class Thread:
         op, dtype, axis, team = kernel.reduction.op, kernel.reduction.dtype, mapping.axis, mapping.team
         extent, step = kernel.shape[axis], team * mapping.unroll
         whole = extent // step * step
-        is_long = op == "sum" and dtype == FLOAT32 and math.prod(kernel.shape[kernel.kept :]) > LONG_SUM * team
+        is_long = op == "sum" and dtype == FLOAT32 and math.prod(kernel.shape[kernel.kept :]) > LONG_PRODUCT * team
         held = FLOAT64 if is_long else dtype
         totals = [code.constant(neutral(op, held), held)] * math.prod(mapping.tile)
         at = _moved(Cursor.start(code, kernel.inner.loads.values(), self.pointers), self.places).moved(

@@ -1,0 +1,118 @@
+"""The loops that reduce a tile, with its results in registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from minigrad.autodiff.operands import FLOAT32, FLOAT64
+from minigrad.backends import DType
+from minigrad.compiler.codegen.ir import Value
+from minigrad.compiler.codegen.memory import Cursor, Lanes
+from minigrad.compiler.codegen.primitives import combine, neutral
+from minigrad.compiler.graph import Node
+from minigrad.compiler.program import Expression, Kernel
+
+# A float32 sum of more steps is taken in pieces of this many, which are added in float64. A tile of several rows has
+# no registers to spare for that, and is a matrix product, of which a BLAS is no more careful.
+LONG_SUM, LONG_PRODUCT = 128, 1024
+
+
+class Reducer:
+    """For one tile. Where vectors lie along a kept axis, the tile is `width` across."""
+
+    def __init__(self, kernel: Kernel, whole: Lanes, evaluate: Callable[..., dict[Node, Value]], width: int) -> None:
+        assert kernel.reduction is not None
+        self.kernel, self.tile, self.code, self.whole, self.evaluate = kernel, kernel.tile, whole.code, whole, evaluate
+        self.op, self.dtype, (self.source,) = kernel.reduction.op, kernel.reduction.dtype, kernel.reduction.args
+        self.width = width if kernel.across else kernel.tile.width
+        self.fused = self.op == "sum" and self.source.op == "multiply" and self.source not in kernel.inner.loads
+        self.inner = Expression(kernel.inner.nodes[:-1], kernel.inner.loads) if self.fused else kernel.inner
+        self.long = LONG_SUM if kernel.tile.rows == 1 else LONG_PRODUCT
+
+    def results(self, cursor: Cursor) -> list[Value]:
+        """Row by row: vectors if they lie along a kept axis, else scalars."""
+        kernel, tile = self.kernel, self.tile
+        axes = sorted(range(kernel.kept, len(kernel.shape)), key=lambda axis: axis == tile.axis)
+        is_long = self.op == "sum" and self.dtype == FLOAT32 and self.steps(axes) > self.long
+        totals = self.nest(cursor, axes, self.fresh(FLOAT64 if is_long else self.dtype))
+        if kernel.across:
+            totals = [x if x.lanes == tile.lanes else x.shuffle(range(tile.lanes), x.like(0)) for x in totals]
+        else:
+            per_row = len(totals) // tile.rows
+            totals = [self.horizontal(totals[i : i + per_row]) for i in range(0, len(totals), per_row)]
+        return [total.cast(self.dtype) for total in totals]
+
+    def vectors(self, width: int) -> dict[int, Lanes]:
+        """The lanes of each vector across a width, by its start. A half vector is half the work on some CPUs."""
+        lanes, vectors = self.tile.lanes, {}
+        for start in range(0, width, lanes):
+            count = min(lanes, width - start)
+            is_half = self.kernel.across and lanes >= 8 and 2 * count <= lanes
+            vectors[start] = replace(self.whole, lanes=lanes // 2 if is_half else lanes, count=count)
+        return vectors
+
+    def fresh(self, dtype: DType) -> list[Value]:
+        start = neutral(self.op, dtype)
+        return [self.code.constant(start, dtype, x.lanes) for x in self.vectors(self.width).values()] * self.tile.rows
+
+    def step(self, axis: int) -> int:
+        return self.tile.width if axis == self.tile.axis else 1
+
+    def steps(self, axes: Sequence[int]) -> int:
+        return math.prod([math.ceil(self.kernel.shape[axis] / self.step(axis)) for axis in axes])
+
+    def nest(self, at: Cursor, axes: Sequence[int], totals: list[Value]) -> list[Value]:
+        """The totals with all positions of `axes` added."""
+        if not axes:
+            return self.add(at, totals, self.width)
+        axis, below = axes[0], self.steps(axes[1:])
+        rest = self.kernel.shape[axis] % self.step(axis)
+        stop = self.kernel.shape[axis] - rest
+        if totals[0].dtype == self.dtype or below > self.long:
+            totals = self.span(at, axes, totals, 0, stop)
+            return self.add(at.moved(axis, stop), totals, rest) if rest else totals
+
+        def plus(totals: list[Value], part: list[Value]) -> list[Value]:
+            return [total + x.cast(FLOAT64) for total, x in zip(totals, part, strict=True)]
+
+        piece, fresh = self.long // below * self.step(axis), self.fresh(self.dtype)
+        with self.code.loop(0, stop, piece, totals) as loop:
+            end = (loop.index + piece).intrinsic("umin", stop)
+            loop.carried = plus(loop.carried, self.span(at, axes, fresh, loop.index, end))
+        return plus(loop.carried, self.add(at.moved(axis, stop), fresh, rest)) if rest else loop.carried
+
+    def span(self, at: Cursor, axes: Sequence[int], totals: list[Value], start: Any, stop: Any) -> list[Value]:
+        """Likewise, for a range of the first axis."""
+        with self.code.loop(start, stop, self.step(axes[0]), totals) as loop:
+            loop.carried = self.nest(at.moved(axes[0], loop.index), axes[1:], loop.carried)
+        return loop.carried
+
+    def add(self, at: Cursor, totals: list[Value], width: int) -> list[Value]:
+        """The totals with one position added."""
+        tile, source, totals = self.tile, self.source, list(totals)
+        loaded: dict[Any, Value] = {}
+        vectors = self.vectors(width).items()
+        for row in range(tile.rows):
+            for i, (start, lanes) in enumerate(vectors, row * len(totals) // tile.rows):
+                here = at.moved(tile.row_axis, row).moved(tile.axis, start)
+                values = self.evaluate(self.inner, here, lanes, {}, loaded)
+                if self.fused:
+                    total = values[source.args[0]].multiply_add(values[source.args[1]], totals[i])
+                else:
+                    total = combine(self.op, totals[i], values[source])
+                all_count = self.kernel.across or lanes.count == lanes.lanes
+                totals[i] = total if all_count else lanes.mask().select(total, totals[i])
+        return totals
+
+    def horizontal(self, vectors: list[Value]) -> Value:
+        """All the lanes of some vectors, reduced to a scalar."""
+        total = vectors[0]
+        for vector in vectors[1:]:
+            total = combine(self.op, total, vector)
+        while total.lanes > 1:
+            half = total.lanes // 2
+            total = combine(self.op, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+        return total
