@@ -139,7 +139,10 @@ def mse(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean"
     """
     predictions, targets = paired(predictions, targets)
     error = predictions - targets
-    return _reduce(error * error, reduction)
+    if reduction != "mean" or not error.size:
+        return _reduce(error * error, reduction)
+    rules = (lambda g, y: chain(error, g * (2 / error.size)),)  # a third of the ops that the parts' own rules take
+    return attach(_reduce(error * error, reduction), (error,), rules)
 
 
 def mae(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
