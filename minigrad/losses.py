@@ -114,7 +114,7 @@ def _mean_surprise(logits: Tensor, hits: Tensor, axis: int) -> Tensor:
     def rule(g: Tensor, y: Tensor) -> Tensor:
         return chain(exp(log_p) - hits.astype(log_p.dtype), g / rows)
 
-    return attach((0 - where(hits, log_p.detach(), 0).sum()) / rows, (logits,), (rule,))
+    return attach((0 - where(hits, log_p, 0).sum()) / rows, (logits,), (rule,))
 
 
 def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:

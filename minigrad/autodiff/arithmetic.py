@@ -29,7 +29,7 @@ def binary(
     primitive: str, a: TensorLike, b: TensorLike, rules: tuple[Rule, ...] = (), dtype: DType | None = None
 ) -> Tensor:
     """`apply` to two operands, promoted if need be. Most ops come this way, so it makes no call that it can spare."""
-    if type(b) is float and type(a) is Tensor:
+    if type(b) is not Tensor and type(a) is Tensor:
         b = beside(a, b)
     if type(a) is not Tensor or type(b) is not Tensor or a.dtype is not b.dtype or a.backend is not b.backend:
         a, b = promote(a, b)

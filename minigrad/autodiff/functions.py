@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.arithmetic import chain, where
+from minigrad.autodiff.arithmetic import binary, chain, same, where
 from minigrad.autodiff.core import Tensor, apply, attach, method
 from minigrad.autodiff.operands import BOOL, FLOAT32, TensorLike, as_tensor, beside, floating
 
@@ -115,7 +115,7 @@ def relu(x: TensorLike) -> Tensor:
     """
     x = floating(x)
     zero = beside(x, 0)
-    return attach(apply("maximum", (zero, x), ()), (x,), (lambda g, y: where(y != zero, g, zero),))
+    return binary("maximum", zero, x, (same, lambda g, y: where(y != zero, g, zero)))
 
 
 def leaky_relu(x: TensorLike, negative_slope: float = 0.01) -> Tensor:

@@ -218,7 +218,8 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     >>> mg.tensor([[1.0, 2.0]]) @ mg.tensor([3.0, 4.0])
     tensor([11.])
     """
-    a, b = promote(a, b)
+    if type(a) is not Tensor or type(b) is not Tensor:
+        a, b = promote(a, b)
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(f"matmul: cannot multiply shapes {left} and {right}")

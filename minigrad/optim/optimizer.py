@@ -83,7 +83,7 @@ class Optimizer(Watched):
         A parameter that is frozen or has no gradient is left alone, and so is its state.
         """
         if grads is None:
-            grads = [parameter.grad for parameter in self.parameters]
+            grads = [parameter.leaf.get() for parameter in self.parameters]
             self.zero_grad()
         else:
             grads = self._checked(grads)
@@ -94,9 +94,10 @@ class Optimizer(Watched):
             mode.grad_enabled = False
             lr = rate = self._next_rate()
             for parameter, grad, state in zip(self.parameters, grads, self.states, strict=True):
-                if grad is not None and parameter.requires_grad:
+                if grad is not None and parameter.history is not None:
                     if lr.dtype is not parameter.dtype or lr.backend is not parameter.backend:
-                        lr = rate.to(parameter.device).astype(parameter.dtype)
+                        lr = rate if rate.backend is parameter.backend else rate.to(parameter.device)
+                        lr = lr.astype(parameter.dtype)
                     parameter.assign(self.update(parameter.value(), grad, state, lr))
             self.steps.assign(self.steps.value() + 1)
         finally:
@@ -131,10 +132,10 @@ class Optimizer(Watched):
         """Keep state beside its parameter, which may have been moved or cast since the last step."""
         for parameter, state in zip(self.parameters, self.states, strict=True):
             for value in state.values():
-                dtype = value.dtype if value.dtype.kind != "f" else parameter.dtype
-                if value.backend is not parameter.backend or value.dtype is not dtype:
+                is_cast = value.dtype is not parameter.dtype and value.dtype.kind == "f"
+                if is_cast or value.backend is not parameter.backend:
                     with using(tracer=None):
-                        value.convert(parameter.device, dtype)
+                        value.convert(parameter.device, parameter.dtype if is_cast else None)
         if self.steps.backend is not self.parameters[0].backend:
             with using(tracer=None):
                 self.steps.convert(self.parameters[0].device)
