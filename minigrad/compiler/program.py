@@ -71,6 +71,7 @@ class Tile:
     width: int = 1  #: the elements along that axis that are handled together
     row_axis: int | None = None
     rows: int = 1  #: the positions along `row_axis` that are handled together
+    outermost: int | None = None  #: the axis that changes most slowly from item to item, if that has been chosen
 
 
 @dataclass(eq=False)
@@ -100,6 +101,16 @@ class Kernel:
         """The items along each kept axis."""
         steps = {self.tile.row_axis: self.tile.rows, self.tile.axis: self.tile.width}
         return [math.ceil(size / steps.get(axis, 1)) for axis, size in enumerate(self.shape[: self.kept])]
+
+    @property
+    def order(self) -> list[int]:
+        """The axes with several items, from the one that changes fastest.
+
+        Tiles that share a panel of columns follow each other, so that it stays in the cache.
+        """
+        tile, panels = self.tile, self.tile.axis if self.tile.rows > 1 else None
+        axes = [axis for axis, count in enumerate(self.counts) if count > 1]
+        return sorted(axes, key=lambda axis: (axis == tile.outermost, axis == panels, axis != tile.axis, -axis))
 
     @property
     def items(self) -> int:

@@ -34,12 +34,7 @@ class Emitter:
 
     def item(self, number: Value) -> None:
         kernel, tile, code = self.kernel, self.tile, self.code
-        counts = kernel.counts
-        # Tiles that share a panel of columns follow each other, so that it stays in the cache.
-        outermost = tile.axis if tile.rows > 1 else None
-        axes = sorted(
-            (a for a in range(kernel.kept) if counts[a] > 1), key=lambda a: (a == outermost, a != tile.axis, -a)
-        )
+        counts, axes = kernel.counts, kernel.order
         places: dict[int, Value] = {}
         for axis in axes:
             places[axis], number = (number, number) if axis == axes[-1] else number.divmod(counts[axis])

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +16,8 @@ from minigrad.autodiff.mode import values_clock
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import Array
 from minigrad.compiler.cpu import native
-from minigrad.compiler.cpu.plan import PHASE_PER_THREAD, Plan
+from minigrad.compiler.cpu.pace import Pace
+from minigrad.compiler.cpu.plan import Plan
 from minigrad.compiler.cpu.pool import pool
 from minigrad.compiler.cpu.runtime import Words, address_of, aligned_empty, runtime
 from minigrad.compiler.executable import Executable, per_structure
@@ -23,6 +26,7 @@ from minigrad.compiler.threads import get_num_threads
 from minigrad.compiler.tracer import Trace
 
 WORK_PER_ENTRY = 2**29  # vector instructions: Python, and so Ctrl-C, has a turn at least every tenth of a second or so
+WORK_PER_THREAD = 120_000  # likewise, for blocks of rows: several times what it takes to wake a helper
 
 _plan = per_structure(Plan)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64)  # declaring no argument types skips their conversion
@@ -48,14 +52,16 @@ class CpuExecutable(Executable):
         self.addresses = self.workspaces[0].addresses
         self.lock = threading.Lock()  # the arena serves one call at a time
         self.outputs = [(place, x.shape, x.dtype) for place, x in enumerate(trace.graph.outputs, plan.first_output)]
-        self.threads = plan.threads(get_num_threads())
+        choices = plan.thread_choices(get_num_threads())
+        self.threads, self.pace = choices[-1], Pace(choices)
 
         first_captured = len(trace.arguments)
         ranges = [(0, first_captured), (plan.first_output, plan.first_scratch)]
         unwrap = [(runtime().unwrap.address, 0, first, last) for first, last in ranges if first < last]
         self.words = Words()
-        self.job = (self.workspaces[0].address, *self.words.calls(unwrap + plan.calls(self.threads)))
-        self.once = ctypes.c_void_p(self.words.add([1, 1, *self.job]))
+        self.jobs = {n: (self.workspaces[0].address, *self.words.calls(unwrap + plan.calls(n))) for n in choices}
+        self.header = (ctypes.c_int64 * 5)(1, 1, *self.jobs[self.threads])  # see `_enter` in the runtime
+        self.once = ctypes.c_void_p(ctypes.addressof(self.header))
         self.enter = _Entry(runtime().enter.address)
 
         self.seen: object = None  # the time of `values_clock` at which the addresses were last right
@@ -102,22 +108,48 @@ class CpuExecutable(Executable):
             for place, shape, dtype in self.outputs:
                 outputs.append(array := np.empty(shape, dtype))
                 addresses[place] = id(array)
-            if not self.enter(self.once):
+            if not (self.enter(self.once) if self.threads == 1 else self._paced(1)):
                 return outputs
         return self.interpret(*arguments)
+
+    def _paced(self, times: int) -> int:
+        """Run some steps with the quickest number of threads. Returns the number, from 1, of one that failed, or 0."""
+        pace, done = self.pace, 0
+        while done < times:
+            count, start = min(times - done, pace.steps), time.perf_counter()
+            self.header[:] = count, 1, *self.jobs[pace.threads]
+            if failed := self.enter(self.once):
+                return done + failed
+            pace.record(count, time.perf_counter() - start)
+            done += count
+        return 0
 
     @classmethod
     def loop(cls, steps: Sequence[Any]) -> Callable[[int], None]:
         distinct: list[CpuExecutable] = list(dict.fromkeys(steps))
+        runs = [(step, len(list(run))) for step, run in itertools.groupby(steps)]
         words = Words()
-        header = ctypes.c_void_p(words.add([0, len(steps), *[word for step in steps for word in step.job]]))
+        header = words.add([0, len(steps), *[word for step in steps for word in step.jobs[step.threads]]])
+
+        def at_once(rounds: int) -> int:
+            words[0][0] = rounds * len(steps)
+            return steps[0].enter(ctypes.c_void_p(header))
+
+        def paced(rounds: int) -> int:
+            done = 0
+            for step, times in runs * rounds if len(runs) > 1 else [(steps[0], len(steps) * rounds)]:
+                if failed := step._paced(times):
+                    return done + failed
+                done += times
+            return 0
+
+        attempt = at_once if all(step.threads == 1 for step in distinct) else paced
 
         def run(rounds: int) -> None:
             while rounds:
                 while stale := [step for step in distinct if step.seen is not values_clock.now]:
                     stale[0]._rebind()
-                words[0][0] = rounds * len(steps)
-                failed = steps[0].enter(header)
+                failed = attempt(rounds)
                 if not failed:
                     return
                 finished, turn = divmod(failed - 1, len(steps))
@@ -136,7 +168,7 @@ class CpuExecutable(Executable):
         words = Words()
         data = words.add([*words.calls(plan.calls(1)), block, rows - block, len(moving) // 3, *moving])
         blocks = math.ceil(rows / block)
-        threads = max(min(get_num_threads(), blocks, int(blocks * plan.cost // (20 * PHASE_PER_THREAD))), 1)
+        threads = max(min(get_num_threads(), blocks, int(blocks * plan.cost // WORK_PER_THREAD)), 1)
         with self.lock:
             self._rebind()
             self.workspaces += [_Workspace(plan) for _ in range(len(self.workspaces), threads)]

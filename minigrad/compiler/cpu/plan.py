@@ -8,17 +8,16 @@ from typing import TypeAlias
 from minigrad.compiler.cpu.native import Processor, compile_functions
 from minigrad.compiler.cpu.pool import pool
 from minigrad.compiler.cpu.runtime import Words, goes_item_by_item, kernel_body, runtime
+from minigrad.compiler.cpu.sharing import Share, choose_cuts, share_out
 from minigrad.compiler.graph import Graph
 from minigrad.compiler.passes.schedule import make_program
 from minigrad.compiler.program import Kernel
 
 # In vector instructions, of which a core runs several thousand a microsecond.
-STEP_PER_THREAD = 60_000  # with less to do in a step, moving data between cores costs more than a thread gains
-PHASE_PER_THREAD = 6_000
-WORTH_SPLITTING = 2_000
+STEP_PER_THREAD = 100_000  # with less to do in a step, moving data between cores costs more than a thread gains
+PLENTY_PER_THREAD = 3_000_000  # with more, fewer threads are not worth trying
 
 Call: TypeAlias = tuple[int, int, int, int]
-Share: TypeAlias = tuple[Kernel, int, int]  # a kernel and a range of its items
 
 
 class Plan:
@@ -29,6 +28,8 @@ class Plan:
         self.program = make_program(graph, machine)
         kernels = [kernel for phase in self.program.phases for kernel in phase]
         self.cost = sum(kernel.cost for kernel in kernels)
+        if self.cost >= 2 * STEP_PER_THREAD:
+            choose_cuts(kernels)
         self.functions = compile_functions([kernel_body(kernel, machine) for kernel in kernels], processor)
 
         # The addresses are those of the inputs, then the outputs, then each offset into the arena.
@@ -48,14 +49,17 @@ class Plan:
             self.entries[kernel] = function.address, self.words.add(places)
         self.calls = functools.cache(self._calls)
 
-    def threads(self, available: int) -> int:
-        return max(min(available, int(self.cost // STEP_PER_THREAD)), 1)
+    def thread_choices(self, available: int) -> list[int]:
+        """The numbers of threads that may be the quickest."""
+        most = max(min(available, int(self.cost // STEP_PER_THREAD)), 1)
+        fewer = [2**power for power in range((most - 1).bit_length())]
+        return [*(threads for threads in fewer if self.cost < threads * PLENTY_PER_THREAD), most]
 
     def _calls(self, threads: int) -> list[Call]:
         calls: list[Call] = []
         waiting: list[Share] = []  # of phases that one thread runs alone
         for number, phase in enumerate(self.program.phases, 1):
-            jobs = _share_out(phase, threads)
+            jobs = share_out(sorted(phase, key=_writes_float_state), threads)
             if len(jobs) == 1:
                 waiting += jobs[0]
             else:
@@ -81,18 +85,3 @@ class Plan:
 
 def _writes_float_state(kernel: Kernel) -> bool:
     return kernel.kept > 0 and any(buffer.kind == "input" and buffer.dtype.kind == "f" for buffer in kernel.writes)
-
-
-def _share_out(phase: Sequence[Kernel], threads: int) -> list[list[Share]]:
-    """Large kernels are cut evenly, and the same way in every step, so that each core keeps its part in its cache."""
-    count = max(min(threads, int(sum(kernel.cost for kernel in phase) // PHASE_PER_THREAD)), 1)
-    jobs: list[list[Share]] = [[] for _ in range(count)]
-    loads = [0.0] * count
-    for kernel in sorted(phase, key=lambda kernel: (_writes_float_state(kernel), -kernel.cost)):
-        parts = min(count, kernel.items) if kernel.cost >= WORTH_SPLITTING else 1
-        takers = sorted(sorted(range(count), key=loads.__getitem__)[:parts])
-        for part, job in enumerate(takers):
-            first, last = kernel.items * part // parts, kernel.items * (part + 1) // parts
-            jobs[job].append((kernel, first, last))
-            loads[job] += kernel.cost * (last - first) / kernel.items
-    return [job for job in jobs if job]

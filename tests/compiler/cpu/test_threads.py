@@ -9,6 +9,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.compiler.cpu import executable
+from minigrad.compiler.cpu.pace import Pace
 from minigrad.compiler.cpu.pool import pool
 
 
@@ -84,3 +85,34 @@ def test_limits(monkeypatch):
     assert mg.get_num_threads() == 6
     with pytest.raises(ValueError, match="at least 1"):
         mg.set_num_threads(0)
+
+
+def simulated(pace, seconds, steps):
+    """The mean time of a step, where `seconds` gives it for each number of threads."""
+    total = 0
+    for _ in range(steps):
+        total += (taken := seconds[pace.threads])
+        pace.record(1, taken)
+    return total / steps
+
+
+def test_the_pace_finds_the_quickest_number_and_follows_a_change():
+    pace = Pace([1, 2, 4, 6])
+    for seconds in ({1: 9, 2: 5, 4: 7, 6: 20}, {1: 9, 2: 5, 4: 3, 6: 2}, {1: 9, 2: 12, 4: 15, 6: 30}):
+        assert simulated(pace, seconds, 20_000) < 1.06 * min(seconds.values())
+
+
+def test_a_failed_step_on_threads_keeps_the_steps_before_it(use_threads):
+    x, labels = np.random.default_rng(0).normal(size=(6000, 90)), np.arange(6000) % 7
+    labels[-1] = 7
+
+    def weights_after_failing(threads):
+        use_threads(threads)
+        mg.seed(0)
+        model = mg.nn.Sequential(mg.nn.Dense(90, 150, "tanh"), mg.nn.Dense(150, 7))
+        options = {"loss": mg.losses.cross_entropy, "epochs": 2, "batch_size": 200, "shuffle": False, "verbose": False}
+        with pytest.raises((IndexError, ValueError), match="7"):
+            mg.fit(model, x, labels, optimizer=mg.optim.SGD(model.parameters(), lr=0.1), **options)
+        return model[0].weight.numpy()
+
+    np.testing.assert_array_equal(weights_after_failing(2), weights_after_failing(1))
