@@ -107,7 +107,7 @@ WORKLOADS = {
         mlp("wide", (1024, 1024, 1024, 10), "relu", "cross_entropy", "Adam", batch=512, rows=4096, epochs=3),
         mlp("odd", (7, 23, 13, 5), "tanh", "cross_entropy", "Adam", batch=27, rows=270, epochs=400),
         Workload("digits", DIGITS_LAYERS, (1, 8, 8), "cross_entropy", "Adam", batch=32, rows=1440, epochs=10, lr=0.005),
-        mlp("oscillator", (1, 32, 32, 1), "tanh", "physics", "Adam", batch=64, rows=64, epochs=1000),
+        mlp("oscillator", (1, 32, 32, 1), "tanh", "physics", "Adam", batch=64, rows=64, epochs=5000),
     ]
 }
 

@@ -43,13 +43,15 @@ def build_model() -> mg.nn.Sequential:
 
 def physics_loss(model: mg.nn.Module, t: mg.Tensor, force: mg.Tensor) -> mg.Tensor:
     """The mean squared error of the equation at the times `t`, plus that of the two starting conditions."""
-    # Each row's x depends on that row's t alone, so the gradient of the sum holds every row's derivative.
-    velocity = mg.grad(lambda t: model(t).sum())
-    acceleration = mg.grad(lambda t: velocity(t).sum())
-    equation = mg.losses.mse(acceleration(t) + 2 * DAMPING * velocity(t) + model(t), force)
 
-    start = mg.zeros((1, 1), device=t.device)
-    return equation + ((model(start) - 1) ** 2 + velocity(start) ** 2).sum()
+    def motion(t: mg.Tensor) -> mg.Tensor:
+        return mg.stack(mg.jvp(model, t))  # x and x', as every row's t moves on together
+
+    (position, velocity), (_, acceleration) = mg.jvp(motion, t)
+    equation = mg.losses.mse(acceleration + 2 * DAMPING * velocity + position, force)
+
+    position, velocity = mg.jvp(model, mg.zeros((1, 1), device=t.device))
+    return equation + ((position - 1) ** 2 + velocity**2).sum()
 
 
 def relative_error(model: mg.nn.Module) -> float:

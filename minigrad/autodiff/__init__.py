@@ -50,7 +50,7 @@ from minigrad.autodiff.reductions import (
     var,
 )
 from minigrad.autodiff.shapes import broadcast_to, concatenate, matmul, reshape, stack, transpose
-from minigrad.autodiff.transforms import custom_gradient, grad, gradcheck, hessian, jacobian, value_and_grad
+from minigrad.autodiff.transforms import custom_gradient, grad, gradcheck, hessian, jacobian, jvp, value_and_grad
 
 __all__ = [
     "Tensor",
@@ -75,6 +75,7 @@ __all__ = [
     "gradcheck",
     "hessian",
     "jacobian",
+    "jvp",
     "leaky_relu",
     "linspace",
     "log",

@@ -12,9 +12,9 @@ from minigrad.autodiff.core import Tensor, attach, next_serial
 from minigrad.autodiff.creation import ones_like, tensor, zeros, zeros_like
 from minigrad.autodiff.mode import mode, no_grad, using
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside, positions
-from minigrad.autodiff.shapes import stack
+from minigrad.autodiff.shapes import broadcast_to, stack
 
-Pullback = Callable[[Tensor], Any]
+Pullback = Callable[..., Any]
 
 
 def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Pullback]:
@@ -41,8 +41,8 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
     if nested and not is_module:
         first.history = (serial, (x,), (same,))
 
-    def pullback(seed: Tensor) -> Any:
-        with using(grad_enabled=nested, differentiating=False):
+    def pullback(seed: Tensor, keep_graph: bool = nested) -> Any:
+        with using(grad_enabled=keep_graph, differentiating=False):
             found = propagate(value, seed, since=serial)
         grads = [found[key] if key in found else zeros_like(source) for key, source in sources]
         return grads if is_module else grads[0]
@@ -80,6 +80,23 @@ def grad(f: Callable[..., Any]) -> Callable[..., Any]:
     """
     differentiated = value_and_grad(f)
     return lambda first, *args, **kwargs: differentiated(first, *args, **kwargs)[1]
+
+
+def jvp(f: Callable[[Tensor], TensorLike], x: TensorLike, direction: TensorLike = 1.0) -> tuple[Tensor, Tensor]:
+    """`f(x)`, and its derivative as `x` moves in a `direction`, which is broadcast to the shape of `x`.
+
+    A gradient is linear in its seed, and its own gradient with respect to that seed is this derivative. Compiled,
+    only the second pass is left, so this is the quick way for a function of one variable with many values.
+
+    >>> mg.jvp(lambda t: mg.stack([t, t * t]), 3.0)
+    (tensor([3., 9.]), tensor([1., 6.]))
+    """
+    x = as_tensor(x)
+    value, pullback = _vjp(f, x)
+    _, transposed = _vjp(lambda seed: pullback(seed, keep_graph=True), zeros_like(value))
+    direction = broadcast_to(as_tensor(beside(x, direction), x.dtype), x.shape)
+    derivative = transposed(direction)
+    return value, derivative if value.requires_grad or direction.requires_grad else derivative.detach()
 
 
 def jacobian(f: Callable[..., Any]) -> Callable[..., Tensor]:

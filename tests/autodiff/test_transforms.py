@@ -134,3 +134,28 @@ def test_gradcheck_holds_labels_fixed():
     assert mg.gradcheck(lambda x, rows: x[rows] ** 3, [1, 2], np.array([1, 1, 0]), order=2)
     with pytest.raises(ValueError, match="float input"):
         mg.gradcheck(lambda rows: rows * 2, np.array([1]))
+
+
+def test_jvp_is_the_jacobian_times_a_direction(device):
+    x, direction = (mg.random.normal((2, 3), dtype="float64", device=device) for _ in range(2))
+
+    def f(x):
+        return mg.softmax(x @ x.T * x[0, 1])
+
+    value, derivative = mg.jvp(f, x, direction)
+    np.testing.assert_array_equal(value.numpy(), f(x).numpy())
+    np.testing.assert_allclose(derivative.numpy(), (mg.jacobian(f)(x) * direction).sum((2, 3)).numpy(), atol=1e-12)
+    assert not value.requires_grad and not derivative.requires_grad
+
+
+def test_jvp_nests_with_itself_and_with_gradients():
+    def second(t, scale):
+        return mg.jvp(lambda t: mg.jvp(lambda t: mg.sin(scale * t), t)[1], t)[1]
+
+    with mg.no_grad():
+        np.testing.assert_allclose(second(mg.tensor([0.5, 1.0]), 3).numpy(), -9 * np.sin([1.5, 3]), rtol=1e-5)
+    assert mg.gradcheck(second, [0.5, 1.0], 3.0, order=2)
+    assert mg.gradcheck(lambda x, direction: mg.jvp(mg.tanh, x, direction)[1], [0.5, 1.0], [2.0, -1.0])
+    scale = mg.tensor(3.0, requires_grad=True)
+    second(mg.tensor(0.5), scale).backward()
+    assert scale.grad.item() == pytest.approx(-6 * np.sin(1.5) - 4.5 * np.cos(1.5), rel=1e-5)

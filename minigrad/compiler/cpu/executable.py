@@ -117,7 +117,7 @@ class CpuExecutable(Executable):
         pace, done = self.pace, 0
         while done < times:
             count, start = min(times - done, pace.steps), time.perf_counter()
-            self.header[:] = count, 1, *self.jobs[pace.threads]
+            self.header[:] = [count, 1, *self.jobs[pace.threads]]
             if failed := self.enter(self.once):
                 return done + failed
             pace.record(count, time.perf_counter() - start)
