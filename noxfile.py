@@ -64,6 +64,16 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(venv_backend="none")
+def avx2(session: nox.Session) -> None:
+    """The tests that take a device, compiled for a processor with AVX2 and no AVX-512."""
+    use_shared(session)
+    features = "import llvmlite.binding as llvm; print(llvm.get_host_cpu_features().flatten())"
+    if "+avx512f" not in session.run(PYTHON, "-c", features, silent=True):
+        session.skip("this processor has no AVX-512 to do without")
+    session.run(PYTHON, *SUITE, "-m", "device", "--avx2", *session.posargs)
+
+
+@nox.session(venv_backend="none")
 def standin(session: nox.Session) -> None:
     """The tests that take a device, on the strict stand-in for CuPy, which runs the GPU's kernels on the host."""
     use_shared(session)

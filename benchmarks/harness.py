@@ -71,6 +71,7 @@ def isolated(function: str, *arguments: Any) -> Any:
     """The result of `"module:function"` in a process of its own, which alone imports that module."""
     for name in BLAS_OVERRIDES:
         os.environ.pop(name, None)
+    os.environ["MINIGRAD_CACHE"] = ""  # so that compile times are those of a first run
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(call_named, function, *arguments).result()
 

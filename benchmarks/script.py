@@ -1,8 +1,10 @@
 """A whole script beside autograd's: start Python, import, compile, train 500 epochs of iris, and test."""
 
+import os
 import resource
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,9 @@ GOAL, MEMORY_GOAL = 2, 140
 
 def time_script(library: str) -> Timing:
     command = [sys.executable, HERE / "scripts" / f"iris_{library}.py", HERE.parent / "examples" / "iris"]
-    timing = timed(partial(subprocess.check_output, command, text=True))
+    with tempfile.TemporaryDirectory() as cache:  # empty at the first run
+        environment = {**os.environ, "MINIGRAD_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""}  # as if installed
+        timing = timed(partial(subprocess.check_output, command, text=True, env=environment))
     return replace(timing, peak=peak_mib(resource.RUSAGE_CHILDREN))
 
 

@@ -97,6 +97,9 @@ def test_a_bad_label_is_named_with_the_number_of_classes(label, device):
         (lambda: cross_entropy([[0.0, 1.0]], [0], label_smoothing=2), "label_smoothing"),
         (lambda: cross_entropy(mg.softmax(mg.tensor([[100.0, 0.0]], requires_grad=True)), [0]), "takes logits"),
         (lambda: binary_cross_entropy(mg.nn.Dense(1, 1, "sigmoid")([[1.0]]), [1]), "takes logits"),
+        (lambda: cross_entropy(mg.softmax([[100.0, 0.0]]), [0]), "takes logits"),
+        (lambda: mg.evaluate(mg.nn.Dense(1, 2, "softmax"), [[1.0]], [0], loss=cross_entropy), "takes logits"),
+        (lambda: mg.evaluate(mg.nn.Dense(1, 1, "sigmoid"), [[1.0]], [0], loss=binary_cross_entropy), "takes logits"),
         (lambda: huber([0.0], [0.0], delta=0), "delta"),
     ],
 )

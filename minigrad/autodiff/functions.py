@@ -2,12 +2,14 @@
 
 import functools
 import math
+import weakref
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff.arithmetic import binary, chain, same, where
 from minigrad.autodiff.core import Tensor, apply, attach, method
+from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import BOOL, FLOAT32, TensorLike, as_tensor, beside, floating
 
 
@@ -95,15 +97,17 @@ def sigmoid(x: TensorLike) -> Tensor:
     tensor([0. , 0.5, 1. ])
     """
     x = floating(x)
-    return attach(1 / (1 + exp(-x.detach())), (x,), _SIGMOID_RULES)
+    y = attach(1 / (1 + exp(-x.detach())), (x,), _SIGMOID_RULES)
+    mode.sigmoid = weakref.ref(y)
+    return y
 
 
 _SIGMOID_RULES = (lambda g, y: chain(g, y * (1 - y)),)
 
 
 def is_sigmoid(x: Tensor) -> bool:
-    """Whether the gradient graph says that `x` is the result of `sigmoid`."""
-    return type(x.history) is tuple and x.history[2] is _SIGMOID_RULES
+    """Whether `x` is known to be a result of `sigmoid`."""
+    return x.history[2] is _SIGMOID_RULES if type(x.history) is tuple else bool(mode.sigmoid) and mode.sigmoid() is x
 
 
 @method()

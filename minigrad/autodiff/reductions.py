@@ -1,6 +1,7 @@
 """Ops along axes. Only `sum`, `max` and `min` are primitives."""
 
 import math
+import weakref
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from minigrad.autodiff.arithmetic import chain, log, maximum, same, sqrt, where
 from minigrad.autodiff.core import Tensor, apply, attach, method
 from minigrad.autodiff.functions import abs, exp
+from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import (
     BOOL,
     INT32,
@@ -279,7 +281,9 @@ def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     """
     x = floating(x)
     weights = exp(x.detach() - _largest(x, axis))
-    return attach(weights / sum(weights, axis, keepdims=True), (x,), (partial(_softmax_gradient, axis),))
+    y = attach(weights / sum(weights, axis, keepdims=True), (x,), (partial(_softmax_gradient, axis),))
+    mode.softmax = weakref.ref(y)
+    return y
 
 
 def _softmax_gradient(axis: Axes, g: Tensor, y: Tensor) -> Tensor:
@@ -288,9 +292,10 @@ def _softmax_gradient(axis: Axes, g: Tensor, y: Tensor) -> Tensor:
 
 
 def is_softmax(x: Tensor) -> bool:
-    """Whether the gradient graph says that `x` is the result of `softmax`."""
-    rules = x.history[2] if type(x.history) is tuple else []
-    return bool(rules) and getattr(rules[0], "func", None) is _softmax_gradient
+    """Whether `x` is known to be a result of `softmax`."""
+    if type(x.history) is tuple and x.history[2]:
+        return getattr(x.history[2][0], "func", None) is _softmax_gradient
+    return bool(mode.softmax) and mode.softmax() is x
 
 
 @method()

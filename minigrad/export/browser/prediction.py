@@ -79,7 +79,7 @@ def describe(
             logits = scores if scores.size > 1 else concatenate([zeros_like(scores), scores])
             outputs, classes = [scores, logits.argmax()], logits.size
             if takes_logits or loss is None:
-                outputs.append(scores if is_softmax(leaves[0]) else softmax(logits))  # told by the gradient graph
+                outputs.append(scores if is_softmax(leaves[0]) else softmax(logits))
     trace = tracer.finish(outputs)
     trace.graph = dataclasses.replace(trace.graph, updates={})  # looking at a model must not change its training
 
