@@ -69,7 +69,7 @@ class Case:
             values = 0.3 + (rng.permutation(size) + 0.137 * (place + 1)) * 2.1 / max(size, 1)
             if "abc"[place] not in self.positive:
                 values *= rng.choice([-1, 1], size)
-            values = values if dtype in FLOATS else values > 0 if dtype == "bool" else np.rint(values * 3)
+            values = values if dtype in FLOATS else values > 0 if dtype == "bool" else np.rint(values * 3).astype(int)
             arrays.append(values.astype(dtype).reshape(shape))
         return arrays
 
