@@ -68,7 +68,7 @@ class Executable:
         return variable.current.array
 
     @classmethod
-    def loop(cls, steps: Sequence[Executable]) -> Callable[[int], None]:
+    def loop(cls, steps: Sequence[Callable[[], object]]) -> Callable[[int], None]:
         """A function that runs these steps in order, a given number of rounds. They take and return nothing."""
 
         def run(rounds: int) -> None:

@@ -97,6 +97,14 @@ class Kernel:
         return self.tile.axis is not None and self.tile.axis < self.kept
 
     @property
+    def factors(self) -> tuple[Node, ...]:
+        """The two nodes whose products it sums, if it does."""
+        if self.reduction is None or self.reduction.op != "sum":
+            return ()
+        (source,) = self.reduction.args
+        return source.args if source.op == "multiply" and source not in self.inner.loads else ()
+
+    @property
     def counts(self) -> list[int]:
         """The items along each kept axis."""
         steps = {self.tile.row_axis: self.tile.rows, self.tile.axis: self.tile.width}

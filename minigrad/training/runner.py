@@ -9,10 +9,12 @@ from typing import Any
 
 from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.compiler import targets
+from minigrad.compiler.executable import Executable
 from minigrad.compiler.guards import Guards
 from minigrad.compiler.recording import warn_eager
 from minigrad.compiler.tracer import Trace, Untraceable
 from minigrad.training.steps import LOG_EPOCHS, Steps
+from minigrad.training.sweep import Step
 
 CHUNK_SECONDS = 0.03
 # Compiling takes as long as some hundreds of eager steps, so it is given up if traces keep lasting fewer.
@@ -44,12 +46,10 @@ class Runner:
         variables = [] if all(traces) else self.steps.variables()
         built = {trace: targets.build(trace) for trace in dict.fromkeys(traces) if trace}  # a step may recur
         self._parts: list[Any] = [
-            built[trace]
-            if trace
-            else functools.partial(_whole_or_not_at_all, step.run, variables if step.undone else [])
+            built[trace] if trace else functools.partial(_whole_or_not_at_all, step, variables)
             for step, trace in zip(plan, traces, strict=True)
         ]
-        self._loop = self._parts[0].loop if all(traces) else _python_loop
+        self._loop = self._parts[0].loop if all(traces) else Executable.loop
 
     def _give_up(self, error: Untraceable) -> None:
         warn_eager(error, "fit")
@@ -93,19 +93,11 @@ class Runner:
                 yield taken / total
 
 
-def _python_loop(parts: Sequence[Callable[[], None]]) -> Callable[[int], None]:
-    def run(rounds: int) -> None:
-        for part in [*parts] * rounds:
-            part()
-
-    return run
-
-
-def _whole_or_not_at_all(step: Callable[[], None], variables: Sequence[Variable]) -> None:
+def _whole_or_not_at_all(step: Step, variables: Sequence[Variable]) -> None:
     """Run an eager step, and undo it if an error or Ctrl-C cuts it short. Arrays never change, so none is copied."""
-    before = {variable: variable.value() for variable in variables}
+    before = {variable: variable.value() for variable in variables} if step.undone else {}
     try:
-        step()
+        step.run()
     except BaseException:
         assign_together(before)
         raise

@@ -83,9 +83,9 @@ class Value:
         return self ^ -1
 
     def divmod(self, divisor: int) -> tuple[Value, Value]:
-        """The remainder and then the quotient of a value that is not negative."""
+        """The quotient and the remainder of a value that is not negative."""
         quotient = self.code.value(f"udiv {self}, {divisor}", self.dtype, self.lanes)
-        return self - quotient * divisor, quotient
+        return quotient, self - quotient * divisor
 
     def select(self, a: Any, b: Any) -> Value:
         """`a` in the lanes where this truth value holds, else `b`. One of them may be a number."""
@@ -212,10 +212,8 @@ class Code:
         before, body, after = self.block, self.fresh(), self.fresh()
         self.emit(f"br label %{body}")
         self.start(body)
-        phis, top = (
-            [Value(self, "%" + self.fresh(), x.dtype, x.lanes) for x in (first, *carried)],
-            len(self.lines),
-        )
+        phis = [Value(self, "%" + self.fresh(), x.dtype, x.lanes) for x in (first, *carried)]
+        top = len(self.lines)
         loop = Loop(phis[0], phis[1:])
         yield loop
         following = loop.index + step
@@ -237,6 +235,11 @@ class Code:
         self.emit(f"br label %{after}")
         self.start(after)
 
+    def return_if(self, condition: Value, result: str = "void") -> None:
+        with self.when(condition):
+            self.emit(f"ret {result}")
+            self.start(self.fresh())
+
     def rarely(self, mask: Value, usual: Value, unusual: Callable[[], Value]) -> Value:
         """`mask.select(unusual(), usual)`, with the work of `unusual` skipped unless some lane needs it."""
         needed = mask
@@ -245,9 +248,8 @@ class Code:
         before = self.block
         with self.when(needed):
             mixed, last = mask.select(unusual(), usual), self.block
-        return self.value(
-            f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{last}]", usual.dtype, usual.lanes
-        )
+        merged = f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{last}]"
+        return self.value(merged, usual.dtype, usual.lanes)
 
     @property
     def body(self) -> str:

@@ -17,13 +17,13 @@ from minigrad.compiler.program import ALIGNMENT, Buffer, Expression, Kernel, Mac
 
 
 def emit_kernel(
-    code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str], first: Any, last: Any, step: Any = 1
+    code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str], first: Any, last: Any
 ) -> None:
-    """Write the code for the items `range(first, last, step)`: at least one. With no `last`, just the first."""
+    """Write the code for the items `range(first, last)`: at least one. With no `last`, just the first."""
     emitter = Emitter(code, kernel, machine, pointers)
     if last is None:
         return emitter.item(first)
-    with code.loop(*((first, last, step) if kernel.items > 1 else (0, 1))) as loop:
+    with code.loop(*((first, last) if kernel.items > 1 else (0, 1))) as loop:
         emitter.item(loop.index)
 
 
@@ -37,7 +37,7 @@ class Emitter:
         counts, axes = kernel.counts, kernel.order
         places: dict[int, Value] = {}
         for axis in axes:
-            places[axis], number = (number, number) if axis == axes[-1] else number.divmod(counts[axis])
+            number, places[axis] = (number, number) if axis == axes[-1] else number.divmod(counts[axis])
 
         origin: dict[int, Value] = {}
         done: Value | int = 0  # the rows of this tile that the tile before it has covered
@@ -52,11 +52,9 @@ class Emitter:
             found = Cursor.start(code, [view for table in tables for view in table.values()], self.pointers)
             for axis, start in origin.items():
                 found = found.moved(axis, start)
-            for view in found.addresses:
+            for view, address in found.addresses.items():
                 if view.panel and tile.axis in places:
-                    found.addresses[view] = found.addresses[view].moved(
-                        code, places[tile.axis] * (view.panel - tile.width)
-                    )
+                    found.addresses[view] = address.moved(code, places[tile.axis] * (view.panel - tile.width))
             return found
 
         def body(width: int) -> None:
@@ -82,20 +80,21 @@ class Emitter:
         """Visit each vector across a width: the whole ones in a loop, then the partial one."""
         if not self.kernel.across:
             return visit(cursor, replace(self.whole, axis=None, lanes=1, count=1))
-        rest = width % self.tile.lanes
-        views = [view for view in cursor.addresses if view.buffer]
-        stores = self.kernel.stores.values()
-        roomy = all(view.padded for view in stores) and all(
-            len(view.strides) == len(self.kernel.shape)
-            and self.whole.stride(view) in (0, view.buffer.kind == "scratch")  # type: ignore[union-attr]
-            for view in views
-        )
-        rest = 0 if roomy else rest
+        rest = 0 if self.has_room_past_rows(cursor) else width % self.tile.lanes
         if width > rest:
             with self.code.loop(0, width - rest, self.tile.lanes) as loop:
                 visit(cursor.moved(self.tile.axis, loop.index), self.whole)
         if rest:
             visit(cursor.moved(self.tile.axis, width - rest), replace(self.whole, count=rest))
+
+    def has_room_past_rows(self, cursor: Cursor) -> bool:
+        """Whether a row's last vector may be handled as a whole one: scratch buffers are padded, and arrays are not."""
+        return all(view.padded for view in self.kernel.stores.values()) and all(
+            len(view.strides) == len(self.kernel.shape)
+            and self.whole.stride(view) in ((0, 1) if view.buffer.kind == "scratch" else (0,))
+            for view in cursor.addresses
+            if view.buffer
+        )
 
     def evaluate(
         self, expression: Expression, cursor: Cursor, lanes: Lanes, values: dict[Node, Value], loaded: dict[Any, Value]

@@ -96,11 +96,8 @@ class Lanes:
         if self.count == 1:
             return self.gather([address], dtype)
         if not self.masks:
-            return (
-                self._read(address, self.count)
-                .shuffle([*range(self.count), *[0] * (self.lanes - self.count)])
-                .cast(dtype)
-            )
+            filled_up = [*range(self.count), *[0] * (self.lanes - self.count)]
+            return self._read(address, self.count).shuffle(filled_up).cast(dtype)
         zeros = code.constant(0, _stored(dtype), self.lanes)
         arguments = (f"ptr {address.pointer(code)}", str(self.mask()), str(zeros))
         call = code.call(zeros.type, f"llvm.masked.load.{zeros.suffix}.p0", *arguments)

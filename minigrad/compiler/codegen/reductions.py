@@ -28,7 +28,7 @@ class Reducer:
         self.kernel, self.tile, self.code, self.whole, self.evaluate = kernel, kernel.tile, whole.code, whole, evaluate
         self.op, self.dtype, (self.source,) = kernel.reduction.op, kernel.reduction.dtype, kernel.reduction.args
         self.width = width if kernel.across else kernel.tile.width
-        self.fused = self.op == "sum" and self.source.op == "multiply" and self.source not in kernel.inner.loads
+        self.fused = bool(kernel.factors)
         self.inner = Expression(kernel.inner.nodes[:-1], kernel.inner.loads) if self.fused else kernel.inner
         self.long = LONG_SUM if kernel.tile.rows == 1 else LONG_PRODUCT
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import math
 import threading
 import time
@@ -20,7 +19,8 @@ from minigrad.compiler.cpu.pace import Pace
 from minigrad.compiler.cpu.plan import Plan
 from minigrad.compiler.cpu.pool import pool
 from minigrad.compiler.cpu.runtime import Words, address_of, aligned_empty, runtime
-from minigrad.compiler.executable import Executable, per_structure
+from minigrad.compiler.executable import per_structure
+from minigrad.compiler.inplace import InPlaceExecutable, follow_together, runs_of
 from minigrad.compiler.program import ALIGNMENT
 from minigrad.compiler.threads import get_num_threads
 from minigrad.compiler.tracer import Trace
@@ -44,7 +44,7 @@ class _Workspace:
         self.address = ctypes.addressof(self.addresses)
 
 
-class CpuExecutable(Executable):
+class CpuExecutable(InPlaceExecutable):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         plan = self.plan = _plan(trace.graph, native.host())
@@ -55,56 +55,41 @@ class CpuExecutable(Executable):
         choices = plan.thread_choices(get_num_threads())
         self.threads, self.pace = choices[-1], Pace(choices)
 
-        first_captured = len(trace.arguments)
-        ranges = [(0, first_captured), (plan.first_output, plan.first_scratch)]
+        ranges = [(0, len(trace.arguments)), (plan.first_output, plan.first_scratch)]
         unwrap = [(runtime().unwrap.address, 0, first, last) for first, last in ranges if first < last]
         self.words = Words()
         self.jobs = {n: (self.workspaces[0].address, *self.words.calls(unwrap + plan.calls(n))) for n in choices}
         self.header = (ctypes.c_int64 * 5)(1, 1, *self.jobs[self.threads])  # see `_enter` in the runtime
         self.once = ctypes.c_void_p(ctypes.addressof(self.header))
         self.enter = _Entry(runtime().enter.address)
+        for place, constant in self.constants.items():
+            self.bind(place, np.ascontiguousarray(constant))
 
-        self.seen: object = None  # the time of `values_clock` at which the addresses were last right
-        self.bound: dict[int, np.ndarray] = {}  # holding them keeps the addresses valid
-        self.variables: list[tuple[int, Variable, bool]] = []
-        written = set(map(id, self.written))
-        for place, source in enumerate(trace.captured, first_captured):
-            if isinstance(source, Variable):
-                self.variables.append((place, source, id(source) in written))
-            else:
-                self._bind(place, np.ascontiguousarray(source))
+    def can_use(self, array: Array) -> bool:
+        return type(array) is np.ndarray and array.flags.c_contiguous and not address_of(array) % ALIGNMENT
 
-    def _bind(self, place: int, array: np.ndarray) -> None:
+    def usable_copy(self, variable: Variable) -> Array:
+        copy = aligned_empty(variable.shape, variable.dtype)
+        copy[...] = variable.current.array
+        return copy
+
+    def bind(self, place: int, array: Array) -> None:
         self.bound[place] = array
         self.addresses[place] = address_of(array)
 
-    def _rebind(self) -> None:
-        """Follow assignments made by eager code, and copy any array to be written that eager code has seen."""
-        while self.seen is not values_clock.now:
-            now = values_clock.now
-            for place, variable, written in self.variables:
-                array = variable.current.array
-                if array is self.bound.get(place) and (variable.private or not written):
-                    continue
-                array = self.present(place, variable)
-                fit = type(array) is np.ndarray and array.flags.c_contiguous and not address_of(array) % ALIGNMENT
-                if not fit or (written and not variable.private):
-                    copy = aligned_empty(variable.shape, variable.dtype)
-                    copy[...] = array
-                    variable.store(array := copy, private=True)
-                self._bind(place, array)
-            self.seen = now
+    def follow_variables(self) -> None:
+        super().follow_variables()
         if self.threads > 1:
             pool().grow(self.threads)
 
     def __call__(self, *arguments: Array) -> list[Array]:
         with self.lock:
             if self.seen is not values_clock.now:
-                self._rebind()
+                self.follow_variables()
             addresses, held, outputs = self.addresses, [], []
             for place, array in enumerate(arguments):
                 held.append(array := np.ascontiguousarray(array))
-                addresses[place] = id(array)
+                addresses[place] = id(array)  # the runtime's `unwrap` finds its data
             for place, shape, dtype in self.outputs:
                 outputs.append(array := np.empty(shape, dtype))
                 addresses[place] = id(array)
@@ -125,9 +110,9 @@ class CpuExecutable(Executable):
         return 0
 
     @classmethod
-    def loop(cls, steps: Sequence[Any]) -> Callable[[int], None]:
+    def native_loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
         distinct: list[CpuExecutable] = list(dict.fromkeys(steps))
-        runs = [(step, len(list(run))) for step, run in itertools.groupby(steps)]
+        runs = runs_of(steps)
         words = Words()
         header = words.add([0, len(steps), *[word for step in steps for word in step.jobs[step.threads]]])
 
@@ -137,7 +122,7 @@ class CpuExecutable(Executable):
 
         def paced(rounds: int) -> int:
             done = 0
-            for step, times in runs * rounds if len(runs) > 1 else [(steps[0], len(steps) * rounds)]:
+            for step, times in runs(rounds):
                 if failed := step._paced(times):
                     return done + failed
                 done += times
@@ -145,17 +130,10 @@ class CpuExecutable(Executable):
 
         attempt = at_once if all(step.threads == 1 for step in distinct) else paced
 
-        def run(rounds: int) -> None:
-            while rounds:
-                while stale := [step for step in distinct if step.seen is not values_clock.now]:
-                    stale[0]._rebind()
-                failed = attempt(rounds)
-                if not failed:
-                    return
-                finished, turn = divmod(failed - 1, len(steps))
-                for step in steps[turn:]:  # the failed step raises its error here
-                    step()
-                rounds -= finished + 1
+        def run(rounds: int) -> int | None:
+            follow_together(distinct)
+            failed = attempt(rounds)
+            return failed - 1 if failed else None
 
         return run
 
@@ -170,7 +148,7 @@ class CpuExecutable(Executable):
         blocks = math.ceil(rows / block)
         threads = max(min(get_num_threads(), blocks, int(blocks * plan.cost // WORK_PER_THREAD)), 1)
         with self.lock:
-            self._rebind()
+            self.follow_variables()
             self.workspaces += [_Workspace(plan) for _ in range(len(self.workspaces), threads)]
             for workspace in self.workspaces[1:threads]:
                 ctypes.memmove(workspace.addresses, self.addresses, 8 * plan.first_output)

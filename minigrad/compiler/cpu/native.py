@@ -10,6 +10,7 @@ from typing import NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
+from minigrad.compiler.codegen import modules
 from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.cpu import disk
 from minigrad.compiler.program import Machine
@@ -57,15 +58,11 @@ class Function(NamedTuple):
 
 def module_text(codes: Sequence[Code]) -> str:
     """A module in which the functions are named f0, f1 and so on."""
-    declarations = sorted({declaration for code in codes for declaration in code.declarations})
-    return "\n".join([*declarations, *(code.function(SIGNATURE.format(f"f{i}")) for i, code in enumerate(codes))])
+    return modules.module_text({SIGNATURE.format(f"f{i}"): code for i, code in enumerate(codes)})
 
 
 def object_code(text: str, processor: Processor) -> bytes:
-    """LLVM's optimising passes are not run: on code with explicit vectors they gain nothing and triple the time."""
-    module = llvm.parse_assembly(text, llvm.create_context())  # the global context would keep every constant
-    module.verify()  # or a mistake of ours would end the process
-    return processor.target_machine().emit_object(module)
+    return processor.target_machine().emit_object(modules.parse(text))
 
 
 def _load(text: str, processor: Processor) -> llvm.ExecutionEngine:

@@ -64,10 +64,8 @@ class Plan:
                 waiting += jobs[0]
             else:
                 words = [word for job in jobs for word in (0, *self.words.calls(self._in_turn(job)))]
-                calls += [
-                    *self._in_turn(waiting),
-                    (pool().fork.address, self.words.add(words), pool().address, len(jobs)),
-                ]
+                fork = (pool().fork.address, self.words.add(words), pool().address, len(jobs))
+                calls += [*self._in_turn(waiting), fork]
                 waiting = []
             if self.ok is not None and number == self.program.checked_after:
                 calls += [*self._in_turn(waiting), (runtime().halt.address, 0, self.ok, 0)]

@@ -136,7 +136,10 @@ class Pool:
 
     def reset(self) -> None:
         """Start with no helpers, as the child of a `fork` has."""
-        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined]
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
         functions = (give_way, ctypes.pythonapi.PyThread_acquire_lock, ctypes.pythonapi.PyThread_release_lock)
         self.words[:] = 0
         self.words[YIELD : RELEASE + 1] = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]

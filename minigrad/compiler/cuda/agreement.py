@@ -65,10 +65,8 @@ def _distance(a: np.ndarray, b: np.ndarray) -> float:
 def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
     if expected.dtype.kind != "f":
         return np.array_equal(found, expected)
-    info, size = (
-        np.finfo(expected.dtype),
-        _distance(np.nan_to_num(expected, posinf=0, neginf=0), np.zeros_like(expected)),
-    )
+    info = np.finfo(expected.dtype)
+    size = _distance(np.nan_to_num(expected, posinf=0, neginf=0), np.zeros_like(expected))
     return _distance(found, expected) <= CLOSE * (float(info.eps) * size + float(info.tiny) * expected.size)
 
 

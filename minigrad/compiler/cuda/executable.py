@@ -7,21 +7,21 @@ import itertools
 import math
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.mode import values_clock
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import Array
 from minigrad.compiler.cuda import ptx
 from minigrad.compiler.cuda.agreement import agrees, eager_results
 from minigrad.compiler.cuda.plan import Launch, Plan, needs_wide_indices
 from minigrad.compiler.cuda.stages import Matrix, Product
-from minigrad.compiler.executable import Executable, per_structure
+from minigrad.compiler.executable import per_structure
 from minigrad.compiler.graph import Graph
+from minigrad.compiler.inplace import InPlaceExecutable, follow_together, runs_of
 from minigrad.compiler.recording import warn_eager
 from minigrad.compiler.tracer import Trace, Untraceable
 
@@ -32,7 +32,7 @@ class _Gpu:
     def __init__(self, cupy: Any, number: int) -> None:
         self.cupy = cupy
         self.processors = cupy.cuda.Device(number).attributes["MultiProcessorCount"]
-        self.status = cupy.zeros(2, dtype="int32")  # see `PARAMETERS`
+        self.status = cupy.zeros(2, dtype="int32")  # see `PARAMETERS` in plan.py
         self.lock = threading.RLock()
 
 
@@ -74,7 +74,7 @@ def _dense(array: Array) -> Array:
     return array if array.flags.c_contiguous else array.copy()
 
 
-class CudaExecutable(Executable):
+class CudaExecutable(InPlaceExecutable):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         graph, cupy = trace.graph, trace.backend.xp
@@ -84,27 +84,20 @@ class CudaExecutable(Executable):
         self.arena = cupy.empty(self.plan.arena_bytes, dtype="uint8")
         self.table = cupy.empty(len(graph.inputs) + len(graph.outputs) + 1, dtype="int64")
         self.addresses: list[int] = []  # what the table holds
-        self.seen: object = None  # the time of `values_clock` at which `captured` was last right
-        self.captured = [None if isinstance(source, Variable) else _dense(source) for source in trace.captured]
         self.replays: list[Callable[[], None] | Product] = []
+        self.bound |= {place: _dense(constant) for place, constant in self.constants.items()}
 
-    def _follow_variables(self) -> None:
-        """Follow assignments made by eager code, and copy any array to be written that eager code has seen."""
-        while self.seen is not values_clock.now:
-            now, written = values_clock.now, set(map(id, self.written))
-            for i, source in enumerate(self.trace.captured):
-                if isinstance(source, Variable):
-                    array = self.present(len(self.trace.arguments) + i, source)
-                    if not array.flags.c_contiguous or (id(source) in written and not source.private):
-                        source.store(array := array.copy(), private=True)
-                    self.captured[i] = array
-            self.seen = now
+    def can_use(self, array: Array) -> bool:
+        return array.flags.c_contiguous
 
-    def _bind(self, inputs: Sequence[Array]) -> list[Array]:
+    def usable_copy(self, variable: Variable) -> Array:
+        return variable.current.array.copy()
+
+    def _point_at(self, inputs: Iterable[Array]) -> list[Array]:
         """Point the kernels at these inputs and at new outputs. A CUDA graph's own arguments could not be changed."""
         outputs = [self.cupy.empty(node.shape, dtype=node.dtype) for node in self.trace.graph.outputs]
-        self.bound = [*inputs, *outputs]  # holding them keeps the addresses valid
-        addresses = [*(array.data.ptr for array in self.bound), 0]
+        self.arrays = [*inputs, *outputs]  # holding them keeps the addresses valid
+        addresses = [*(array.data.ptr for array in self.arrays), 0]
         if addresses != self.addresses:
             self.addresses = []
             self.table.set(np.array(addresses, dtype="int64"))
@@ -115,7 +108,7 @@ class CudaExecutable(Executable):
         arguments = (self.table, self.arena, self.gpu.status, np.int32(steps))
         self.loaded.kernels[launch.name]((launch.blocks,), (launch.threads,), arguments)
 
-    def _capture(self, launches: Sequence[Launch | Product]) -> Callable[[], None]:
+    def _capture(self, launches: Iterable[Launch]) -> Callable[[], None]:
         stream = self.cupy.cuda.Stream(non_blocking=True)
         with stream:
             stream.begin_capture()
@@ -131,7 +124,7 @@ class CudaExecutable(Executable):
         if buffer.kind == "scratch":
             flat = self.arena[buffer.place : buffer.place + buffer.bytes].view(buffer.dtype)
         else:
-            flat = self.bound[self.plan.place(buffer)].reshape(-1)
+            flat = self.arrays[self.plan.place(buffer)].reshape(-1)
         array = flat[matrix.offset : matrix.offset + math.prod(matrix.shape)].reshape(matrix.shape)
         return array.T if matrix.transposed else array
 
@@ -140,8 +133,8 @@ class CudaExecutable(Executable):
         if self.plan.persistent:
             return self._launch(self.plan.order[0], steps)
         if not self.replays:  # CuPy refuses cuBLAS in a capture, so products lie between the graphs
-            runs = itertools.groupby(self.plan.order, lambda x: isinstance(x, Product))
-            self.replays = [x for products, run in runs for x in (run if products else [self._capture(list(run))])]  # type: ignore[misc]
+            runs: Any = itertools.groupby(self.plan.order, lambda x: isinstance(x, Product))
+            self.replays = [x for products, run in runs for x in (run if products else [self._capture(run)])]
         calls = [
             functools.partial(self.cupy.dot, *map(self._matrix, x)) if isinstance(x, Product) else x
             for x in self.replays
@@ -152,7 +145,7 @@ class CudaExecutable(Executable):
 
     def _step(self, inputs: Sequence[Array]) -> list[Array] | None:
         """The outputs of one step, or None if it failed a check. With no check to make, this does not wait."""
-        outputs = self._bind(inputs)
+        outputs = self._point_at(inputs)
         self.gpu.status.fill(0)
         if len(self.plan.order) > 1 and self.written:
             with _uninterrupted():
@@ -183,8 +176,8 @@ class CudaExecutable(Executable):
         loaded = self.loaded
         with self.gpu.lock:
             if not loaded.fault:
-                self._follow_variables()
-                inputs = [*map(_dense, arguments), *self.captured]
+                self.follow_variables()
+                inputs = [*map(_dense, arguments), *self.bound.values()]
                 if not loaded.checked:
                     self._check(inputs)
                 if loaded.checked and (outputs := self._step(inputs)) is not None:
@@ -196,32 +189,22 @@ class CudaExecutable(Executable):
             return self.interpret(*arguments)
 
     @classmethod
-    def loop(cls, steps: Sequence[Any]) -> Callable[[int], None]:
+    def native_loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
         """Each call waits for the GPU once, at its end, so that it can be timed."""
-        runs: list[tuple[CudaExecutable, int]] = [(step, len(list(run))) for step, run in itertools.groupby(steps)]
-        gpu = runs[0][0].gpu
+        distinct: list[CudaExecutable] = list(dict.fromkeys(steps))
+        runs, gpu = runs_of(steps), distinct[0].gpu
 
-        def at_once(rounds: int) -> tuple[int, int]:
+        def run(rounds: int) -> int | None:
+            if not all(step.loaded.checked for step in distinct):
+                return 0  # so the steps are called one by one, which checks them
             with gpu.lock, _uninterrupted():
-                while stale := [step for step, _ in runs if step.seen is not values_clock.now]:
-                    stale[0]._follow_variables()
-                for step, _ in runs:
-                    step._bind(step.captured)
+                follow_together(distinct)
+                for step in distinct:
+                    step._point_at(step.bound.values())
                 gpu.status.fill(0)
-                for step, times in runs * rounds if len(runs) > 1 else [(steps[0], len(steps) * rounds)]:
+                for step, times in runs(rounds):
                     step._queue(times)
-                return gpu.status.get().tolist()
-
-        def run(rounds: int) -> None:
-            while rounds:
-                finished = turn = 0
-                if all(step.loaded.checked for step, _ in runs):
-                    failed, passed = at_once(rounds)
-                    if not failed:
-                        return
-                    finished, turn = divmod(passed, len(steps))
-                for step in steps[turn:]:  # a new step is checked here, and a failed one raises its error
-                    step()
-                rounds -= finished + 1
+                failed, passed = gpu.status.get().tolist()
+            return passed if failed else None
 
         return run

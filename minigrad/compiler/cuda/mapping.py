@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from minigrad.backends import Shape
-from minigrad.compiler.cuda.stages import factors
 from minigrad.compiler.passes.tiling import instructions
 from minigrad.compiler.program import Kernel, View
 
@@ -62,25 +61,20 @@ class Mapping(NamedTuple):
     def cycles(self, processors: int, latency: int) -> tuple[float, float]:
         """For which a multiprocessor is busy with this kernel, and for which it waits."""
         kernel, results = self.kernel, math.prod(self.tile)
-        across = max(kernel.kept - 1, 0)
 
-        def lines(views: Iterable[View], along: int | None) -> int:
-            return sum(
-                _lines(
-                    self.team, 0 if along is None else view.strides[along], view.strides[across] if kernel.kept else 0
-                )
-                * (1 if along is None else self._loads(view))
-                for view in views
-            )
+        def lines(view: View, along: int) -> int:
+            return _lines(self.team, along, view.strides[kernel.kept - 1] if kernel.kept else 0)
 
         endings, size = math.ceil(results / self.team), instructions(kernel.outer.nodes) + 10
-        busy = endings * (size / 4 + lines([*kernel.outer.loads.values(), *kernel.stores.values()], None))
+        touched = sum(lines(view, 0) for view in (*kernel.outer.loads.values(), *kernel.stores.values()))
+        busy = endings * (size / 4 + touched)
         waiting = endings * (latency + 3.0 * size)
         if kernel.reduction:
             extent, halvings = kernel.shape[self.axis], self.team.bit_length() - 1
             turns, others = math.ceil(extent / self.team), math.prod(kernel.shape[kernel.kept :]) // extent
-            size = results * (instructions(kernel.inner.nodes) - 2 * bool(factors(kernel)))
-            busy += others * turns * (size / 4 + lines(kernel.inner.loads.values(), self.axis)) + halvings * results
+            size = results * (instructions(kernel.inner.nodes) - 2 * bool(kernel.factors))
+            touched = sum(lines(v, v.strides[self.axis]) * self._loads(v) for v in kernel.inner.loads.values())
+            busy += others * turns * (size / 4 + touched) + halvings * results
             waiting += others * (math.ceil(turns / self.unroll) * latency + turns * max(size, 4)) + halvings * 30
         warps = math.ceil(self.threads / WARP / processors)
         return busy * warps, waiting * math.ceil(warps / RESIDENT_WARPS)
@@ -94,7 +88,7 @@ def _lines(team: int, along: int, across: int) -> int:
 
 def _options(kernel: Kernel) -> list[Mapping]:
     teams = [team for team in (1, 2, 4, 8, 16, WARP) if team <= max(kernel.shape[kernel.kept :], default=1)]
-    tiled = range(kernel.kept)[-2:] if factors(kernel) else ()
+    tiled = range(kernel.kept)[-2:] if kernel.factors else ()
     sizes = [[n for n in TILES if n <= kernel.shape[axis]] if axis in tiled else [1] for axis in range(kernel.kept)]
     return [Mapping(kernel, team, tile) for team in teams for tile in itertools.product(*sizes)]
 

@@ -12,6 +12,7 @@ from typing import TypeAlias
 from minigrad.autodiff.operands import INT32, INT64
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.memory import BYTE
+from minigrad.compiler.codegen.modules import module_text
 from minigrad.compiler.cuda.mapping import FAR, NEAR, RESIDENT_WARPS, WARP, Mapping, choose
 from minigrad.compiler.cuda.stages import Product, Stage, Stages
 from minigrad.compiler.cuda.threads import MACHINE, Thread, add_atomically
@@ -46,6 +47,11 @@ class Launch:
     def blocks(self) -> int:
         return math.ceil(sum(mapping.threads for mapping in self.stages[0][1]) / GRID_BLOCK) if self.is_grid else 1
 
+    @property
+    def header(self) -> str:
+        limits = f'"nvvm.maxntid"="{self.threads}" "nvvm.minctasm"="1"'  # or it may take too many registers
+        return f"ptx_kernel void @{self.name}({PARAMETERS}) convergent nounwind {limits}"
+
 
 def needs_wide_indices(graph: Graph) -> bool:
     return any(math.prod(node.shape) >= 2**24 for node in graph.nodes)  # there may be a warp for each element
@@ -68,15 +74,9 @@ class Plan:
             self.order = [Launch([(stage, best) for stage, (_, best) in zip(stages, alone, strict=True)], False)]
         self.in_shared = self.persistent and self.arena_bytes <= SHARED_BYTES
 
-        launches = [launch for launch in self.order if isinstance(launch, Launch)]
-        codes = [self._body(launch) for launch in launches]
-        lines = sorted({declaration for code in codes for declaration in code.declarations})
-        if self.in_shared:
-            lines.append(f"@scratch = internal addrspace(3) global [{self.arena_bytes} x i8] undef, align 16")
-        for launch, code in zip(launches, codes, strict=True):
-            limits = f'"nvvm.maxntid"="{launch.threads}" "nvvm.minctasm"="1"'  # or it may take too many registers
-            lines.append(code.function(f"ptx_kernel void @{launch.name}({PARAMETERS}) convergent nounwind {limits}"))
-        self.ir = "\n".join(lines)
+        scratch = f"@scratch = internal addrspace(3) global [{self.arena_bytes} x i8] undef, align 16"
+        kernels = {launch.header: self._body(launch) for launch in self.order if isinstance(launch, Launch)}
+        self.ir = module_text(kernels, [scratch] if self.in_shared else [])
 
     def _arrange(self, stages: Sequence[Stage], processors: int) -> float:
         """Give each stage a grid, unless it is sooner done by a lone block. Returns the cycles of a step."""
@@ -105,7 +105,7 @@ class Plan:
             for name in ("ctaid", "tid")
         )
         thread += block * launch.threads
-        _return_if(code, code.value("load i32, ptr %status", INT32).differs(0))
+        code.return_if(code.value("load i32, ptr %status", INT32).differs(0))
         with code.loop(0, Value(code, "%steps", INT32, 1).cast(self.index) if self.persistent else 1):
             for stage, mappings in launch.stages:
                 if stage.gated:
@@ -132,7 +132,7 @@ class Plan:
         with code.when(thread.equals(0)):
             counter = code.register(f"getelementptr i32, ptr %status, {(~failed).cast(INT32)}")
             add_atomically(code, counter, code.constant(1, INT32))
-        _return_if(code, failed)
+        code.return_if(failed)
 
     def _pointer(self, code: Code, buffer: Buffer) -> str:
         if buffer.kind == "scratch":
@@ -145,9 +145,3 @@ class Plan:
     def place(self, buffer: Buffer) -> int:
         """Of an input or an output in the table."""
         return buffer.place + self.first_output * (buffer.kind == "output")
-
-
-def _return_if(code: Code, condition: Value) -> None:
-    with code.when(condition):
-        code.emit("ret void")
-        code.start(code.fresh())

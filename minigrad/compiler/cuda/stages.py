@@ -40,14 +40,6 @@ class Stage:
     gated: bool = False  #: whether this is the first stage that needs the checks to have passed
 
 
-def factors(kernel: Kernel) -> tuple[Node, ...]:
-    """The two nodes whose products a kernel sums, if it does."""
-    if kernel.reduction is None or kernel.reduction.op != "sum":
-        return ()
-    (source,) = kernel.reduction.args
-    return source.args if source.op == "multiply" and source not in kernel.inner.loads else ()
-
-
 class Stages(list[Stage]):
     def __init__(self, program: Program) -> None:
         self.arena_bytes = program.arena_bytes
@@ -73,7 +65,7 @@ class Stages(list[Stage]):
 
     def _for_cublas(self, kernel: Kernel, products: list[Product]) -> list[list[Kernel]] | None:
         """If this is a large matrix product, add that to `products`, and give what remains to be done with it."""
-        node, views = kernel.reduction, [kernel.inner.loads.get(x) for x in factors(kernel)]
+        node, views = kernel.reduction, [kernel.inner.loads.get(x) for x in kernel.factors]
         if not node or node.dtype.kind != "f" or math.prod(kernel.shape) < CUBLAS_FROM:
             return None
         if (kernel.kept, len(kernel.shape)) != (2, 3):
@@ -130,15 +122,11 @@ class Stages(list[Stage]):
         zero = Node("full", (), ((), 0, FLOAT64), (), FLOAT64)
         rounded = Node("astype", (zero,), (), (), node.dtype)
         stores = {node: target._replace(buffer=sums.buffer)}
-        return [
-            [Kernel("map", (size,), 1, Expression([zero], {}), {zero: sums})],
-            [Kernel("scatter_add", kernel.shape, len(kernel.shape), kernel.inner, stores)],
-            [
-                Kernel(
-                    "map", (size,), 1, Expression([zero, rounded], {zero: sums}), {rounded: View(target.buffer, (1,))}
-                )
-            ],
-        ]
+        clear = Kernel("map", (size,), 1, Expression([zero], {}), {zero: sums})
+        add = Kernel("scatter_add", kernel.shape, len(kernel.shape), kernel.inner, stores)
+        rounding = Expression([zero, rounded], {zero: sums})
+        copy = Kernel("map", (size,), 1, rounding, {rounded: View(target.buffer, (1,))})
+        return [[clear], [add], [copy]]
 
 
 def _ending(kernel: Kernel, reduced: Shape) -> Kernel:
@@ -152,7 +140,5 @@ def _ending(kernel: Kernel, reduced: Shape) -> Kernel:
         }
 
     outer = Expression(kernel.outer.nodes, moved(kernel.outer.loads))
-    shape = (*kernel.shape[: kernel.kept], *reduced)
-    return Kernel(
-        "reduce" if reduced else "map", shape, kernel.kept, outer, moved(kernel.stores), reduction=kernel.reduction
-    )
+    shape, stores = (*kernel.shape[: kernel.kept], *reduced), moved(kernel.stores)
+    return Kernel("reduce" if reduced else "map", shape, kernel.kept, outer, stores, reduction=kernel.reduction)

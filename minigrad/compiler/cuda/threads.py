@@ -12,7 +12,6 @@ from minigrad.compiler.codegen.memory import Cursor, Lanes
 from minigrad.compiler.codegen.primitives import combine, neutral
 from minigrad.compiler.codegen.reductions import LONG_PRODUCT
 from minigrad.compiler.cuda.mapping import WARP, Mapping
-from minigrad.compiler.cuda.stages import factors
 from minigrad.compiler.program import Buffer, Machine
 
 MACHINE = Machine(vector_bytes=0, accumulators=1, tile_vectors=1, span=1)
@@ -40,13 +39,13 @@ class Thread:
     def __init__(self, code: Code, mapping: Mapping, pointers: dict[Buffer, str], number: Value) -> None:
         self.code, self.mapping, self.kernel, self.pointers = code, mapping, mapping.kernel, pointers
         self.emitter, self.lane = Emitter(code, self.kernel, MACHINE, pointers), Lanes(code, None, 1, 1, False)
-        self.member, team = number.divmod(mapping.team)
+        team, self.member = number.divmod(mapping.team)
         teams = math.prod(mapping.counts)
         self.needed = team < teams
         team = team.intrinsic("umin", teams - 1)  # those that fill up a warp repeat the last team's work
         self.places: list[Value] = []
         for count in reversed(mapping.counts):
-            place, team = team.divmod(count)
+            team, place = team.divmod(count)
             self.places.insert(0, place)
 
     def run(self) -> None:
@@ -59,7 +58,7 @@ class Thread:
             mine, places = which < results, list(self.places)
             for axis, (size, gap) in reversed(list(enumerate(zip(mapping.tile, mapping.gaps, strict=True)))):
                 if size > 1:
-                    nth, rest = rest.divmod(size)
+                    rest, nth = rest.divmod(size)
                     mine &= (places[axis] < gap) | nth.equals(size - 1)
                     places[axis] += nth * gap
             for i, total in enumerate(totals[1:], 1):
@@ -69,9 +68,8 @@ class Thread:
 
     def finish(self, places: Sequence[Value], total: Sequence[Value]) -> None:
         kernel = self.kernel
-        at = _moved(
-            Cursor.start(self.code, [*kernel.outer.loads.values(), *kernel.stores.values()], self.pointers), places
-        )
+        views = [*kernel.outer.loads.values(), *kernel.stores.values()]
+        at = _moved(Cursor.start(self.code, views, self.pointers), places)
         known = {kernel.reduction: total[0]} if kernel.reduction else {}
         values = self.emitter.evaluate(kernel.outer, at, self.lane, known, {})
         for node, view in kernel.stores.items():
@@ -91,9 +89,8 @@ class Thread:
         is_long = op == "sum" and dtype == FLOAT32 and math.prod(kernel.shape[kernel.kept :]) > LONG_PRODUCT * team
         held = FLOAT64 if is_long else dtype
         totals = [code.constant(neutral(op, held), held)] * math.prod(mapping.tile)
-        at = _moved(Cursor.start(code, kernel.inner.loads.values(), self.pointers), self.places).moved(
-            axis, self.member
-        )
+        at = _moved(Cursor.start(code, kernel.inner.loads.values(), self.pointers), self.places)
+        at = at.moved(axis, self.member)
         loops = []
         with ExitStack() as nest:
             for other in range(kernel.kept, len(kernel.shape)):
@@ -116,15 +113,14 @@ class Thread:
         assert node is not None
         is_long = totals[0].dtype != node.dtype
         sums = [self.code.constant(0, node.dtype)] * len(totals) if is_long else list(totals)
-        tile = list(
-            itertools.product(*(range(0, n * gap, gap) for n, gap in zip(mapping.tile, mapping.gaps, strict=True)))
-        )
+        offsets_along = [range(0, n * gap, gap) for n, gap in zip(mapping.tile, mapping.gaps, strict=True)]
         for turn in turns:
             start = min(turn, kernel.shape[mapping.axis] - mapping.team)  # the last turn overlaps the one before
-            at, loaded = cursor.moved(mapping.axis, start), {}  # type: ignore[var-annotated]
-            for i, offsets in enumerate(tile):
+            at = cursor.moved(mapping.axis, start)
+            loaded: dict[object, Value] = {}
+            for i, offsets in enumerate(itertools.product(*offsets_along)):
                 values = self.emitter.evaluate(kernel.inner, _moved(at, offsets), self.lane, {}, loaded)
-                if pair := factors(kernel):
+                if pair := kernel.factors:
                     more = values[pair[0]].multiply_add(values[pair[1]], sums[i])
                 else:
                     more = combine(node.op, sums[i], values[node.args[0]])

@@ -47,6 +47,15 @@ def _new_axes(shape: Sequence[int]) -> list[int | None]:
     return [None if size == 1 else len(_squeezed(shape[:axis])) for axis, size in enumerate(shape)]
 
 
+def _then(walk: Walk, later: Sequence[Walk]) -> Walk:
+    """How a view of a view walks one axis of the first one's source."""
+    axis, start, step = walk
+    if axis is None:
+        return None, start, 0
+    new_axis, skipped, stride = later[axis]
+    return new_axis, start + step * skipped, step * stride
+
+
 def _constant(node: Node) -> Any:
     return node.settings[1] if node.op == "full" else None
 
@@ -108,12 +117,7 @@ class _Rewriter:
         if x.op == "full":
             return self.full(shape, x.settings[1], x.dtype)
         if x.op == "view":
-            composed = [
-                (None, start, 0)
-                if axis is None
-                else (walks[axis][0], start + step * walks[axis][1], step * walks[axis][2])
-                for axis, start, step in x.settings
-            ]
+            composed = [_then(walk, walks) for walk in x.settings]
             return self.view(x.args[0], composed, shape)
         if shape == x.shape and all(walk == (axis, 0, 1) for axis, walk in enumerate(walks)):
             return x

@@ -4,16 +4,14 @@ LLVM's object file is a module already, as it refers to nothing outside but the 
 So there is nothing to link.
 """
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
-
-import llvmlite.binding as llvm
 
 from minigrad.autodiff.operands import INT32
 from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.codegen.kernels import emit_kernel
 from minigrad.compiler.codegen.memory import BYTE
+from minigrad.compiler.codegen.modules import foreign_machine, module_text, parse
 from minigrad.compiler.program import Buffer, Kernel, Machine, Program
 
 TRIPLE = "wasm32-unknown-unknown"
@@ -30,7 +28,7 @@ class Placed(NamedTuple):
 def assemble(exports: Mapping[str, Placed]) -> bytes:
     """A module with a function of no arguments under each name. Such a function returns zero unless a check failed."""
     kernels: dict[tuple[int, str], tuple[str, Code]] = {}  # equal kernels, in one program or in several, are one
-    definitions = []
+    functions: dict[str, Code] = {}
     for name, (program, address_of) in exports.items():
         step = Code(INT32)
         for number, phase in enumerate(program.phases, 1):
@@ -39,18 +37,14 @@ def assemble(exports: Mapping[str, Placed]) -> bytes:
                 callee, _ = kernels.setdefault((len(kernel.buffers), body.body), (f"kernel{len(kernels)}", body))
                 step.emit(f"call void @{callee}({', '.join(_pointer(address_of(b)) for b in kernel.buffers)})")
             if program.ok and number == program.checked_after:
-                with step.when(step.value(f"load i8, {_pointer(address_of(program.ok))}", BYTE).equals(0)):
-                    step.emit("ret i32 1")
-                    step.start(step.fresh())
+                step.return_if(step.value(f"load i8, {_pointer(address_of(program.ok))}", BYTE).equals(0), "i32 1")
         step.emit("ret i32 0")
-        definitions.append(step.function(f'i32 @{name}() nounwind "wasm-export-name"="{name}"'))
+        functions[f'i32 @{name}() nounwind "wasm-export-name"="{name}"'] = step
     for (count, _), (name, body) in kernels.items():
         parameters = ", ".join(f"ptr %buffer{i}" for i in range(count))
-        definitions.append(body.function(f"internal void @{name}({parameters}) nounwind"))
-    declarations = sorted({declaration for _, body in kernels.values() for declaration in body.declarations})
-    target = _target_machine()
-    header = [f'target triple = "{TRIPLE}"', f'target datalayout = "{target.target_data}"']
-    return target.emit_object(llvm.parse_assembly("\n".join([*header, *declarations, *definitions])))
+        functions[f"internal void @{name}({parameters}) nounwind"] = body
+    machine = foreign_machine(TRIPLE, "mvp", FEATURES, reloc="static")
+    return machine.emit_object(parse(module_text(functions), machine))
 
 
 def _kernel_body(kernel: Kernel) -> Code:
@@ -63,10 +57,3 @@ def _kernel_body(kernel: Kernel) -> Code:
 
 def _pointer(address: int) -> str:
     return f"ptr inttoptr (i32 {address} to ptr)"
-
-
-@functools.cache
-def _target_machine() -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(TRIPLE).create_target_machine("mvp", FEATURES, opt=2, reloc="static")
