@@ -6,17 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import minigrad as mg
-from minigrad.autodiff.operands import CPU, as_tensor
+from minigrad.autodiff.operands import as_tensor
 from minigrad.backends.base import ELEMENTWISE, REDUCTIONS
 from minigrad.compiler.recording import recording
 from minigrad.compiler.tracer import Trace, Untraceable
-from minigrad.compiler.trees import map_leaves
 from minigrad.export.onnx_graph import RowsMatter, Translation
 from minigrad.export.onnx_ops import OPSET
 from minigrad.extras import require
 from minigrad.storage import write_atomically
 from minigrad.storage.models import variables_of
-from minigrad.training.predict import eval_mode
+from minigrad.training.model import backend_of, eval_mode, traced_outputs
 
 COUNTS = (2, 3, 5, 16, 1001)  # the numbers of rows that are traced: three to fit each size, and more to confirm it
 
@@ -36,10 +35,9 @@ def onnx(model: Callable[..., Any], example: Any, path: str | os.PathLike[str], 
     library = require("onnx", "onnx")
     owner = getattr(model, "__self__", model)
     variables = variables_of(owner) if isinstance(owner, mg.nn.Module) else {}
-    backend = next((variable.backend for variable in variables.values()), CPU)
     parts = example if isinstance(example, tuple) else (example,)
     arrays = [part if isinstance(part, list | float) else mg.data.to_array(part, "the example") for part in parts]
-    inputs = [as_tensor(array, backend=backend) for array in arrays]
+    inputs = [as_tensor(array, backend=backend_of(owner)) for array in arrays]
     try:
         with eval_mode(owner), mg.no_grad():
             traces = _traces(model, inputs, free_batch)
@@ -90,9 +88,8 @@ def _arithmetic(trace: Trace) -> Counter[str]:
 
 
 def _trace(model: Callable[..., Any], inputs: Sequence[mg.Tensor], shapes: Sequence[tuple[int, ...]]) -> Trace:
-    outputs: list[mg.Tensor] = []
     with recording(model) as tracer:
-        map_leaves(lambda y: outputs.append(as_tensor(y)), model(*map(tracer.argument, inputs, shapes)))
+        outputs, _ = traced_outputs(model, tracer, inputs, shapes)
     trace = tracer.finish(outputs)
     if trace.graph.updates:
         raise Untraceable("the model draws random numbers or assigns to a Buffer or Parameter, even in eval mode")

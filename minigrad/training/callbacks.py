@@ -15,8 +15,8 @@ from minigrad.nn.checks import amount_of, count_of
 from minigrad.training.callback import Callback, Run
 from minigrad.training.divergence import require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
+from minigrad.training.model import model_state
 from minigrad.training.report import Report
-from minigrad.training.task import model_state
 
 __all__ = ["Callback", "Checkpoint", "EarlyStopping", "ReduceOnPlateau", "Report", "TensorBoard"]
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.random import Streams
-from minigrad.nn import Module
 from minigrad.nn.checks import count_of
 from minigrad.optim import Optimizer
 from minigrad.training.callback import AfterEpoch, Callback, Run
 from minigrad.training.divergence import Fallback, require_finite_weights
 from minigrad.training.history import History
+from minigrad.training.model import training_mode
 from minigrad.training.progress import progress
 from minigrad.training.runner import Runner
 from minigrad.training.task import Function, Metrics, Task
@@ -133,19 +133,6 @@ def streams_for(optimizer: Optimizer, seed: int | None) -> Streams | None:
     if kept is None or any(kept[name].key.item() != fresh[name].key.item() for name in fresh):
         optimizer.streams = fresh
     return optimizer.streams
-
-
-@contextmanager
-def training_mode(model: Any) -> Iterator[None]:
-    """A model in eval mode trains all the same. In one that is not, layers that were put in eval mode stay so."""
-    resting = [] if not isinstance(model, Module) or model.training else [m for m in model.modules() if not m.training]
-    try:
-        for module in resting:
-            module.training = True
-        yield
-    finally:
-        for module in resting:
-            module.training = False
 
 
 @contextmanager

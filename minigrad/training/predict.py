@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import MethodType
 from typing import Any
 
@@ -14,17 +14,16 @@ import numpy as np
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode, no_grad, structure_clock
 from minigrad.autodiff.operands import CPU, as_tensor
-from minigrad.backends import Array, Backend, DType, Shape
+from minigrad.backends import Array, DType, Shape
 from minigrad.backends.base import VIEWS
 from minigrad.compiler import targets
 from minigrad.compiler.cache import NOT_REPLAYED, Cache, Entry, attached
 from minigrad.compiler.graph import Node
-from minigrad.compiler.recording import tracing_lock
 from minigrad.compiler.rows import row_axes
 from minigrad.compiler.tracer import Trace
 from minigrad.compiler.trees import map_leaves
 from minigrad.data import to_array
-from minigrad.nn import Module
+from minigrad.training.model import backend_of, eval_mode, modules_of, traced_outputs
 
 BLOCKS = (16, 128)  # the numbers of rows that are compiled, beside one
 DEVICE_BLOCKS = (2048, 32768)  # it takes many rows to fill a GPU,
@@ -67,44 +66,18 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
 _NOT_READY = (AttributeError, KeyError, TypeError, *NOT_REPLAYED)  # no cache, no entry, or an entry with no `run`
 
 
-@contextmanager
-def eval_mode(model: Any) -> Iterator[None]:
-    """Put a model in eval mode for the length of a block. Each of its layers then gets its own mode back."""
-    with tracing_lock:
-        modes = [(module, module.training) for module in _modules(model)]
-        if not any(training for _, training in modes):
-            yield
-            return
-        try:
-            model.eval()
-            yield
-        finally:
-            model.train(modes[0][1])  # a subclass may do more there than set the flags
-            for module, training in modes:
-                module.training = training
-
-
 def _signature(arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:
     return tuple([field for array in arrays for field in (array.shape, array.dtype)])
 
 
-def _modules(model: Any) -> list[Module]:
-    return model.modules() if isinstance(model, Module) else []
-
-
-def _backend(owner: Any) -> Backend:
-    variables = (owner.named_parameters() or owner.named_buffers()) if isinstance(owner, Module) else []
-    return variables[0][1].backend if variables else CPU
-
-
 def _read(x: Any, owner: Any) -> Any:
     """A NumPy array; but a tensor that is on the model's device stays there."""
-    stays = isinstance(x, Tensor) and x.backend is not CPU and x.backend is _backend(owner)
+    stays = isinstance(x, Tensor) and x.backend is not CPU and x.backend is backend_of(owner)
     return x.detach() if stays else to_array(x, "x")
 
 
 def _tensors(owner: Any, arrays: Sequence[np.ndarray]) -> list[Tensor]:
-    backend = _backend(owner)
+    backend = backend_of(owner)
     return [as_tensor(array, backend=backend) for array in arrays]
 
 
@@ -148,17 +121,11 @@ def _trace(
     model: Callable[..., Any], owner: Any, examples: Sequence[Tensor], shapes: Sequence[Shape], entry: Entry
 ) -> tuple[Trace, Any]:
     """The program, and the model's result with the number of an output in place of each tensor."""
-    outputs: list[Tensor] = []
-
-    def number(y: Any) -> int:
-        outputs.append(as_tensor(y))
-        return len(outputs) - 1
-
     try:
         with eval_mode(owner), no_grad(), entry.recording(model) as tracer:
-            layout = map_leaves(number, model(*map(tracer.argument, examples, shapes)))
+            outputs, layout = traced_outputs(model, tracer, examples, shapes)
     finally:
-        entry.guards.ignore_modes(_modules(owner))
+        entry.guards.ignore_modes(modules_of(owner))
     return tracer.finish(outputs), layout
 
 

@@ -13,13 +13,13 @@ from minigrad.autodiff.operands import FLOAT64, UINT32, filled, positions
 from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.compiler.guards import Guards
 from minigrad.compiler.tracer import Trace
-from minigrad.nn import Module
 from minigrad.optim import LBFGS, Optimizer
 from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION
+from minigrad.training.model import model_state, modules_of
 from minigrad.training.rows import Rows
 from minigrad.training.sweep import EVALUATION_ROWS, Step, Sweep, trace_steps
-from minigrad.training.task import Task, model_state, stream_state
+from minigrad.training.task import Task, stream_state
 
 LOG_EPOCHS = 128  # the log is a ring of this many rows, so it must be read at least that often
 
@@ -54,8 +54,7 @@ class Steps:
 
     def fewest_rows(self) -> int:
         """Of a training batch."""
-        modules = self.task.model.modules() if isinstance(self.task.model, Module) else []
-        return max((module.min_batch for module in modules if module.training), default=1)
+        return max((module.min_batch for module in modules_of(self.task.model) if module.training), default=1)
 
     def train(self, count: int) -> None:
         loss = self.measure(self.training.next_batch(count))

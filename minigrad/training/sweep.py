@@ -15,7 +15,7 @@ from minigrad.compiler.graph import Graph, Node
 from minigrad.compiler.guards import Guards
 from minigrad.compiler.recording import recording
 from minigrad.compiler.tracer import Trace, Tracer
-from minigrad.training.predict import eval_mode
+from minigrad.training.model import eval_mode
 from minigrad.training.rows import Rows
 from minigrad.training.task import Task
 

@@ -12,8 +12,8 @@ from minigrad.autodiff.operands import CPU, FLOAT32, FLOAT64, TensorLike, as_ten
 from minigrad.autodiff.random import streams
 from minigrad.autodiff.variable import Variable
 from minigrad.metrics import correct
-from minigrad.nn import Module
 from minigrad.training.history import VALIDATION
+from minigrad.training.model import model_state
 from minigrad.training.rows import Rows, read_rows
 
 Function = Callable[..., TensorLike]
@@ -83,12 +83,6 @@ class Task:
         for variable, value in before:
             variable.assign(value)
         return outputs
-
-
-def model_state(model: Any) -> list[Variable]:
-    if not isinstance(model, Module):
-        return []
-    return [*model.parameters(), *(buffer for _, buffer in model.named_buffers())]
 
 
 def stream_state() -> list[Variable]:

@@ -13,7 +13,7 @@ import minigrad as mg
 from minigrad.compiler import targets
 from minigrad.compiler.recording import EagerWarning
 from minigrad.nn import BatchNorm, Conv2d, Dense, Dropout, Embedding, Flatten, LayerNorm, MaxPool2d, Sequential
-from minigrad.training.predict import eval_mode
+from minigrad.training.model import eval_mode
 
 X = np.random.default_rng(0).normal(size=(300, 4))
 

@@ -12,15 +12,14 @@ import numpy as np
 from minigrad import losses, nn
 from minigrad.autodiff import concatenate, softmax, zeros_like
 from minigrad.autodiff.mode import using
-from minigrad.autodiff.operands import FLOAT32, FLOAT64, as_tensor
-from minigrad.autodiff.reductions import is_softmax
+from minigrad.autodiff.operands import FLOAT32, FLOAT64
+from minigrad.autodiff.probabilities import is_softmax
 from minigrad.compiler.recording import recording
-from minigrad.compiler.trees import map_leaves
 from minigrad.compiler.wasm.module import WasmModule
 from minigrad.data import Encoder
 from minigrad.data.frames import as_names, column_keys, is_table
 from minigrad.nn.scaling import Scaler
-from minigrad.training.predict import eval_mode
+from minigrad.training.model import eval_mode, traced_outputs
 from minigrad.training.rows import Rows
 from minigrad.training.task import Function, Task
 
@@ -68,9 +67,8 @@ def describe(
     loss = getattr(loss, "func", loss)  # of a functools.partial
     has_labels = rows.targets is not None and rows.targets.dtype.kind != "f" and rows.targets.size == len(rows)
     with eval_mode(model), using(grad_enabled=True), recording(model) as tracer:
-        leaves: list[Any] = []
-        map_leaves(leaves.append, model(*(tracer.argument(x, (1, *x.shape[1:])) for x in rows.inputs)))
-        scores = concatenate([as_tensor(leaf).astype(FLOAT64).flatten() for leaf in leaves])
+        leaves, _ = traced_outputs(model, tracer, rows.inputs, [(1, *x.shape[1:]) for x in rows.inputs])
+        scores = concatenate([leaf.astype(FLOAT64).flatten() for leaf in leaves])
         takes_logits = loss is losses.cross_entropy or (loss is losses.binary_cross_entropy and scores.size == 1)
         is_a_vector = len(leaves) == 1 and len(leaves[0].shape) <= 2 and leaves[0].dtype in (FLOAT32, FLOAT64)
         outputs, classes = [scores], 0

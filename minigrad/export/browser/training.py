@@ -18,8 +18,9 @@ from minigrad.compiler.wasm.module import WasmModule
 from minigrad.nn.checks import count_of
 from minigrad.optim import LBFGS, Optimizer
 from minigrad.training.divergence import Diverged
-from minigrad.training.fit import streams_for, training_mode
+from minigrad.training.fit import streams_for
 from minigrad.training.history import History
+from minigrad.training.model import training_mode
 from minigrad.training.rows import Rows
 from minigrad.training.steps import Steps
 from minigrad.training.task import Task

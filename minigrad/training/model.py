@@ -1,0 +1,74 @@
+"""A model, which may be a module or any function: its state, its device, its mode and its outputs in a trace."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.operands import CPU, as_tensor
+from minigrad.autodiff.variable import Variable
+from minigrad.backends import Backend, Shape
+from minigrad.compiler.recording import tracing_lock
+from minigrad.compiler.tracer import Tracer
+from minigrad.compiler.trees import map_leaves
+from minigrad.nn import Module
+
+
+def modules_of(model: Any) -> list[Module]:
+    return model.modules() if isinstance(model, Module) else []
+
+
+def model_state(model: Any) -> list[Variable]:
+    if not isinstance(model, Module):
+        return []
+    return [*model.parameters(), *(buffer for _, buffer in model.named_buffers())]
+
+
+def backend_of(model: Any) -> Backend:
+    variables = (model.named_parameters() or model.named_buffers()) if isinstance(model, Module) else []
+    return variables[0][1].backend if variables else CPU
+
+
+@contextmanager
+def eval_mode(model: Any) -> Iterator[None]:
+    """Put a model in eval mode for the length of a block. Each of its layers then gets its own mode back."""
+    with tracing_lock:
+        modes = [(module, module.training) for module in modules_of(model)]
+        if not any(training for _, training in modes):
+            yield
+            return
+        try:
+            model.eval()
+            yield
+        finally:
+            model.train(modes[0][1])  # a subclass may do more there than set the flags
+            for module, training in modes:
+                module.training = training
+
+
+@contextmanager
+def training_mode(model: Any) -> Iterator[None]:
+    """A model in eval mode trains all the same. In one that is not, layers that were put in eval mode stay so."""
+    resting = (
+        [] if getattr(model, "training", True) else [module for module in modules_of(model) if not module.training]
+    )
+    try:
+        for module in resting:
+            module.training = True
+        yield
+    finally:
+        for module in resting:
+            module.training = False
+
+
+def traced_outputs(
+    model: Callable[..., Any], tracer: Tracer, examples: Iterable[Tensor], shapes: Iterable[Shape]
+) -> tuple[list[Tensor], Any]:
+    """The outputs for arguments like `examples` in these shapes, and the result with a number in place of each."""
+    outputs: list[Tensor] = []
+
+    def number(y: Any) -> int:
+        outputs.append(as_tensor(y))
+        return len(outputs) - 1
+
+    return outputs, map_leaves(number, model(*map(tracer.argument, examples, shapes)))
