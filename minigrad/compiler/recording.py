@@ -15,6 +15,7 @@ from minigrad.autodiff.random import streams
 from minigrad.backends import Array
 from minigrad.compiler.graph import Node
 from minigrad.compiler.guards import Guards
+from minigrad.compiler.places import Places
 from minigrad.compiler.snapshot import Snapshot
 from minigrad.compiler.tracer import Tracer, Untraceable, outside_frame
 from minigrad.compiler.usercode import line_with
@@ -81,7 +82,7 @@ def recording(*watched: Any) -> Iterator[Recorder]:
         if snapshot.opaque:
             name, why = snapshot.opaque
             raise Untraceable(f"`{name}` {why}", *line_with(name, snapshot.codes))
-        generators = Snapshot(())  # kept apart, as a draw between two calls is no reason to trace again
+        generators = Places()  # kept apart, as a draw between two calls is no reason to trace again
         for draw in (random.random, np.random.random):
             generators.watch_generator(draw.__self__, "random")  # type: ignore[attr-defined]
         try:

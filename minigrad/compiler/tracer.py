@@ -35,7 +35,6 @@ class Untraceable(Exception):
 
     def __init__(self, cause: str, file: str = "", line: int = 0) -> None:
         super().__init__(f"{cause} ({file}, line {line})" if file else cause)
-        self.cause, self.file, self.line = cause, file, line
 
 
 @dataclass(eq=False)
@@ -222,7 +221,7 @@ class Tracer:
 
 
 for _op in ELEMENTWISE:
-    if not hasattr(Tracer, _op):
+    if _op != "astype":  # which has a setting
         setattr(Tracer, _op, lambda self, *arrays, op=_op: self.elementwise(op, arrays))
 for _op in REDUCTIONS:
     setattr(Tracer, _op, lambda self, *args, op=_op: self.reduction(op, *args))
