@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 def launched() -> int:
@@ -31,9 +31,9 @@ def end_job_on_error() -> None:
     """From now on, an exception that nothing catches is shown as before, and then ends the job."""
     show = sys.excepthook
 
-    def hook(*exception: object) -> None:
+    def hook(*exception: Any) -> None:
         try:
-            show(*exception)  # type: ignore[arg-type]
+            show(*exception)
         finally:
             end_job()
 

@@ -8,7 +8,7 @@ from minigrad.autodiff.arithmetic import chain
 from minigrad.autodiff.core import attach
 from minigrad.autodiff.functions import is_sigmoid
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions, promote
-from minigrad.autodiff.reductions import is_softmax
+from minigrad.autodiff.probabilities import is_softmax
 from minigrad.autodiff.shapes import reshaped
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of

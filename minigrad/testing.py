@@ -231,10 +231,8 @@ def _train(device: str) -> np.ndarray:
     with using(streams=Streams(0)):  # the same weights on each device, and the caller's seed is left alone
         model = mg.nn.Sequential(mg.nn.Dense(4, 8, "tanh"), mg.nn.Dropout(0.1), mg.nn.Dense(8, 3)).to(device)
         optimizer = mg.optim.Adam(model.parameters(), lr=0.03)
-        settings: dict[str, Any] = {"epochs": 5, "batch_size": 16, "verbose": False}
-        history = mg.fit(
-            model, x, x[:, :3].argmax(axis=1), loss=mg.losses.cross_entropy, optimizer=optimizer, **settings
-        )
+        y, loss = x[:, :3].argmax(axis=1), mg.losses.cross_entropy
+        history = mg.fit(model, x, y, loss=loss, optimizer=optimizer, epochs=5, batch_size=16, verbose=False)
     return np.array(history["loss"])
 
 

@@ -2,17 +2,7 @@
 
 from minigrad.autodiff.arithmetic import clip, log, maximum, minimum, require, sqrt, where
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.creation import (
-    arange,
-    from_dlpack,
-    full,
-    linspace,
-    ones,
-    ones_like,
-    tensor,
-    zeros,
-    zeros_like,
-)
+from minigrad.autodiff.creation import arange, from_dlpack, full, linspace, ones, ones_like, tensor, zeros, zeros_like
 from minigrad.autodiff.functions import (
     abs,
     cos,
@@ -32,23 +22,9 @@ from minigrad.autodiff.functions import (
 from minigrad.autodiff.indexing import pad
 from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import astype
+from minigrad.autodiff.probabilities import log_softmax, logsumexp, softmax
 from minigrad.autodiff.random import seed
-from minigrad.autodiff.reductions import (
-    argmax,
-    argmin,
-    cumsum,
-    log_softmax,
-    logsumexp,
-    max,
-    mean,
-    min,
-    norm,
-    prod,
-    softmax,
-    std,
-    sum,
-    var,
-)
+from minigrad.autodiff.reductions import argmax, argmin, cumsum, max, mean, min, norm, prod, std, sum, var
 from minigrad.autodiff.shapes import broadcast_to, concatenate, matmul, reshape, stack, transpose
 from minigrad.autodiff.transforms import custom_gradient, grad, gradcheck, hessian, jacobian, jvp, value_and_grad
 

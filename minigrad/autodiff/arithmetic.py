@@ -148,11 +148,7 @@ def power(a: TensorLike, b: TensorLike) -> Tensor:
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     """By squaring. Six bits of exponent are enough: any larger power of 2 or more overflows."""
-    require(
-        exponent >= 0,
-        exponent,
-        lambda value: ValueError(f"an integer cannot take the negative power {value}"),
-    )
+    require(exponent >= 0, exponent, lambda value: ValueError(f"an integer cannot take the negative power {value}"))
     exponent = where(exponent < 64, exponent, 62 + (exponent & 1))
     result = filled((), 1, base.dtype, base.backend)
     for bit in range(6):

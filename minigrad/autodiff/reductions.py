@@ -1,43 +1,19 @@
 """Ops along axes. Only `sum`, `max` and `min` are primitives."""
 
 import math
-import weakref
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.arithmetic import chain, log, maximum, same, sqrt, where
-from minigrad.autodiff.core import Tensor, apply, attach, method
-from minigrad.autodiff.functions import abs, exp
-from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import (
-    BOOL,
-    INT32,
-    INT64,
-    TensorLike,
-    as_tensor,
-    astype,
-    filled,
-    floating,
-    positions,
-)
-from minigrad.autodiff.shapes import (
-    Axes,
-    along,
-    axes_of,
-    axis_of,
-    border,
-    flatten,
-    reshape,
-    reshaped,
-    stack,
-    transpose,
-)
+from minigrad.autodiff.arithmetic import maximum, same, sqrt, where
+from minigrad.autodiff.core import Tensor, apply, method
+from minigrad.autodiff.functions import abs
+from minigrad.autodiff.operands import BOOL, INT32, INT64, TensorLike, as_tensor, astype, filled, floating, positions
+from minigrad.autodiff.shapes import Axes, along, axes_of, axis_of, border, flatten, reshape, reshaped, stack, transpose
 from minigrad.backends import Shape
 
 
-def _reduced(shape: Shape, axes: Shape, keepdims: bool = True) -> Shape:
+def reduced_shape(shape: Shape, axes: Shape, keepdims: bool = True) -> Shape:
     return tuple([1 if i in axes else size for i, size in enumerate(shape) if keepdims or i not in axes])
 
 
@@ -66,7 +42,7 @@ def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     """`sum` over axes that `axes_of` could have given."""
 
     def spread(g: Tensor, y: Tensor) -> Tensor:
-        g = g if keepdims or not g.shape else reshaped(g, _reduced(x.shape, axes))
+        g = g if keepdims or not g.shape else reshaped(g, reduced_shape(x.shape, axes))
         return g if g.shape == x.shape else apply("broadcast_to", (g,), (same,), x.shape)
 
     return apply("sum", (x,), (spread,), axes, keepdims)
@@ -116,7 +92,7 @@ def _extreme(primitive: str, x: TensorLike, axis: Axes, keepdims: bool) -> Tenso
         raise ValueError(f"there is no {primitive} over an empty axis, as of shape {x.shape}")
 
     def share(g: Tensor, y: Tensor) -> Tensor:
-        kept = _reduced(x.shape, axes)
+        kept = reduced_shape(x.shape, axes)
         winners = (x == reshape(y, kept)) | (x != x)
         return where(winners, reshape(g, kept) / sum(astype(winners, x.dtype), axes, keepdims=True), 0)
 
@@ -200,7 +176,7 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """
     x = _countable(x)
     axes = axes_of(axis, x.ndim)
-    shape = _reduced(x.shape, axes, keepdims)
+    shape = reduced_shape(x.shape, axes, keepdims)
     others = [i for i in range(x.ndim) if i not in axes]
     x = reshape(transpose(x, (*axes, *others)), _count(x, axes), *shape)
     if not len(x):
@@ -231,7 +207,7 @@ def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     return along(reshape(stack([at_even, at_odd], axis + 1), shape), axis, slice(x.shape[axis]))
 
 
-def _largest(x: Tensor, axis: Axes) -> Tensor:
+def largest(x: Tensor, axis: Axes) -> Tensor:
     """The maximum as a constant to shift or scale by; zero if there is nothing to compare."""
     if 0 in x.shape:
         return filled((), 0, x.dtype, x.backend)
@@ -252,61 +228,8 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
         raise ValueError(f"norm takes an ord of 1 or more along one axis, not {ord!r} along axes {axes}")
     if ord == math.inf:
         return max(abs(x), axes, keepdims)
-    unit = _largest(abs(x), axes)  # in this unit no power overflows or vanishes
+    unit = largest(abs(x), axes)  # in this unit no power overflows or vanishes
     unit = where(unit < math.inf, maximum(unit, np.finfo(x.dtype).tiny), 1)
     x = x / unit
     length = sqrt(sum(x * x, axes, True)) if ord in (None, 2) else sum(abs(x) ** ord, axes, True) ** (1 / ord)
-    return reshape(length * unit, _reduced(x.shape, axes, keepdims))
-
-
-def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))`, without overflow.
-
-    >>> mg.logsumexp(mg.tensor([1000.0, -1000.0]))
-    tensor(1000.)
-    """
-    x = floating(x)
-    shift = _largest(x, axis)
-    shift = where(abs(shift) < math.inf, shift, 0)
-    total = log(sum(exp(x - shift), axis, keepdims=True)) + shift
-    return reshape(total, _reduced(x.shape, axes_of(axis, x.ndim), keepdims))
-
-
-@method()
-def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
-    """`exp(x) / sum(exp(x))` along an axis: scores as probabilities.
-
-    >>> mg.softmax(mg.tensor([1000.0, 1000.0]))
-    tensor([0.5, 0.5])
-    """
-    x = floating(x)
-    weights = exp(x.detach() - _largest(x, axis))
-    y = attach(weights / sum(weights, axis, keepdims=True), (x,), (partial(_softmax_gradient, axis),))
-    mode.softmax = weakref.ref(y)
-    return y
-
-
-def _softmax_gradient(axis: Axes, g: Tensor, y: Tensor) -> Tensor:
-    weighted = chain(g, y)
-    return weighted - chain(y, sum(weighted, axis, keepdims=True))
-
-
-def is_softmax(x: Tensor) -> bool:
-    """Whether `x` is known to be a result of `softmax`."""
-    if type(x.history) is tuple and x.history[2]:
-        return getattr(x.history[2][0], "func", None) is _softmax_gradient
-    return bool(mode.softmax) and mode.softmax() is x
-
-
-@method()
-def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
-    """`x - logsumexp(x)` along an axis: the logarithm of `softmax`, without underflow.
-
-    >>> mg.log_softmax(mg.tensor([1000.0, 0.0]))
-    tensor([    0., -1000.])
-    """
-    x = floating(x)
-    axes = axes_of(axis, len(x.shape))
-    shifted = x.detach() - _largest(x, axis)
-    result = shifted - log(summed(exp(shifted), axes, True))
-    return attach(result, (x,), (lambda g, y: g - chain(exp(y), summed(g, axes, True)),))
+    return reshape(length * unit, reduced_shape(x.shape, axes, keepdims))

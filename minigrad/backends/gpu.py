@@ -22,9 +22,8 @@ def usable_cupy() -> Any:
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
-        cause = (
-            "is not installed" if error.name == "cupy" else f"cannot be imported ({_brief(error.__cause__ or error)})"
-        )
+        reason = _brief(error.__cause__ or error)
+        cause = "is not installed" if error.name == "cupy" else f"cannot be imported ({reason})"
         raise DeviceError(f"no usable GPU: CuPy {cause}; {INSTALL}") from error
     try:
         cupy.cuda.runtime.getDeviceCount()

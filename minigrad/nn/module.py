@@ -1,6 +1,6 @@
 """`Module`: a function with state, which it finds by walking its attributes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -164,10 +164,10 @@ def _find(root: Module, kind: type) -> list[tuple[str, Any]]:
     return found
 
 
-def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, Module):
         value = vars(value)
-    return iter(value.items()) if isinstance(value, dict) else enumerate(value)
+    return value.items() if isinstance(value, dict) else enumerate(value)
 
 
 def _name_the_layer(error: ValueError, module: Module) -> None:

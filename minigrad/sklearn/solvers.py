@@ -59,18 +59,17 @@ class Descent:
         estimator = self.estimator
         classifies = is_classifier(estimator)
         x, held_x, y, held_y, weights, held_weights = train_test_split(
-            *(x, y, weights),
+            x,
+            y,
+            weights,
             test_size=estimator.validation_fraction,
             stratify=y if classifies and y.shape[1] == 1 else None,
             random_state=estimator._random_state,
         )
         if len(held_y) < 2:
             raise ValueError("The validation set is too small: it needs two rows, so raise validation_fraction")
-        self.validation = (
-            held_x,
-            estimator._label_binarizer.inverse_transform(held_y) if classifies else held_y,
-            held_weights,
-        )
+        held_y = estimator._label_binarizer.inverse_transform(held_y) if classifies else held_y
+        self.validation = held_x, held_y, held_weights
         return x, y, weights
 
     def _optimizer(self) -> Optimizer:
