@@ -17,11 +17,13 @@ from minigrad.compiler.graph import Node
 from minigrad.compiler.guards import Guards
 from minigrad.compiler.places import Places
 from minigrad.compiler.snapshot import Snapshot
+from minigrad.compiler.threads import hold_during_fork
 from minigrad.compiler.tracer import Tracer, Untraceable, outside_frame
 from minigrad.compiler.usercode import line_with
 
 #: Held while tracing, which borrows things that all threads share: `sys.stdout`, and the mode of a model.
 tracing_lock = threading.RLock()
+hold_during_fork(tracing_lock)
 
 
 class EagerWarning(UserWarning):

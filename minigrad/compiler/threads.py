@@ -1,7 +1,9 @@
-"""How many threads compiled code may use on the CPU."""
+"""How many threads compiled code may use on the CPU, and what `fork` does about other threads."""
 
 import operator
 import os
+from collections.abc import Callable
+from typing import Any
 
 from minigrad.autodiff.mode import structure_clock
 
@@ -36,3 +38,16 @@ def get_num_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     return min(_limit or (setting.isdecimal() and int(setting)) or cores, cores, MOST_THREADS)
+
+
+def after_fork(reset: Callable[[], None]) -> None:
+    """Call this in the child of a `fork`, which has only the thread that forked."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+def hold_during_fork(*locks: Any) -> None:
+    """Have `fork` take these reentrant locks, in order, so that no child inherits another thread's half-done work."""
+    if hasattr(os, "register_at_fork"):
+        for lock in reversed(locks):  # the last hook to be registered is the first to run
+            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)

@@ -6,6 +6,7 @@ import ctypes
 import math
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from minigrad.compiler.cpu.runtime import Words, address_of, aligned_empty, runt
 from minigrad.compiler.executable import per_structure
 from minigrad.compiler.inplace import InPlaceExecutable, follow_together, runs_of
 from minigrad.compiler.program import ALIGNMENT
-from minigrad.compiler.threads import get_num_threads
+from minigrad.compiler.threads import after_fork, get_num_threads
 from minigrad.compiler.tracer import Trace
 
 WORK_PER_ENTRY = 2**29  # vector instructions: Python, and so Ctrl-C, has a turn at least every tenth of a second or so
@@ -30,6 +31,15 @@ WORK_PER_THREAD = 120_000  # likewise, for blocks of rows: several times what it
 
 _plan = per_structure(Plan)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64)  # declaring no argument types skips their conversion
+_executables: weakref.WeakSet[CpuExecutable] = weakref.WeakSet()
+
+
+def _unlock_all() -> None:
+    for executable in _executables:
+        executable.lock = threading.Lock()
+
+
+after_fork(_unlock_all)
 
 
 class _Workspace:
@@ -51,6 +61,7 @@ class CpuExecutable(InPlaceExecutable):
         self.workspaces = [_Workspace(plan)]
         self.addresses = self.workspaces[0].addresses
         self.lock = threading.Lock()  # the arena serves one call at a time
+        _executables.add(self)
         self.outputs = [(place, x.shape, x.dtype) for place, x in enumerate(trace.graph.outputs, plan.first_output)]
         choices = plan.thread_choices(get_num_threads())
         self.threads, self.pace = choices[-1], Pace(choices)

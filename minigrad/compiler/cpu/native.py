@@ -1,7 +1,6 @@
 """LLVM for this processor: what its vectors are, and from IR to addresses of machine code."""
 
 import functools
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -14,6 +13,8 @@ from minigrad.compiler.codegen import modules
 from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.cpu import disk
 from minigrad.compiler.program import Machine
+from minigrad.compiler.recording import tracing_lock
+from minigrad.compiler.threads import hold_during_fork
 
 CACHED_FUNCTIONS = 2048
 TARGET_OPTIONS = {"opt": 2, "codemodel": "small", "reloc": "pic", "jit": True}
@@ -76,8 +77,7 @@ def _load(text: str, processor: Processor) -> llvm.ExecutionEngine:
 
 _cache: OrderedDict[tuple[Processor, str], Function] = OrderedDict()
 lock = threading.RLock()  #: held while compiling
-if hasattr(os, "register_at_fork"):  # or a child could inherit it locked by a thread that it does not have
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+hold_during_fork(tracing_lock, lock)  # in the order in which a thread that traces takes them
 
 
 def compile_functions(codes: Iterable[Code], processor: Processor) -> list[Function]:

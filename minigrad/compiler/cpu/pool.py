@@ -6,7 +6,6 @@ did what. Idle helpers spin briefly, yielding their core, and then sleep on one 
 """
 
 import ctypes
-import os
 import sys
 from typing import Any
 
@@ -15,7 +14,7 @@ from minigrad.autodiff.operands import BOOL, INT64
 from minigrad.compiler.codegen.ir import Value
 from minigrad.compiler.cpu import native
 from minigrad.compiler.cpu.runtime import Body, address_of, aligned_empty, compile_bodies
-from minigrad.compiler.threads import MOST_THREADS
+from minigrad.compiler.threads import MOST_THREADS, after_fork
 
 LINE = 16  # words: what two threads write is kept two cache lines apart
 # The pool's first line is what the leader posts and the system's functions; its second is the leader's own.
@@ -131,8 +130,7 @@ class Pool:
         self.address = address_of(self.words)
         self.reset()
         _python("Py_IncRef", None, ctypes.py_object)(self)  # helpers outlive the interpreter, so this must too
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.reset)
+        after_fork(self.reset)
 
     def reset(self) -> None:
         """Start with no helpers, as the child of a `fork` has."""

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,6 +65,37 @@ def test_a_forked_child_trains(use_threads):
     expected = train()
     with multiprocessing.get_context("fork").Pool(1) as children:
         np.testing.assert_array_equal(children.apply_async(train).get(60), expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("busy_with", ["native code", "a model in eval mode"])
+def test_a_child_forked_beside_a_busy_thread_predicts(busy_with, monkeypatch):
+    model, x = mg.nn.Dense(3, 2), np.ones((300, 3), "float32")
+    expected, inside = mg.predict(model, x), threading.Event()
+
+    def linger(*_):
+        monkeypatch.undo()
+        inside.set()
+        time.sleep(0.1)
+        return mg.tensor(0.0)
+
+    def child():
+        assert model.training and (mg.predict(model, x) == expected).all() and mg.predict(model, x[:5]).shape == (5, 2)
+
+    if busy_with == "native code":
+        monkeypatch.setattr(executable.CpuExecutable, "_run_blocks", linger)
+        thread = threading.Thread(target=mg.predict, args=(model, x))
+    else:
+        thread = threading.Thread(target=lambda: mg.evaluate(model, x[:5], objective=linger))
+    thread.start()
+    inside.wait(30)
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(30)
+    process.kill()
+    thread.join()
+    assert process.exitcode == 0
 
 
 def test_a_bad_index_in_a_helpers_rows_is_raised(use_threads):
