@@ -44,7 +44,7 @@ def _private_folder() -> Path | None:
     with suppress(OSError, RuntimeError):  # the latter if there is no home
         root = os.environ.get("MINIGRAD_CACHE", platformdirs.user_cache_dir("minigrad"))
         if root:
-            folder = Path(root, "code")
+            folder = Path(root, "code").expanduser()
             folder.mkdir(0o700, parents=True, exist_ok=True)
             status = folder.lstat()
             if not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o077):

@@ -53,6 +53,13 @@ def test_a_folder_that_others_can_write_to_is_not_used(folder):
     assert disk.cached("key", lambda: b"ours") == b"ours"
 
 
+def test_a_tilde_means_home(tmp_path, monkeypatch):
+    for name, value in {"HOME": tmp_path, "USERPROFILE": tmp_path, "MINIGRAD_CACHE": "~/kept"}.items():
+        monkeypatch.setenv(name, str(value))
+    disk.cached("key", lambda: b"code")
+    assert len(list((tmp_path / "kept" / "code").iterdir())) == 1
+
+
 def test_no_folder_is_no_error(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("MINIGRAD_CACHE", str(tmp_path / "file"))
