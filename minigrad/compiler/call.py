@@ -13,7 +13,7 @@ from minigrad.backends import Array
 from minigrad.compiler import targets
 from minigrad.compiler.cache import Entry, RunEagerly
 from minigrad.compiler.guards import PLAIN
-from minigrad.compiler.standin import HostArray
+from minigrad.compiler.host_array import HostArray
 from minigrad.compiler.trees import children, describe, is_branch, is_numeric_array, maker, map_leaves, parts
 
 #: From the program's outputs and the call's NumPy arguments to a part of the result.

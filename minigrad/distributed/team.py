@@ -13,7 +13,7 @@ from minigrad.autodiff import random
 from minigrad.distributed.steps import SHARED_STREAMS, SharedSteps, count_rows, pool_totals
 from minigrad.distributed.world import World
 from minigrad.optim import LBFGS, Optimizer
-from minigrad.training.callback import AfterEpoch, Callback
+from minigrad.training.callback_base import AfterEpoch, Callback
 from minigrad.training.rows import Rows, can_split, hold_out
 from minigrad.training.sweep import Sweep
 from minigrad.training.task import Task

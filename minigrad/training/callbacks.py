@@ -12,7 +12,7 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.extras import require
 from minigrad.nn.checks import amount_of, count_of
-from minigrad.training.callback import Callback, Run
+from minigrad.training.callback_base import Callback, Run
 from minigrad.training.divergence import require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
 from minigrad.training.model import model_state

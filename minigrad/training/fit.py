@@ -12,7 +12,7 @@ from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.random import Streams
 from minigrad.nn.checks import count_of
 from minigrad.optim import Optimizer
-from minigrad.training.callback import AfterEpoch, Callback, Run
+from minigrad.training.callback_base import AfterEpoch, Callback, Run
 from minigrad.training.divergence import Fallback, require_finite_weights
 from minigrad.training.history import History
 from minigrad.training.model import training_mode

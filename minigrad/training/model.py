@@ -49,9 +49,7 @@ def eval_mode(model: Any) -> Iterator[None]:
 @contextmanager
 def training_mode(model: Any) -> Iterator[None]:
     """A model in eval mode trains all the same. In one that is not, layers that were put in eval mode stay so."""
-    resting = (
-        [] if getattr(model, "training", True) else [module for module in modules_of(model) if not module.training]
-    )
+    resting = [] if getattr(model, "training", True) else [m for m in modules_of(model) if not m.training]
     try:
         for module in resting:
             module.training = True

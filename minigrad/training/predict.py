@@ -19,7 +19,7 @@ from minigrad.backends.base import VIEWS
 from minigrad.compiler import targets
 from minigrad.compiler.cache import NOT_REPLAYED, Cache, Entry, attached
 from minigrad.compiler.graph import Node
-from minigrad.compiler.rows import row_axes
+from minigrad.compiler.rowwise import row_axes
 from minigrad.compiler.tracer import Trace
 from minigrad.compiler.trees import map_leaves
 from minigrad.data import to_array

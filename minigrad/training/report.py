@@ -9,7 +9,7 @@ from typing import Any
 from minigrad.nn import Module
 from minigrad.storage.atomic import write_atomically
 from minigrad.training import page
-from minigrad.training.callback import Callback, Run
+from minigrad.training.callback_base import Callback, Run
 from minigrad.training.history import Logs
 
 REWRITE_SECONDS = 0.5

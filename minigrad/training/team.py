@@ -8,7 +8,7 @@ from typing import Any
 
 from minigrad import losses
 from minigrad.optim import Optimizer
-from minigrad.training.callback import AfterEpoch
+from minigrad.training.callback_base import AfterEpoch
 from minigrad.training.rows import Rows, hold_out, warn_of_unseen_classes
 from minigrad.training.steps import Steps
 from minigrad.training.sweep import Sweep

@@ -15,7 +15,7 @@ from minigrad.compiler.codegen.memory import BYTE
 from minigrad.compiler.codegen.modules import module_text
 from minigrad.compiler.cuda.mapping import FAR, NEAR, RESIDENT_WARPS, WARP, Mapping, choose
 from minigrad.compiler.cuda.stages import Product, Stage, Stages
-from minigrad.compiler.cuda.threads import MACHINE, Thread, add_atomically
+from minigrad.compiler.cuda.thread_code import MACHINE, Thread, add_atomically
 from minigrad.compiler.graph import Graph
 from minigrad.compiler.passes.schedule import make_program
 from minigrad.compiler.program import Buffer

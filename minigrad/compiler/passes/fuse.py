@@ -15,7 +15,7 @@ from minigrad.backends.base import REDUCTIONS
 from minigrad.compiler.graph import Graph, Node, in_order
 from minigrad.compiler.passes.tiling import instructions
 
-VIEWS = ("view", "reshape")
+VIEWS = ("view", "reshape")  # all that `simplify` leaves of them
 OWN_LOOP = (*REDUCTIONS, "scatter_add", "concat")  # these read their arguments at other indices than their own
 MOST_INSTRUCTIONS = 600  # in an expression or a group, since LLVM's time grows faster than a kernel's length
 

@@ -6,7 +6,7 @@ import pytest
 import minigrad as mg
 from minigrad.compiler.codegen.elementary import tanh
 from minigrad.compiler.codegen.primitives import LOWERINGS
-from minigrad.compiler.cuda import executable, ptx, threads
+from minigrad.compiler.cuda import executable, ptx, thread_code
 from tests.compiler.cuda.networks import assert_same_run, fit
 
 
@@ -32,7 +32,7 @@ def test_fit_says_so_and_runs_eagerly(fault, gpu, afresh):
 
 
 def test_jit_warns_once_and_changes_state_once(gpu, afresh):
-    afresh.setattr(threads, "_exchanged", lambda x, distance: x)
+    afresh.setattr(thread_code, "_exchanged", lambda x, distance: x)
     total = mg.nn.Buffer(mg.zeros((), device=gpu))
     step, x = mg.jit(lambda x: total.assign(total + x.sum())), mg.arange(300.0, device=gpu)
     with pytest.warns(mg.EagerWarning, match="different results"):

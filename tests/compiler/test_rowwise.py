@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler.rows import row_axes
+from minigrad.compiler.rowwise import row_axes
 from minigrad.compiler.tracer import Tracer
 
 W = mg.tensor(np.arange(16.0).reshape(4, 4))
