@@ -53,10 +53,11 @@ class Variable(Tensor):
         self.shape, self.dtype, self.backend = value.shape, value.dtype, value.backend
         self.store(value.array)
 
-    def store(self, array: Array, private: bool = False) -> None:
-        """Hold this array from now on."""
-        self.current = Tensor(array, self.dtype, self.backend, self.history)
-        self.private = private
+    def store(self, array: Array, private: bool = False, copy_of: Tensor | None = None) -> None:
+        """Hold this array from now on, unless it is a copy of a value that another thread has since replaced."""
+        value = Tensor(array, self.dtype, self.backend, self.history)
+        if copy_of is None or copy_of is self.current:  # with no call from here to the store, no thread can cut in
+            self.current, self.private = value, private
         values_clock.tick()
 
     def value(self) -> Tensor:

@@ -46,7 +46,8 @@ class InPlaceExecutable(Executable, ABC):
                     continue
                 array = self.present(place, variable)
                 if (written and not variable.private) or not self.can_use(array):
-                    variable.store(array := self.usable_copy(variable), private=True)
+                    original = variable.current
+                    variable.store(array := self.usable_copy(variable), private=True, copy_of=original)
                 self.bind(place, array)
             self.seen = now
 

@@ -98,6 +98,20 @@ def test_a_child_forked_beside_a_busy_thread_predicts(busy_with, monkeypatch):
     assert process.exitcode == 0
 
 
+def test_predicting_loses_no_update_that_another_thread_makes_meanwhile(monkeypatch):
+    model, usable_copy = mg.nn.Dense(1, 1, bias=False), executable.CpuExecutable.usable_copy
+
+    def overtaken(self, variable):
+        monkeypatch.undo()
+        copy = usable_copy(self, variable)
+        variable.assign([[7.0]])
+        return copy
+
+    monkeypatch.setattr(executable.CpuExecutable, "can_use", lambda self, array: False)
+    monkeypatch.setattr(executable.CpuExecutable, "usable_copy", overtaken)
+    assert mg.predict(model, [[1.0]]).item() == model.weight.item() == 7
+
+
 def test_a_bad_index_in_a_helpers_rows_is_raised(use_threads):
     use_threads(3)
     model = mg.nn.Sequential(mg.nn.Embedding(10, 64), mg.nn.Dense(64, 64))
