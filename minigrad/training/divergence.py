@@ -1,4 +1,4 @@
-"""Noticing NaN and infinity in the weights, and going back to weights that had none."""
+"""Noticing NaN and infinity in the weights, and going back to earlier weights after that or after bad data."""
 
 import time
 
@@ -49,10 +49,15 @@ class Fallback:
             require_finite_weights(self.optimizer, epoch)
             self._keep(epoch)
 
-    def rescue(self, error: BaseException) -> None:
-        """If the run that this error ends has spoilt the weights, put the kept ones back, and say so."""
-        if _is_finite(self.optimizer):
-            return
-        assign_together({variable: value.to(variable.device) for variable, value in self.values.items()})
-        when = f"after epoch {self.epoch}" if self.epoch else "before this run"
-        error.add_note(f"The weights were no longer finite, so the model and optimizer are back as they were {when}.")
+    def rescue(self, error: BaseException, epochs_done: int) -> None:
+        """Put the kept values back if the run that this error ends has spoilt the weights, or has met bad data.
+
+        The first epoch meets every row, so a bad label or index changes nothing, whichever batch it falls in.
+        """
+        is_spoilt = not _is_finite(self.optimizer)
+        is_bad_data = not epochs_done and isinstance(error, ValueError | IndexError) and not isinstance(error, Diverged)
+        if is_spoilt or is_bad_data:
+            assign_together({variable: value.to(variable.device) for variable, value in self.values.items()})
+        if is_spoilt:
+            when = f"after epoch {self.epoch}" if self.epoch else "before this run"
+            error.add_note(f"The weights were not finite, so the model and optimizer are back as they were {when}.")

@@ -84,7 +84,7 @@ def fit(
                         endings.enter_context(_told_of(callback, run))
                 _train(run, Runner(steps, compile), callbacks, verbose, team, fallback)
         except BaseException as error:
-            fallback.rescue(error)
+            fallback.rescue(error, run.history.epochs)
             vars(error)["history"] = run.history
             raise
     return run.history

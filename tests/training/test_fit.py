@@ -365,6 +365,22 @@ def test_bad_input_is_named_and_changes_nothing(options, message, compile):
 
 
 @both_ways
+@pytest.mark.parametrize("where", ["label", "validation label", "index"])
+def test_a_bad_label_or_index_in_a_late_batch_changes_nothing(where, compile):
+    model = mg.nn.Sequential(mg.nn.Embedding(3, 4), mg.nn.BatchNorm(4), mg.nn.Dense(4, 3))
+    optimizer, bad = mg.optim.Adam(model.parameters()), with_value(LABELS, 49, 7)
+    given = {"label": {"y": bad}, "validation label": {"validation": (LABELS, bad)}, "index": {"x": bad}}[where]
+
+    def everything():
+        return [state(model).tobytes(), *(value.numpy().tobytes() for value in optimizer.named_state().values())]
+
+    before = everything()
+    with pytest.raises((ValueError, IndexError), match=r"7.* 3"):
+        classify(model, optimizer, **{"x": LABELS, **given}, shuffle=False, compile=compile)
+    assert everything() == before
+
+
+@both_ways
 def test_a_loss_that_overflows_names_its_epoch_and_spoils_nothing(compile):
     model = mg.nn.Dense(4, 1)
     with pytest.raises(FloatingPointError, match="learning rate") as caught:
