@@ -35,6 +35,8 @@ class Variable(Tensor):
     """
 
     __slots__ = ("current", "leaf", "private")
+    current: Tensor
+    private: bool
 
     def __init__(self, data: TensorLike, requires_grad: bool) -> None:
         value = as_tensor(data)
