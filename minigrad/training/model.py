@@ -41,9 +41,18 @@ def eval_mode(model: Any) -> Iterator[None]:
             model.eval()
             yield
         finally:
-            model.train(modes[0][1])  # a subclass may do more there than set the flags
-            for module, training in modes:
-                module.training = training
+            try:
+                _restore(modes)
+            except KeyboardInterrupt:  # or a later run could train with its dropout off
+                _restore(modes)
+                raise
+
+
+def _restore(modes: list[tuple[Module, bool]]) -> None:
+    model, training = modes[0]
+    model.train(training)  # a subclass may do more there than set the flags
+    for module, training in modes:
+        module.training = training
 
 
 @contextmanager

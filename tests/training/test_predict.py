@@ -170,3 +170,18 @@ def test_threads():
         got = list(pool.map(lambda i: mg.predict(model, X[i : i + 1 + i % 3])[0], range(200)))
     assert_allclose(got, wanted[:200], atol=2e-5)
     assert model.training
+
+
+def test_ctrl_c_while_the_modes_are_put_back_leaves_them_all_back():
+    interrupts = [KeyboardInterrupt]
+
+    class Interrupted(mg.nn.Sequential):
+        def train(self, training=True):
+            if training and interrupts:
+                raise interrupts.pop()
+            return super().train(training)
+
+    model = Interrupted(mg.nn.Dense(1, 1), mg.nn.Dropout(0.5).eval())
+    with pytest.raises(KeyboardInterrupt):
+        mg.predict(model, [[1.0]])
+    assert [module.training for module in model.modules()] == [True, True, False]
