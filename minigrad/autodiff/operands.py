@@ -41,6 +41,14 @@ def leaf_types(data: Any) -> set[type]:
     raise ValueError(f"these lists are nested more than {MAX_AXES} deep")
 
 
+def unmasked(data: Any) -> Any:
+    """The data, with NaN for what a masked array hides. `np.asarray` would bring the hidden values back."""
+    if type(data) is np.ndarray or not isinstance(data, np.ndarray) or not np.ma.is_masked(data):
+        return data
+    is_number = data.dtype.kind in "biuf"
+    return np.ma.filled(data.astype(np.result_type(data, np.float32) if is_number else object), np.nan)
+
+
 def host_array(data: TensorLike, dtype: Any = None) -> np.ndarray:
     """A new NumPy array of the data. Python floats become float32; arrays keep their dtype."""
     is_python = type(data) is float
@@ -49,7 +57,7 @@ def host_array(data: TensorLike, dtype: Any = None) -> np.ndarray:
         if Tensor in types:  # NumPy would read their values and drop their gradients
             raise ValueError("a list of tensors is not a tensor; join them with mg.stack first")
         is_python = np.ndarray not in types
-    array = np.asarray(data)
+    array = np.asarray(unmasked(data))
     if array.dtype.kind not in "biuf":
         raise ValueError(f"a tensor is made of real numbers, but this {type(data).__name__} holds {array.dtype}")
     if dtype is None:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.operands import unmasked
+
 Table = dict[str, np.ndarray]
 
 
@@ -51,7 +53,7 @@ def to_table(data: Any, names: list[str] | None = None) -> Table:
 
 def to_column(data: Any) -> np.ndarray:
     """Give an array of numbers with NaN for a gap or, failing that, of text with "" for a gap."""
-    values = np.asarray(data)
+    values = np.asarray(data := unmasked(data))
     if values.dtype.kind in "biufc":
         return values
     if hasattr(data, "isna"):

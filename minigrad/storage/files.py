@@ -13,7 +13,7 @@ from minigrad.compiler.jit import JittedModule
 from minigrad.data import Encoder
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
-from minigrad.storage import models, optimizers
+from minigrad.storage import constants, models, optimizers
 from minigrad.storage.archive import Archive, new_archive, read, write
 
 
@@ -47,7 +47,9 @@ def to_archive(model: Module, optimizer: Optimizer | None = None, encoder: Encod
     if encoder is not None:
         parts["encoder"] = encoder.to_config()
     # `numpy()` copies in row-major order, which safetensors assumes and does not check.
-    return new_archive({name: variable.numpy() for name, variable in variables.items()}, parts)
+    return new_archive(
+        {name: variable.numpy() for name, variable in variables.items()} | constants.collect(model), parts
+    )
 
 
 def load(
@@ -79,19 +81,21 @@ def load(
         models.check_form(saved)
         model = models.rebuild(saved, archive.tensors) if into is None else _plain(into)
         variables = models.variables_of(model)
-        arrays = {name: array for name, array in archive.tensors.items() if not name.startswith(optimizers.PREFIXES)}
-        _check_fit(arrays, variables)
+        state = {name: array for name, array in archive.tensors.items() if not name.startswith(constants.PREFIXES)}
+        _check_fit({name: state[name] for name in state if not name.startswith(optimizers.PREFIXES)}, variables)
         models.check_same(saved, model)
         resumed, settings = {}, {}
         if optimizer is not None:
             ours = optimizers.describe(optimizer, variables)
             settings = optimizers.settings_to_restore(archive.part("optimizer"), ours)
             resumed = optimizers.variables_of(optimizer, ours, settings["streams"])
-            _check_fit(archive.tensors, variables | resumed)
+            _check_fit(state, variables | resumed)
         archive.verify()  # last, since every other check names its fault more exactly
 
     for name, variable in (variables | resumed).items():
         variable.assign(archive.tensors[name])
+    if into is not None:
+        constants.restore(model, archive.tensors)
     for name, value in settings.items():
         setattr(optimizer, name, value)
     trainable = set(saved["trainable"])

@@ -9,13 +9,17 @@ from minigrad.autodiff.operands import CPU, as_tensor
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import Backend, Shape
 from minigrad.compiler.recording import tracing_lock
+from minigrad.compiler.snapshot import Snapshot
 from minigrad.compiler.tracer import Tracer
 from minigrad.compiler.trees import map_leaves
 from minigrad.nn import Module
 
 
 def modules_of(model: Any) -> list[Module]:
-    return model.modules() if isinstance(model, Module) else []
+    """A module and those inside it, or those that a function can reach."""
+    if isinstance(model, Module):
+        return model.modules()
+    return [thing for thing in Snapshot([model]).seen.values() if isinstance(thing, Module)]
 
 
 def model_state(model: Any) -> list[Variable]:
@@ -38,7 +42,8 @@ def eval_mode(model: Any) -> Iterator[None]:
             yield
             return
         try:
-            model.eval()
+            for module in [model] if isinstance(model, Module) else [module for module, _ in modes]:
+                module.eval()
             yield
         finally:
             try:

@@ -381,3 +381,21 @@ def test_any_wrong_value_in_a_description_loads_or_is_a_value_error(path, place,
         assert str(error).startswith(f"cannot load {path}: ")
     else:
         assert len(model.parameters()) == 8
+
+
+def test_plain_tensors_and_arrays_of_a_module_survive(path):
+    class Features(nn.Module):
+        def __init__(self):
+            self.frequencies, self.shift, self.scale = mg.random.normal((2, 5)), np.random.normal(size=5), None
+            self.head = nn.Dense(5, 1)
+
+        def forward(self, x):
+            return self.head(mg.sin(x @ self.frequencies + self.shift) * self.scale)
+
+    saved, x = nn.Sequential(Features()), np.ones((3, 2), "float32")
+    saved[0].scale, saved[0].scratch = mg.tensor(3.0), np.zeros(2)
+    mg.save(saved, path, mg.optim.Adam(saved.parameters()))
+    model = nn.Sequential(Features())
+    mg.load(path, into=model, optimizer=mg.optim.Adam(model.parameters()))
+    np.testing.assert_array_equal(mg.predict(model, x), mg.predict(saved, x))
+    assert type(model[0].shift) is np.ndarray and not hasattr(model[0], "scratch")

@@ -185,3 +185,25 @@ def test_ctrl_c_while_the_modes_are_put_back_leaves_them_all_back():
     with pytest.raises(KeyboardInterrupt):
         mg.predict(model, [[1.0]])
     assert [module.training for module in model.modules()] == [True, True, False]
+
+
+def test_layers_that_a_function_calls_are_in_eval_mode_too():
+    model, x = mg.nn.Sequential(mg.nn.Dense(3, 40), mg.nn.Dropout(0.5), mg.nn.BatchNorm(40)), np.ones((4, 3), "float32")
+
+    def wrapper(x):
+        return model(x) * 2
+
+    expected = mg.predict(model, x) * 2
+    for _ in range(2):
+        np.testing.assert_allclose(mg.predict(wrapper, x), expected, rtol=1e-6)
+    assert mg.evaluate(wrapper, x, expected, loss=mg.losses.mae)["loss"] < 1e-6
+    assert all(module.training for module in model.modules())
+
+
+def test_masked_values_are_gaps():
+    x = np.ma.masked_equal([[1, 2], [3, -999]], -999)
+    assert np.isnan(mg.tensor(x).numpy()).tolist() == x.mask.tolist()
+    assert np.isnan(mg.predict(mg.nn.Dense(2, 1), x)).tolist() == [[False], [True]]
+    assert mg.data.drop_missing({"a": np.ma.masked_equal(["u", "?"], "?")})["a"].tolist() == ["u"]
+    with pytest.raises(ValueError, match="NaN at row 1, column 1"):
+        mg.evaluate(mg.nn.Dense(2, 1), x, [0.0, 0.0], loss=mg.losses.mse)

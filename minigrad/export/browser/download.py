@@ -13,11 +13,11 @@ from minigrad.storage.models import variables_of
 
 
 def describe(module: WasmModule, model: Module, encoder: Encoder | None) -> dict[str, Any]:
-    """The file is what `mg.save` writes, less the checksum, which is optional."""
-    archive = to_archive(model, encoder=encoder)
-    content = save(archive.tensors, archive.metadata)
+    """The file is what `mg.save` writes, less the checksum and the constants, which are optional."""
+    archive, variables = to_archive(model, encoder=encoder), variables_of(model)
+    content = save({name: archive.tensors[name] for name in variables}, archive.metadata)
     header = content[: 8 + int.from_bytes(content[:8], "little")]  # safetensors: a length, that much JSON, the data
-    entries, variables = json.loads(header[8:]), variables_of(model)
+    entries = json.loads(header[8:])
     in_order = sorted(variables, key=lambda name: entries[name]["data_offsets"])
     return {
         "header": pack(header),

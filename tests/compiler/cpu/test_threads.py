@@ -13,6 +13,7 @@ import minigrad as mg
 from minigrad.compiler.cpu import executable
 from minigrad.compiler.cpu.pace import Pace
 from minigrad.compiler.cpu.pool import pool
+from tests.op_cases import trace
 
 
 @pytest.fixture(autouse=True)
@@ -150,16 +151,16 @@ def test_the_pace_finds_the_quickest_number_and_follows_a_change():
 
 
 def test_a_failed_step_on_threads_keeps_the_steps_before_it(use_threads):
-    x, labels = np.random.default_rng(0).normal(size=(6000, 90)), np.arange(6000) % 7
-    labels[-1] = 7
+    use_threads(2)
+    weights, count = mg.nn.Buffer(mg.ones((200, 200)) / 200), mg.nn.Buffer(0)
 
-    def weights_after_failing(threads):
-        use_threads(threads)
-        mg.seed(0)
-        model = mg.nn.Sequential(mg.nn.Dense(90, 150, "tanh"), mg.nn.Dense(150, 7))
-        options = {"loss": mg.losses.cross_entropy, "epochs": 2, "batch_size": 200, "shuffle": False, "verbose": False}
-        with pytest.raises((IndexError, ValueError), match="7"):
-            mg.fit(model, x, labels, optimizer=mg.optim.SGD(model.parameters(), lr=0.1), **options)
-        return model[0].weight.numpy()
+    def step():
+        weights.assign(weights @ weights)
+        count.assign(count + mg.ones(40, dtype="int64")[count])
+        return []
 
-    np.testing.assert_array_equal(weights_after_failing(2), weights_after_failing(1))
+    program = executable.CpuExecutable(trace(step))
+    assert program.threads == 2
+    with pytest.raises(IndexError, match="40"):
+        program.loop([program] * 3)(20)
+    assert count.item() == 40
