@@ -57,7 +57,7 @@ def main(
     """Time minigrad beside its peers. A ratio is the fastest peer's time over minigrad's."""
     options = Options(tuple(filter(None, only.split(","))), device)
     check_names(suites or [], list(SUITES))
-    check_names(list(options.only), [*WORKLOADS, *FEATURES, "digits"])
+    check_names(list(options.only), [*WORKLOADS, *FEATURES])
     try:
         isolated("benchmarks.runners.ours:check_device", device)
     except ValueError as error:

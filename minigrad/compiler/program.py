@@ -40,6 +40,11 @@ class Buffer:
     def bytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def aligned_bytes(self) -> int:
+        """What it takes in an arena."""
+        return self.bytes + -self.bytes % ALIGNMENT
+
 
 class View(NamedTuple):
     """The element at an index is `buffer[offset + sum(index * strides)]`; with no buffer, it is that sum itself."""
@@ -103,6 +108,10 @@ class Kernel:
             return ()
         (source,) = self.reduction.args
         return source.args if source.op == "multiply" and source not in self.inner.loads else ()
+
+    def picks_rows(self, view: View) -> bool:
+        """Whether a view has the extra stride of a table whose rows are chosen by an index, as in `take`."""
+        return len(view.strides) > len(self.shape)
 
     @property
     def counts(self) -> list[int]:

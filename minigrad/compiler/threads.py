@@ -35,9 +35,14 @@ def get_num_threads() -> int:
     >>> mg.get_num_threads() >= 1
     True
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(usable_cores())
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     return min(_limit or (setting.isdecimal() and int(setting)) or cores, cores, MOST_THREADS)
+
+
+def usable_cores() -> set[int]:
+    """The numbers of the cores that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def after_fork(reset: Callable[[], None]) -> None:

@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import os
 import sys
 import time
 import traceback
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import launcher
-from minigrad.compiler.threads import get_num_threads, set_num_threads
+from minigrad.compiler.threads import get_num_threads, set_num_threads, usable_cores
 from minigrad.extras import require
 
 GRACE_SECONDS = 2.0  # how long a rank with an error waits to see whether all have one
@@ -38,8 +37,7 @@ class World:
 
     def _share_cores(self) -> None:
         """Limit compiled code and BLAS to a fair part of the cores that other ranks may also run on."""
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-        machine = self.mpi.Get_processor_name()
+        machine, cores = self.mpi.Get_processor_name(), usable_cores()
         places = self.meet("its first use of mg.distributed", (machine, cores))
         rivals = sum(name == machine and not cores.isdisjoint(theirs) for name, theirs in places)
         threads = min(get_num_threads(), max(len(cores) // rivals, 1))

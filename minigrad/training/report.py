@@ -58,7 +58,7 @@ class Report(Callback):
                 for title, curves in history.charts().items()
             ],
         }
-        text = page.render(page.FOLDER / "report.html", [page.FOLDER / "report.js"], report)
+        text = page.render("Training report", page.FOLDER / "report.html", [page.FOLDER / "report.js"], report)
         write_atomically(self.path, text.encode())
         self._written_at = time.monotonic()
 

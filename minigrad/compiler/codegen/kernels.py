@@ -90,7 +90,7 @@ class Emitter:
     def has_room_past_rows(self, cursor: Cursor) -> bool:
         """Whether a row's last vector may be handled as a whole one: scratch buffers are padded, and arrays are not."""
         return all(view.padded for view in self.kernel.stores.values()) and all(
-            len(view.strides) == len(self.kernel.shape)
+            not self.kernel.picks_rows(view)
             and self.whole.stride(view) in ((0, 1) if view.buffer.kind == "scratch" else (0,))
             for view in cursor.addresses
             if view.buffer
@@ -106,7 +106,7 @@ class Emitter:
                 continue
             if view is None:
                 values[node] = self.compute(node, [values[arg] for arg in node.args], lanes.lanes)
-            elif len(view.strides) > len(self.kernel.shape):
+            elif self.kernel.picks_rows(view):
                 values[node] = self.take(node, view, cursor.addresses[view], values[node.args[1]], lanes)
             else:
                 key = (node, cursor.addresses[view], lanes.lanes)

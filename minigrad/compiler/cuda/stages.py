@@ -8,7 +8,7 @@ from minigrad.autodiff.operands import FLOAT64
 from minigrad.backends import DType, Shape
 from minigrad.compiler.graph import Node
 from minigrad.compiler.passes import strides as layout
-from minigrad.compiler.program import ALIGNMENT, Buffer, Expression, Kernel, Program, View
+from minigrad.compiler.program import Buffer, Expression, Kernel, Program, View
 
 CUBLAS_FROM = 2**27  # multiplications; for fewer, a call from Python costs more than cuBLAS saves
 LONG = 8192  # a reduction of more terms is cut into pieces, unless it has enough results to fill the GPU
@@ -60,7 +60,7 @@ class Stages(list[Stage]):
 
     def _scratch(self, dtype: DType, size: int) -> Buffer:
         buffer = Buffer(dtype, size, "scratch", self.arena_bytes)
-        self.arena_bytes += math.ceil(buffer.bytes / ALIGNMENT) * ALIGNMENT
+        self.arena_bytes += buffer.aligned_bytes
         return buffer
 
     def _for_cublas(self, kernel: Kernel, products: list[Product]) -> list[list[Kernel]] | None:

@@ -33,7 +33,7 @@ class Copies:
         """Whether a view does not lie along `axis`, and a transposing copy would help."""
         if not self.machine.vector_bytes or not view.buffer or view.strides[axis] in (0, 1) or 1 not in view.strides:
             return False
-        if len(view.strides) > len(kernel.shape):
+        if kernel.picks_rows(view):
             return node.op == "take" and not node.args[0].is_table and not rows_vary(node, axis, kernel)
         return True
 
@@ -94,7 +94,7 @@ def _copying(source: View, target: View, dtype: DType) -> tuple[Expression, dict
 
 def _extents(kernel: Kernel, node: Node, view: View) -> dict[int, int]:
     """The size of each axis that a view moves along."""
-    sizes = (*kernel.shape, *(node.args[0].shape[:1] if len(view.strides) > len(kernel.shape) else ()))
+    sizes = (*kernel.shape, *(node.args[0].shape[:1] if kernel.picks_rows(view) else ()))
     return {axis: size for axis, size in enumerate(sizes) if view.strides[axis]}
 
 

@@ -27,7 +27,6 @@ class Group:
     number: int
     roots: list[Node] = field(default_factory=list)
     instructions: int = 0
-    after: set[Group] = field(default_factory=set)
     ancestors: int = 0  #: a bit for each group that must run earlier
     reads: set[Node] = field(default_factory=set)  #: the stored nodes and inputs that it reads
     reads_elsewhere: set[Node] = field(default_factory=set)  #: those that it reads at another index than it writes
@@ -142,7 +141,6 @@ class _Grouper:
         self.group_of[root] = home
 
         needs.discard(home)
-        home.after |= needs
         gained = (behind | sum(1 << group.number for group in needs)) & ~home.ancestors
         home.ancestors |= gained
         if gained and candidates:

@@ -41,15 +41,16 @@ def _place_scratch(phases: list[list[Kernel]], ok: Buffer | None) -> int:
     """Give each scratch buffer its offset, reusing those of dead buffers of its size. Returns the arena's size."""
     used = [[b for kernel in phase for b in kernel.buffers if b.kind == "scratch"] for phase in phases]
     last_use = {buffer: phase for phase, buffers in enumerate(used) for buffer in buffers if buffer is not ok}
-    sizes: dict[Buffer, int] = {}
+    placed: set[Buffer] = set()
     free: dict[int, list[int]] = defaultdict(list)
     end = 0
     for phase, buffers in enumerate(used):
         for buffer in buffers:
-            if buffer not in sizes:
-                size = sizes[buffer] = -(-buffer.bytes // ALIGNMENT) * ALIGNMENT
+            if buffer not in placed:
+                placed.add(buffer)
+                size = buffer.aligned_bytes
                 buffer.place, end = (free[size].pop(), end) if free[size] else (end, end + size)
         for buffer in dict.fromkeys(buffers):
             if last_use.get(buffer) == phase:
-                free[sizes[buffer]].append(buffer.place)
+                free[buffer.aligned_bytes].append(buffer.place)
     return end + SLACK

@@ -95,4 +95,5 @@ def web(
     except Untraceable as error:
         raise ValueError(f"this model cannot be compiled for the web, because {error}") from None
     page["module"] = module.compile()
-    write_atomically(path, render(FOLDER / "page.html", [RUNTIME, *(FOLDER / name for name in PARTS)], page).encode())
+    parts = [RUNTIME, *(FOLDER / name for name in PARTS)]
+    write_atomically(path, render("A neural network", FOLDER / "page.html", parts, page).encode())
