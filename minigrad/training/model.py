@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import CPU, as_tensor
 from minigrad.autodiff.variable import Variable
@@ -15,11 +17,18 @@ from minigrad.compiler.trees import map_leaves
 from minigrad.nn import Module
 
 
+class _Walk(Snapshot):
+    """Only finds what is reached. It may run for each batch, so it copies no array."""
+
+    def watch_array(self, array: np.ndarray, name: str) -> None:
+        pass
+
+
 def modules_of(model: Any) -> list[Module]:
     """A module and those inside it, or those that a function can reach."""
     if isinstance(model, Module):
         return model.modules()
-    return [thing for thing in Snapshot([model]).seen.values() if isinstance(thing, Module)]
+    return [thing for thing in _Walk([model]).seen.values() if isinstance(thing, Module)]
 
 
 def model_state(model: Any) -> list[Variable]:
