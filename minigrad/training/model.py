@@ -50,21 +50,22 @@ def eval_mode(model: Any) -> Iterator[None]:
         if not any(training for _, training in modes):
             yield
             return
+        told = modes[:1] if isinstance(model, Module) else modes
         try:
-            for module in [model] if isinstance(model, Module) else [module for module, _ in modes]:
+            for module, _ in told:
                 module.eval()
             yield
         finally:
             try:
-                _restore(modes)
+                _restore(told, modes)
             except KeyboardInterrupt:  # or a later run could train with its dropout off
-                _restore(modes)
+                _restore(told, modes)
                 raise
 
 
-def _restore(modes: list[tuple[Module, bool]]) -> None:
-    model, training = modes[0]
-    model.train(training)  # a subclass may do more there than set the flags
+def _restore(told: list[tuple[Module, bool]], modes: list[tuple[Module, bool]]) -> None:
+    for module, training in told:
+        module.train(training)  # a subclass may do more there than set the flags
     for module, training in modes:
         module.training = training
 

@@ -207,3 +207,14 @@ def test_masked_values_are_gaps():
     assert mg.data.drop_missing({"a": np.ma.masked_equal(["u", "?"], "?")})["a"].tolist() == ["u"]
     with pytest.raises(ValueError, match="NaN at row 1, column 1"):
         mg.evaluate(mg.nn.Dense(2, 1), x, [0.0, 0.0], loss=mg.losses.mse)
+
+
+def test_each_module_of_a_function_is_told_to_train_again():
+    class Told(mg.nn.Dense):
+        def train(self, training=True):
+            self.told = training
+            return super().train(training)
+
+    first, second = Told(2, 2).train(), Told(2, 2).train()
+    mg.predict(lambda x: second(first(x)), np.ones((3, 2)))
+    assert first.told and second.told
