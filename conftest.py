@@ -29,7 +29,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "device: the test uses the `device` fixture (set automatically)")
     if config.getoption("--avx2"):
-        from minigrad.compiler.cpu import native
+        from minigrad.compiler.targets.cpu import native
 
         processor = native.host()._replace(name="haswell", features="+avx,+avx2,+fma")
         native.host = lambda: processor

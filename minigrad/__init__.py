@@ -12,20 +12,20 @@ from minigrad import nn as nn
 from minigrad import optim as optim
 from minigrad.autodiff import *  # noqa: F403
 from minigrad.autodiff import random as random
-from minigrad.compiler.jit import jit as jit
-from minigrad.compiler.recording import EagerWarning as EagerWarning
 from minigrad.compiler.threads import get_num_threads as get_num_threads
 from minigrad.compiler.threads import set_num_threads as set_num_threads
+from minigrad.staging.jit import jit as jit
+from minigrad.staging.recording import EagerWarning as EagerWarning
 from minigrad.training.evaluate import evaluate as evaluate
 from minigrad.training.fit import fit as fit
 from minigrad.training.history import History as History
 from minigrad.training.predict import predict as predict
 
 if _TYPE_CHECKING:
+    from minigrad import callbacks as callbacks
     from minigrad.storage import load as load
     from minigrad.storage import load_encoder as load_encoder
     from minigrad.storage import save as save
-    from minigrad.training import callbacks as callbacks
 
 __version__ = "0.1.0"
 
@@ -34,8 +34,7 @@ optim.LBFGS.compile = jit  # optimizers come before the compiler, so cannot impo
 if _launcher.launched() > 1:  # or the other processes would wait for ever for one that fails early
     _launcher.end_job_on_error()
 
-_MODULES_ON_USE = {name: name for name in ("distributed", "export", "sklearn", "testing")}
-_MODULES_ON_USE["callbacks"] = "training.callbacks"
+_MODULES_ON_USE = ("callbacks", "distributed", "export", "sklearn", "testing")
 _FROM_STORAGE = ("load", "load_encoder", "save")
 
 __all__ = [*(name for name in globals() if not name.startswith("_")), "callbacks", *_FROM_STORAGE]
@@ -44,7 +43,7 @@ __all__ = [*(name for name in globals() if not name.startswith("_")), "callbacks
 def __getattr__(name: str) -> _Any:
     """What many programs never need is imported on first use."""
     if name in _MODULES_ON_USE:
-        return _importlib.import_module(f"minigrad.{_MODULES_ON_USE[name]}")
+        return _importlib.import_module(f"minigrad.{name}")
     if name in _FROM_STORAGE:
         return getattr(_importlib.import_module("minigrad.storage"), name)
     raise AttributeError(f"module 'minigrad' has no attribute {name!r}")

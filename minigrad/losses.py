@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from minigrad.autodiff import Tensor, abs, exp, log_softmax, maximum, minimum, require, softplus, where
-from minigrad.autodiff.arithmetic import chain
 from minigrad.autodiff.core import attach
-from minigrad.autodiff.functions import is_sigmoid
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions, promote
-from minigrad.autodiff.probabilities import is_softmax
-from minigrad.autodiff.shapes import reshaped
+from minigrad.autodiff.ops.arithmetic import chain
+from minigrad.autodiff.ops.functions import is_sigmoid
+from minigrad.autodiff.ops.probabilities import is_softmax
+from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of
 

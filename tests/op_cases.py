@@ -11,7 +11,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad.compiler import targets
-from minigrad.compiler.tracer import Tracer
+from minigrad.staging.tracer import Tracer
 
 FLOATS = ("float32", "float64")
 NUMBERS = (*FLOATS, "int32", "int64")

@@ -23,7 +23,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils.estimator_checks import check_estimator
 
 import minigrad as mg
-from minigrad.compiler.cpu.plan import Plan
+from minigrad.compiler.targets.cpu.plan import Plan
 from minigrad.sklearn import MLPClassifier, MLPRegressor, samples, solvers
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -287,7 +287,7 @@ from sklearn.model_selection import GridSearchCV
 import minigrad as mg
 
 def count_compiling():
-    from minigrad.compiler.cpu.plan import Plan
+    from minigrad.compiler.targets.cpu.plan import Plan
     Plan.made, compile = 0, Plan.__init__
     def counting(*arguments):
         Plan.made += 1
@@ -295,7 +295,7 @@ def count_compiling():
     Plan.__init__ = counting
 
 def report():
-    from minigrad.compiler.cpu.plan import Plan
+    from minigrad.compiler.targets.cpu.plan import Plan
     return Plan.made, mg.get_num_threads()
 
 if __name__ == "__main__":

@@ -1,9 +1,21 @@
 """Tensors, their ops and their gradients."""
 
-from minigrad.autodiff.arithmetic import clip, log, maximum, minimum, require, sqrt, where
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.creation import arange, from_dlpack, full, linspace, ones, ones_like, tensor, zeros, zeros_like
-from minigrad.autodiff.functions import (
+from minigrad.autodiff.mode import no_grad
+from minigrad.autodiff.operands import astype
+from minigrad.autodiff.ops.arithmetic import clip, log, maximum, minimum, require, sqrt, where
+from minigrad.autodiff.ops.creation import (
+    arange,
+    from_dlpack,
+    full,
+    linspace,
+    ones,
+    ones_like,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from minigrad.autodiff.ops.functions import (
     abs,
     cos,
     elu,
@@ -19,13 +31,11 @@ from minigrad.autodiff.functions import (
     softplus,
     tanh,
 )
-from minigrad.autodiff.indexing import pad
-from minigrad.autodiff.mode import no_grad
-from minigrad.autodiff.operands import astype
-from minigrad.autodiff.probabilities import log_softmax, logsumexp, softmax
+from minigrad.autodiff.ops.indexing import pad
+from minigrad.autodiff.ops.probabilities import log_softmax, logsumexp, softmax
+from minigrad.autodiff.ops.reductions import argmax, argmin, cumsum, max, mean, min, norm, prod, std, sum, var
+from minigrad.autodiff.ops.shapes import broadcast_to, concatenate, matmul, reshape, stack, transpose
 from minigrad.autodiff.random import seed
-from minigrad.autodiff.reductions import argmax, argmin, cumsum, max, mean, min, norm, prod, std, sum, var
-from minigrad.autodiff.shapes import broadcast_to, concatenate, matmul, reshape, stack, transpose
 from minigrad.autodiff.transforms import custom_gradient, grad, gradcheck, hessian, jacobian, jvp, value_and_grad
 
 __all__ = [

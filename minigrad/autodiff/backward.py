@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 from typing import Any
 
-from minigrad.autodiff.arithmetic import add
 from minigrad.autodiff.core import Tensor, method
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside
-from minigrad.autodiff.reductions import summed
-from minigrad.autodiff.shapes import reshaped
+from minigrad.autodiff.ops.arithmetic import add
+from minigrad.autodiff.ops.reductions import summed
+from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.variable import Leaf
 from minigrad.backends import Shape
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.arithmetic import log, minimum, sqrt, where
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.functions import cos
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.operands import FLOAT32, INT64, UINT32, TensorLike, as_dtype, as_tensor, positions
-from minigrad.autodiff.shapes import as_shape, reshaped
+from minigrad.autodiff.ops.arithmetic import log, minimum, sqrt, where
+from minigrad.autodiff.ops.functions import cos
+from minigrad.autodiff.ops.shapes import as_shape, reshaped
 from minigrad.autodiff.variable import Buffer
 from minigrad.backends import Backend, get_backend
 

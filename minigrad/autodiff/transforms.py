@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.arithmetic import same
 from minigrad.autodiff.backward import depends_on_others, propagate
 from minigrad.autodiff.core import Tensor, attach, next_serial
-from minigrad.autodiff.creation import ones_like, tensor, zeros, zeros_like
 from minigrad.autodiff.mode import mode, no_grad, using
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside, positions
-from minigrad.autodiff.shapes import broadcast_to, stack
+from minigrad.autodiff.ops.arithmetic import same
+from minigrad.autodiff.ops.creation import ones_like, tensor, zeros, zeros_like
+from minigrad.autodiff.ops.shapes import broadcast_to, stack
 
 Pullback = Callable[..., Any]
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.backends import Array
-from minigrad.compiler.graph import Graph
-from minigrad.compiler.tracer import Trace
+from minigrad.ir.graph import Graph
+from minigrad.staging.tracer import Trace
 
 CACHED_PROGRAMS = 128
 Result = TypeVar("Result")

@@ -11,7 +11,7 @@ from minigrad.autodiff.mode import values_clock
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import Array
 from minigrad.compiler.executable import Executable
-from minigrad.compiler.tracer import Trace
+from minigrad.staging.tracer import Trace
 
 Step = TypeVar("Step")
 

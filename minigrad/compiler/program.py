@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from minigrad.backends import DType, Shape
-from minigrad.compiler.graph import Node
+from minigrad.ir.graph import Node
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 

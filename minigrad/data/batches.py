@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from minigrad.autodiff import Tensor, random
-from minigrad.autodiff.indexing import take_rows
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_tensor
+from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.nn.checks import count_of
 
 GATHERED_AT_ONCE = 2**15  # elements: few enough to stay in cache

@@ -16,9 +16,9 @@ from minigrad.autodiff.operands import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import DType
 from minigrad.backends.base import LONG_SUM
-from minigrad.compiler.graph import Node, in_order
-from minigrad.compiler.tracer import Trace, Untraceable
 from minigrad.export.onnx_ops import LOGICAL, OPERATORS, Builder, Value
+from minigrad.ir.graph import Node, in_order
+from minigrad.staging.tracer import Trace, Untraceable
 
 BATCH = "batch"
 FAILED_CHECK = "an index or another value is out of the model's range"

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.autodiff import Tensor, zeros
-from minigrad.autodiff.indexing import take_rows
 from minigrad.autodiff.operands import INT64, TensorLike, as_tensor
-from minigrad.autodiff.shapes import border
+from minigrad.autodiff.ops.indexing import take_rows
+from minigrad.autodiff.ops.shapes import border
 from minigrad.autodiff.variable import Parameter
 from minigrad.backends import Backend, Shape
 from minigrad.nn.activations import Activation, activation_of, name_of

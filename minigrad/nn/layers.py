@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from minigrad.autodiff import Tensor, random, where, zeros
-from minigrad.autodiff.indexing import take_rows
 from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating
+from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Parameter
 from minigrad.nn.activations import Activation, activation_of, name_of
 from minigrad.nn.checks import amount_of, count_of, indices_of

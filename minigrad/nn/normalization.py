@@ -3,11 +3,11 @@
 from typing import Any
 
 from minigrad.autodiff import Tensor, ones, sqrt, zeros
-from minigrad.autodiff.arithmetic import chain
 from minigrad.autodiff.core import attach
 from minigrad.autodiff.operands import TensorLike, as_tensor
-from minigrad.autodiff.reductions import summed
-from minigrad.autodiff.shapes import reshaped
+from minigrad.autodiff.ops.arithmetic import chain
+from minigrad.autodiff.ops.reductions import summed
+from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, count_of

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from sklearn import neural_network
 
-from minigrad.compiler.recording import tracing_lock
 from minigrad.sklearn.solvers import Descent, lbfgs
+from minigrad.staging.recording import tracing_lock
 
 
 def _init_with_device(base: Any) -> Callable[..., None]:

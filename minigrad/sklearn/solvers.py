@@ -14,11 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
 from minigrad.autodiff import Tensor, concatenate, tensor
-from minigrad.compiler.jit import jit
-from minigrad.compiler.recording import tracing_lock
 from minigrad.optim import SGD, Adam, Optimizer
 from minigrad.sklearn.network import Network
 from minigrad.sklearn.samples import DENSE_CELLS, Samples, round_up
+from minigrad.staging.jit import jit
+from minigrad.staging.recording import tracing_lock
 from minigrad.training.fit import fit
 
 AUTO_BATCH = 200

@@ -9,10 +9,10 @@ import numpy as np
 
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import get_backend
-from minigrad.compiler.jit import JittedModule
 from minigrad.data import Encoder
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
+from minigrad.staging.jit import JittedModule
 from minigrad.storage import constants, models, optimizers
 from minigrad.storage.archive import Archive, new_archive, read, write
 

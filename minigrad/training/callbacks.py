@@ -1,4 +1,4 @@
-"""What can happen between epochs. Any function of `(epoch, logs)` is a callback too."""
+"""The callbacks that stop a run, lower its rate, save it and log it."""
 
 from __future__ import annotations
 
@@ -16,9 +16,6 @@ from minigrad.training.callback_base import Callback, Run
 from minigrad.training.divergence import require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
 from minigrad.training.model import model_state
-from minigrad.training.report import Report
-
-__all__ = ["Callback", "Checkpoint", "EarlyStopping", "ReduceOnPlateau", "Report", "TensorBoard"]
 
 BEST_IS = {"loss": "min", "mae": "min", "mse": "min", "rmse": "min", "accuracy": "max"}
 

@@ -8,8 +8,8 @@ from typing import Any
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import CPU
 from minigrad.compiler import targets
-from minigrad.compiler.recording import warn_eager
-from minigrad.compiler.tracer import Trace, Untraceable
+from minigrad.staging.recording import warn_eager
+from minigrad.staging.tracer import Trace, Untraceable
 from minigrad.training.history import Logs
 from minigrad.training.sweep import EVALUATION_ROWS, Step, Sweep, trace_steps
 from minigrad.training.task import Function, Metrics, Task

@@ -10,11 +10,11 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import CPU, as_tensor
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import Backend, Shape
-from minigrad.compiler.recording import tracing_lock
-from minigrad.compiler.snapshot import Snapshot
-from minigrad.compiler.tracer import Tracer
-from minigrad.compiler.trees import map_leaves
 from minigrad.nn import Module
+from minigrad.staging.recording import tracing_lock
+from minigrad.staging.snapshot import Snapshot
+from minigrad.staging.tracer import Tracer
+from minigrad.staging.trees import map_leaves
 
 
 class _Walk(Snapshot):

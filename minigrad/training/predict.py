@@ -17,12 +17,12 @@ from minigrad.autodiff.operands import CPU, as_tensor
 from minigrad.backends import Array, DType, Shape
 from minigrad.backends.base import VIEWS
 from minigrad.compiler import targets
-from minigrad.compiler.cache import NOT_REPLAYED, Cache, Entry, attached
-from minigrad.compiler.graph import Node
-from minigrad.compiler.rowwise import row_axes
-from minigrad.compiler.tracer import Trace
-from minigrad.compiler.trees import map_leaves
 from minigrad.data import to_array
+from minigrad.ir.graph import Node
+from minigrad.staging.cache import NOT_REPLAYED, Cache, Entry, attached
+from minigrad.staging.rowwise import row_axes
+from minigrad.staging.tracer import Trace
+from minigrad.staging.trees import map_leaves
 from minigrad.training.model import backend_of, eval_mode, modules_of, traced_outputs
 
 BLOCKS = (16, 128)  # the numbers of rows that are compiled, beside one

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.indexing import take_rows
 from minigrad.autodiff.operands import CPU, INT64, as_dtype, as_tensor
+from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.backends import Backend, DType
-from minigrad.compiler.tracer import outside_frame
 from minigrad.data import split, to_array
+from minigrad.staging.tracer import outside_frame
 
 
 @dataclass(eq=False)

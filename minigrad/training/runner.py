@@ -10,9 +10,9 @@ from typing import Any
 from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.compiler import targets
 from minigrad.compiler.executable import Executable
-from minigrad.compiler.guards import Guards
-from minigrad.compiler.recording import warn_eager
-from minigrad.compiler.tracer import Trace, Untraceable
+from minigrad.staging.guards import Guards
+from minigrad.staging.recording import warn_eager
+from minigrad.staging.tracer import Trace, Untraceable
 from minigrad.training.steps import LOG_EPOCHS, Steps
 from minigrad.training.sweep import Step
 

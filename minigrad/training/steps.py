@@ -11,9 +11,9 @@ from minigrad.autodiff.backward import propagate
 from minigrad.autodiff.mode import no_grad, using
 from minigrad.autodiff.operands import FLOAT64, UINT32, filled, positions
 from minigrad.autodiff.variable import Buffer, Variable
-from minigrad.compiler.guards import Guards
-from minigrad.compiler.tracer import Trace
 from minigrad.optim import LBFGS, Optimizer
+from minigrad.staging.guards import Guards
+from minigrad.staging.tracer import Trace
 from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION
 from minigrad.training.model import model_state, modules_of

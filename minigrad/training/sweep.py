@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from minigrad.autodiff import Tensor, random, sqrt, where
-from minigrad.autodiff.indexing import take_rows
 from minigrad.autodiff.mode import mode, no_grad
 from minigrad.autodiff.operands import FLOAT64, INT64, UINT32, as_tensor, filled, floating, positions
+from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Buffer
-from minigrad.compiler.graph import Graph, Node
-from minigrad.compiler.guards import Guards
-from minigrad.compiler.recording import recording
-from minigrad.compiler.tracer import Trace, Tracer
+from minigrad.ir.graph import Graph, Node
+from minigrad.staging.guards import Guards
+from minigrad.staging.recording import recording
+from minigrad.staging.tracer import Trace, Tracer
 from minigrad.training.model import eval_mode
 from minigrad.training.rows import Rows
 from minigrad.training.task import Task

@@ -13,7 +13,7 @@ _local = threading.local()
 
 
 def _watch_compiler():
-    from minigrad.compiler.cuda import ptx
+    from minigrad.compiler.targets.cuda import ptx
 
     def assemble(ir, real=ptx.assemble):
         _sources[code := real(ir)] = ir

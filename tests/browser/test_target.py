@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler.wasm import RUNTIME
-from minigrad.compiler.wasm.module import WasmModule, pack
+from minigrad.compiler.targets.wasm import RUNTIME
+from minigrad.compiler.targets.wasm.module import WasmModule, pack
 from tests.compiler.programs import assert_program_compiles, random_program
 from tests.op_cases import TYPED_CASES, assert_case_compiles, compiled
 

@@ -8,7 +8,7 @@ import pytest
 
 import minigrad as mg
 from examples.iris.__main__ import app as iris
-from minigrad.compiler.wasm import module
+from minigrad.compiler.targets.wasm import module
 from minigrad.storage import to_archive
 
 X = np.random.default_rng(0).normal(size=(40, 2)).astype("float32")

@@ -12,7 +12,7 @@ import minigrad as mg
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.variable import Variable
 from minigrad.compiler import targets
-from minigrad.compiler.tracer import Tracer
+from minigrad.staging.tracer import Tracer
 from minigrad.training import divergence, evaluate, runner
 from minigrad.training.steps import LOG_EPOCHS
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad.compiler import targets
-from minigrad.compiler.recording import EagerWarning
 from minigrad.nn import BatchNorm, Conv2d, Dense, Dropout, Embedding, Flatten, LayerNorm, MaxPool2d, Sequential
+from minigrad.staging.recording import EagerWarning
 from minigrad.training.model import eval_mode
 
 X = np.random.default_rng(0).normal(size=(300, 4))

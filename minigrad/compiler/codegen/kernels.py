@@ -11,9 +11,9 @@ from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.memory import Address, Cursor, Lanes
 from minigrad.compiler.codegen.primitives import LOWERINGS
 from minigrad.compiler.codegen.reductions import Reducer
-from minigrad.compiler.graph import Node
 from minigrad.compiler.passes.tiling import rows_vary
 from minigrad.compiler.program import ALIGNMENT, Buffer, Expression, Kernel, Machine, View
+from minigrad.ir.graph import Node
 
 
 def emit_kernel(

@@ -12,8 +12,8 @@ from minigrad.backends import DType
 from minigrad.compiler.codegen.ir import Value
 from minigrad.compiler.codegen.memory import Cursor, Lanes
 from minigrad.compiler.codegen.primitives import combine, neutral
-from minigrad.compiler.graph import Node
 from minigrad.compiler.program import Expression, Kernel
+from minigrad.ir.graph import Node
 
 # A float32 sum of more steps is taken in pieces of this many, which are added in float64. A tile of several rows has
 # no registers to spare for that, and is a matrix product, of which a BLAS is no more careful.

@@ -3,10 +3,10 @@
 import math
 
 from minigrad.backends import DType, Shape
-from minigrad.compiler.graph import Node
 from minigrad.compiler.passes.strides import arranged
 from minigrad.compiler.passes.tiling import is_product, rows_vary, transposing_cost
 from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, Tile, View
+from minigrad.ir.graph import Node
 
 # An operand of a matrix product is packed if it has this many bytes, and each element is used this many times.
 PACKED_BYTES, PACKED_USES = 2**19, 256

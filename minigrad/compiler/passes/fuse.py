@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from minigrad.backends.base import REDUCTIONS
-from minigrad.compiler.graph import Graph, Node, in_order
 from minigrad.compiler.passes.tiling import instructions
+from minigrad.ir.graph import Graph, Node, in_order
 
 VIEWS = ("view", "reshape")  # all that `simplify` leaves of them
 OWN_LOOP = (*REDUCTIONS, "scatter_add", "concat")  # these read their arguments at other indices than their own

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from minigrad.compiler.graph import Graph
 from minigrad.compiler.passes.fuse import fuse
 from minigrad.compiler.passes.lower import lower
 from minigrad.compiler.passes.simplify import simplify
 from minigrad.compiler.program import ALIGNMENT, Buffer, Kernel, Machine, Program
+from minigrad.ir.graph import Graph
 
 SLACK = 2 * ALIGNMENT  # kernels may read, but not use, up to a vector past the end of a scratch buffer
 

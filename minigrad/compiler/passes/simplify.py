@@ -14,7 +14,7 @@ import numpy as np
 from minigrad.autodiff.operands import BOOL, CPU
 from minigrad.backends import DType, Shape
 from minigrad.backends.base import ELEMENTWISE
-from minigrad.compiler.graph import Check, Graph, Node
+from minigrad.ir.graph import Check, Graph, Node
 
 Walk: TypeAlias = tuple[int | None, int, int]
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 
 from minigrad.backends import Shape
-from minigrad.compiler.graph import Node
 from minigrad.compiler.program import Kernel, Machine, Tile, View
+from minigrad.ir.graph import Node
 
 #: Instructions for the primitives that take more than one.
 DEAR = {"divide": 4, "sqrt": 6, "chain": 3, "exp": 14, "floor_divide": 60, "pow": 120}

@@ -7,10 +7,10 @@ import random
 
 import numpy as np
 
-from minigrad.compiler.cpu.plan import Plan
-from minigrad.compiler.cpu.runtime import goes_item_by_item
 from minigrad.compiler.executable import Executable
 from minigrad.compiler.program import ALIGNMENT
+from minigrad.compiler.targets.cpu.plan import Plan
+from minigrad.compiler.targets.cpu.runtime import goes_item_by_item
 
 FILL = 0xFF  # NaN as a float, so reading what was never written shows too
 Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

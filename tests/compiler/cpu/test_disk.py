@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from minigrad.compiler.cpu import disk
+from minigrad.compiler.targets.cpu import disk
 
 SCRIPT = """
 import sys, minigrad as mg
-from minigrad.compiler.cpu import native
+from minigrad.compiler.targets.cpu import native
 if sys.argv[1:]:
     native.object_code = None
 print(mg.jit(lambda x: mg.exp(x).sum())(mg.zeros(40)).item())

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 import minigrad as mg
 from minigrad.backends.base import PRIMITIVES
 from minigrad.compiler.codegen.memory import Lanes
-from minigrad.compiler.cpu import native, pool, runtime
 from minigrad.compiler.passes import copies
 from minigrad.compiler.passes.schedule import make_program
+from minigrad.compiler.targets.cpu import native, pool, runtime
 from tests.compiler.cpu.fenced import FencedExecutable
 from tests.compiler.programs import Program, assert_program_compiles, programs, random_program
 from tests.op_cases import TYPED_CASES, trace

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler.cpu import executable
-from minigrad.compiler.cpu.pace import Pace
-from minigrad.compiler.cpu.pool import pool
+from minigrad.compiler.targets.cpu import executable
+from minigrad.compiler.targets.cpu.pace import Pace
+from minigrad.compiler.targets.cpu.pool import pool
 from tests.op_cases import trace
 
 

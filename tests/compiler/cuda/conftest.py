@@ -1,7 +1,7 @@
 import pytest
 
-from minigrad.compiler.cuda import executable, plan, stages
 from minigrad.compiler.executable import per_structure
+from minigrad.compiler.targets.cuda import executable, plan, stages
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad.autodiff.operands import INT32
 from minigrad.compiler.codegen.ir import Code, Value
-from minigrad.compiler.cpu import native
+from minigrad.compiler.targets.cpu import native
 
 WARP, MOST_THREADS, FRAME_BYTES = 32, 1024, 2**15
 _frames = np.empty(MOST_THREADS * FRAME_BYTES, "uint8")

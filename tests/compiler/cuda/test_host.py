@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.compiler import targets
-from minigrad.compiler.cuda import ptx
+from minigrad.compiler.targets.cuda import ptx
 from tests.backends import fake_cuda, fake_cupy
 from tests.op_cases import trace
 

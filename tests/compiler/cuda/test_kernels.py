@@ -7,9 +7,9 @@ import pytest
 
 import minigrad as mg
 from minigrad.compiler import targets
-from minigrad.compiler.cuda import mapping
-from minigrad.compiler.cuda.plan import Launch, Plan
-from minigrad.compiler.cuda.stages import Product
+from minigrad.compiler.targets.cuda import mapping
+from minigrad.compiler.targets.cuda.plan import Launch, Plan
+from minigrad.compiler.targets.cuda.stages import Product
 from tests.compiler.cuda.networks import NETWORKS, assert_same_run, fit
 from tests.compiler.programs import assert_program_compiles, random_program
 from tests.op_cases import compiled, trace

@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad.backends import get_backend
 from minigrad.compiler import targets
-from minigrad.compiler.cuda import ptx
+from minigrad.compiler.targets.cuda import ptx
 from tests.op_cases import assert_close, compiled, trace
 
 SCALE = """

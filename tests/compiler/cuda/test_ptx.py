@@ -11,7 +11,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.compiler import targets
-from minigrad.compiler.cuda import plan, ptx
+from minigrad.compiler.targets.cuda import plan, ptx
 from tests.backends.fake_cuda import _parameter_sizes
 from tests.compiler.cuda.networks import NETWORKS, fit
 from tests.op_cases import TYPED_CASES, trace

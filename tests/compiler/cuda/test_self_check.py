@@ -6,7 +6,7 @@ import pytest
 import minigrad as mg
 from minigrad.compiler.codegen.elementary import tanh
 from minigrad.compiler.codegen.primitives import LOWERINGS
-from minigrad.compiler.cuda import executable, ptx, thread_code
+from minigrad.compiler.targets.cuda import executable, ptx, thread_code
 from tests.compiler.cuda.networks import assert_same_run, fit
 
 

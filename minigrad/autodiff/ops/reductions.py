@@ -1,0 +1,246 @@
+"""Ops along axes. Only `sum`, `max` and `min` are primitives."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.core import Tensor, apply, method
+from minigrad.autodiff.operands import BOOL, INT32, INT64, TensorLike, as_tensor, astype, filled, floating, positions
+from minigrad.autodiff.ops.arithmetic import maximum, same, sqrt, where
+from minigrad.autodiff.ops.functions import abs
+from minigrad.autodiff.ops.shapes import (
+    Axes,
+    along,
+    axes_of,
+    axis_of,
+    border,
+    flatten,
+    reshape,
+    reshaped,
+    stack,
+    transpose,
+)
+from minigrad.backends import Shape
+
+
+def reduced_shape(shape: Shape, axes: Shape, keepdims: bool = True) -> Shape:
+    return tuple([1 if i in axes else size for i, size in enumerate(shape) if keepdims or i not in axes])
+
+
+def _count(x: Tensor, axis: Axes) -> int:
+    return math.prod([x.shape[i] for i in axes_of(axis, len(x.shape))])
+
+
+def _countable(x: TensorLike) -> Tensor:
+    """As in NumPy, truth values and small integers are added and multiplied as int64."""
+    x = as_tensor(x)
+    return x if x.dtype.kind == "f" or x.dtype.itemsize == 8 else astype(x, INT64)
+
+
+@method()
+def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The sum over some axes; by default, all.
+
+    >>> mg.sum(mg.tensor([[1, 2], [3, 4]]), axis=0)
+    tensor([4, 6])
+    """
+    x = _countable(x)
+    return summed(x, axes_of(axis, len(x.shape)), keepdims)
+
+
+def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+    """`sum` over axes that `axes_of` could have given."""
+
+    def spread(g: Tensor, y: Tensor) -> Tensor:
+        g = g if keepdims or not g.shape else reshaped(g, reduced_shape(x.shape, axes))
+        return g if g.shape == x.shape else apply("broadcast_to", (g,), (same,), x.shape)
+
+    return apply("sum", (x,), (spread,), axes, keepdims)
+
+
+@method()
+def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The mean over some axes; by default, all.
+
+    >>> mg.mean(mg.tensor([1.0, 2.0]))
+    tensor(1.5)
+    """
+    x = floating(x)
+    return sum(x, axis, keepdims) / _count(x, axis)
+
+
+@method()
+def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+    """The variance, `sum((x - mean) ** 2) / (n - ddof)`.
+
+    >>> mg.var(mg.tensor([1.0, 3.0]))
+    tensor(1.)
+    """
+    x = floating(x)
+    centred = x - mean(x.detach(), axis, keepdims=True)
+    centred = centred - mean(centred, axis, keepdims=True)  # removes the first mean's rounding error
+    freedom = _count(x, axis) - ddof
+    return sum(centred * centred, axis, keepdims) / (freedom if freedom > 0 else 0)
+
+
+@method()
+def std(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+    """The square root of `var`. Where all values are equal, its gradient is zero.
+
+    >>> mg.std(mg.tensor([1.0, 5.0]))
+    tensor(2.)
+    """
+    return sqrt(var(x, axis, keepdims, ddof))
+
+
+def _extreme(primitive: str, x: TensorLike, axis: Axes, keepdims: bool) -> Tensor:
+    x = as_tensor(x)
+    if x.dtype is BOOL:
+        return astype(_extreme(primitive, astype(x, INT32), axis, keepdims), BOOL)
+    axes = axes_of(axis, len(x.shape))
+    if 0 in x.shape and not _count(x, axes):
+        raise ValueError(f"there is no {primitive} over an empty axis, as of shape {x.shape}")
+
+    def share(g: Tensor, y: Tensor) -> Tensor:
+        kept = reduced_shape(x.shape, axes)
+        winners = (x == reshape(y, kept)) | (x != x)
+        return where(winners, reshape(g, kept) / sum(astype(winners, x.dtype), axes, keepdims=True), 0)
+
+    return apply(primitive, (x,), (share,), axes, keepdims)
+
+
+@method()
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The largest value over some axes, or NaN if there is one. Ties share the gradient evenly.
+
+    >>> mg.max(mg.tensor([[1, 4], [3, 2]]), axis=1)
+    tensor([4, 3])
+    """
+    return _extreme("max", x, axis, keepdims)
+
+
+@method()
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The smallest value over some axes, or NaN if there is one. Ties share the gradient evenly.
+
+    >>> mg.min(mg.tensor([3, 1, 2]))
+    tensor(1)
+    """
+    return _extreme("min", x, axis, keepdims)
+
+
+@method()
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return sum(astype(x, BOOL), axis, keepdims) > 0
+
+
+@method()
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return ~any(~astype(x, BOOL), axis, keepdims)
+
+
+def _position(primitive: str, x: TensorLike, axis: int | None, keepdims: bool) -> Tensor:
+    x = as_tensor(x).detach()
+    if axis is None:
+        return reshape(_position(primitive, flatten(x), 0, False), (1,) * (x.ndim * keepdims))
+    axis = axis_of(axis, x.ndim)
+    winners = (x == _extreme(primitive, x, axis, True)) | (x != x)
+    size = x.shape[axis]
+    places = positions(size, x.backend, INT32 if size < 2**31 else INT64)
+    places = reshape(places, size, *[1] * (x.ndim - axis - 1))
+    return astype(min(where(winners, places, size), axis, keepdims), INT64)
+
+
+@method()
+def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Where the first largest value is, along an axis or in the flattened tensor.
+
+    >>> mg.argmax(mg.tensor([[1, 4], [3, 2]]), axis=1)
+    tensor([1, 0])
+    """
+    return _position("max", x, axis, keepdims)
+
+
+@method()
+def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Where the first smallest value is, along an axis or in the flattened tensor.
+
+    >>> mg.argmin(mg.tensor([3, 1, 2]))
+    tensor(1)
+    """
+    return _position("min", x, axis, keepdims)
+
+
+def _pairs(x: Tensor, axis: int, neutral: int) -> tuple[Tensor, Tensor]:
+    """The entries at even and at odd positions, with `neutral` to complete the last pair."""
+    x = border(x, axis, 0, x.shape[axis] % 2, neutral)
+    return along(x, axis, slice(0, None, 2)), along(x, axis, slice(1, None, 2))
+
+
+@method()
+def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The product over some axes. It is taken in pairs, so gradients of any order are right at zeros.
+
+    >>> mg.prod(mg.tensor([2, 3, 4]))
+    tensor(24)
+    """
+    x = _countable(x)
+    axes = axes_of(axis, x.ndim)
+    shape = reduced_shape(x.shape, axes, keepdims)
+    others = [i for i in range(x.ndim) if i not in axes]
+    x = reshape(transpose(x, (*axes, *others)), _count(x, axes), *shape)
+    if not len(x):
+        return sum(x, 0) + 1
+    while len(x) > 1:
+        even, odd = _pairs(x, 0, 1)
+        x = even * odd
+    return reshape(x, shape)
+
+
+@method()
+def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
+    """Running totals along an axis, or along the flattened tensor.
+
+    >>> mg.cumsum(mg.tensor([1, 2, 3]))
+    tensor([1, 3, 6])
+    """
+    x = _countable(x)
+    if axis is None:
+        x, axis = flatten(x), 0
+    axis = axis_of(axis, x.ndim)
+    if x.shape[axis] < 2:
+        return x
+    even, odd = _pairs(x, axis, 0)
+    at_odd = cumsum(even + odd, axis)
+    at_even = border(along(at_odd, axis, slice(-1)), axis, 1, 0) + even
+    shape = (*x.shape[:axis], 2 * even.shape[axis], *x.shape[axis + 1 :])
+    return along(reshape(stack([at_even, at_odd], axis + 1), shape), axis, slice(x.shape[axis]))
+
+
+def largest(x: Tensor, axis: Axes) -> Tensor:
+    """The maximum as a constant to shift or scale by; zero if there is nothing to compare."""
+    if 0 in x.shape:
+        return filled((), 0, x.dtype, x.backend)
+    return apply("max", (x,), (), axes_of(axis, len(x.shape)), True)
+
+
+def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)`: by default the Euclidean length. Its gradient at zero is zero.
+
+    An `ord` (any number from 1 to infinity) applies along one axis.
+
+    >>> mg.norm(mg.tensor([3.0, 4.0]))
+    tensor(5.)
+    """
+    x = floating(x)
+    axes = axes_of(axis, x.ndim)
+    if ord is not None and (isinstance(ord, str) or ord < 1 or len(axes) != 1):
+        raise ValueError(f"norm takes an ord of 1 or more along one axis, not {ord!r} along axes {axes}")
+    if ord == math.inf:
+        return max(abs(x), axes, keepdims)
+    unit = largest(abs(x), axes)  # in this unit no power overflows or vanishes
+    unit = where(unit < math.inf, maximum(unit, np.finfo(x.dtype).tiny), 1)
+    x = x / unit
+    length = sqrt(sum(x * x, axes, True)) if ord in (None, 2) else sum(abs(x) ** ord, axes, True) ** (1 / ord)
+    return reshape(length * unit, reduced_shape(x.shape, axes, keepdims))

@@ -1,0 +1,250 @@
+"""Ops that rearrange elements, and the matrix product."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minigrad.autodiff.core import Tensor, apply, method
+from minigrad.autodiff.operands import TensorLike, as_tensor, astype, beside, filled, promote
+from minigrad.autodiff.ops.arithmetic import binary, same
+from minigrad.backends import Shape
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def axis_of(axis: int, ndim: int) -> int:
+    """An axis counted from the front."""
+    if not -ndim <= operator.index(axis) < ndim:
+        raise np.exceptions.AxisError(axis, ndim)
+    return int(axis) % ndim
+
+
+def axes_of(axis: Axes, ndim: int) -> Shape:
+    """Distinct axes, counted from the front and sorted. None means all."""
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    if not isinstance(axis, tuple | list):
+        return (axis_of(axis, ndim),)  # type: ignore[arg-type]
+    axes = tuple(sorted({axis_of(one, ndim) for one in axis}))
+    if len(axes) < len(axis):
+        raise ValueError(f"an axis is repeated in {tuple(axis)}")
+    return axes
+
+
+def _integers(arguments: tuple[Any, ...]) -> Shape:
+    """Both `f(2, 3)` and `f((2, 3))`."""
+    if len(arguments) == 1 and isinstance(arguments[0], (tuple, list, range, np.ndarray)):
+        arguments = tuple(arguments[0])
+    return tuple(map(operator.index, arguments))
+
+
+def as_shape(shape: int | Sequence[int]) -> Shape:
+    sizes = _integers((shape,))
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"a shape cannot have a negative size, as {sizes} has")
+    return sizes
+
+
+@method()
+def reshape(x: TensorLike, *given: Any, shape: Any = None) -> Tensor:
+    """The same elements, in row-major order, in another shape. One size may be -1, for what is left.
+
+    >>> mg.arange(6).reshape(2, -1).shape
+    (2, 3)
+    """
+    x = as_tensor(x)
+    wanted = sizes = _integers(given if shape is None else (shape,))
+    count = math.prod(x.shape)
+    if sizes.count(-1) == 1 and 0 not in sizes:
+        sizes = tuple([count // -math.prod(sizes) if size == -1 else size for size in sizes])
+    if math.prod(sizes) != count or (sizes and min(sizes) < 0):
+        raise ValueError(f"cannot reshape a tensor of shape {x.shape} to {wanted}")
+    return reshaped(x, sizes)
+
+
+def reshaped(x: Tensor, shape: Shape) -> Tensor:
+    """`reshape` to a shape that is known to fit."""
+    return x if shape == x.shape else apply("reshape", (x,), (lambda g, y: reshaped(g, x.shape),), shape)
+
+
+@method("ravel")
+@method()
+def flatten(x: TensorLike) -> Tensor:
+    return reshape(x, -1)
+
+
+@method()
+def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
+    x = as_tensor(x)
+    axes = [i for i, size in enumerate(x.shape) if size == 1] if axis is None else axes_of(axis, x.ndim)
+    if any(x.shape[i] != 1 for i in axes):
+        raise ValueError(f"cannot squeeze axis {axis} of shape {x.shape}, as its size is not 1")
+    return reshape(x, [size for i, size in enumerate(x.shape) if i not in axes])
+
+
+@method()
+def transpose(x: TensorLike, *order: Any, axes: Sequence[int] | None = None) -> Tensor:
+    """The axes in another order; by default, reversed.
+
+    >>> mg.zeros((2, 3, 4)).transpose(2, 0, 1).shape
+    (4, 2, 3)
+    """
+    x = as_tensor(x)
+    given = order if axes is None else (axes,)
+    if not given or given[0] is None:
+        return _permute(x, tuple(range(x.ndim))[::-1])
+    order = tuple(axis_of(axis, x.ndim) for axis in _integers(given))
+    if sorted(order) != list(range(x.ndim)):
+        raise ValueError(f"{_integers(given)} is not an order of the axes of shape {x.shape}")
+    return x if order == tuple(range(x.ndim)) else _permute(x, order)
+
+
+def _permute(x: Tensor, order: Shape) -> Tensor:
+    return apply("permute_dims", (x,), (lambda g, y: _permute(g, tuple(map(order.index, range(x.ndim)))),), order)
+
+
+def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
+    """`x` repeated to fill a shape, by NumPy's rules.
+
+    >>> mg.broadcast_to(mg.tensor([1, 2]), (2, 2)).shape
+    (2, 2)
+    """
+    x, shape = as_tensor(x), as_shape(shape)
+    if x.shape == shape:
+        return x
+    if x.ndim > len(shape) or any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):
+        raise ValueError(f"cannot broadcast shape {x.shape} to {shape}")
+    return apply("broadcast_to", (x,), (same,), shape)
+
+
+def window(x: Tensor, ranges: Sequence[range]) -> Tensor:
+    """The elements at one range of positions for each axis."""
+    ranges = tuple(r if r else range(0) for r in ranges)
+    ranges = tuple(range(r[0], r[-1] + (1 if r.step > 0 else -1), r.step) if r else r for r in ranges)
+    if ranges == tuple(map(range, x.shape)):
+        return x
+
+    def spread(g: Tensor, y: Tensor) -> Tensor:
+        for axis, (kept, size) in enumerate(zip(ranges, x.shape, strict=True)):
+            g = _put_back(g, axis, kept, size)
+        return g
+
+    return apply("slice", (x,), (spread,), ranges)
+
+
+def along(x: Tensor, axis: int, part: slice) -> Tensor:
+    """A slice of one axis."""
+    return window(x, [range(size)[part] if i == axis else range(size) for i, size in enumerate(x.shape)])
+
+
+def _put_back(x: Tensor, axis: int, kept: range, size: int) -> Tensor:
+    """An axis of `size`, with the entries of `x` at the positions `kept` and zeros between."""
+    if kept.step < 0:
+        x, kept = along(x, axis, slice(None, None, -1)), kept[::-1]
+    if kept.step > 1 and len(kept) > 1:
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        x = border(reshape(x, *before, len(kept), 1, *after), axis + 1, 0, kept.step - 1)
+        x = along(reshape(x, *before, len(kept) * kept.step, *after), axis, slice(kept[-1] - kept[0] + 1))
+    return border(x, axis, kept.start, size - kept.start - x.shape[axis])
+
+
+def border(x: Tensor, axis: int, before: int, after: int, value: float = 0) -> Tensor:
+    """One axis lengthened at both ends with a constant."""
+    first, last = (
+        filled((*x.shape[:axis], size, *x.shape[axis + 1 :]), value, x.dtype, x.backend) for size in (before, after)
+    )
+    return concatenate([first, x, last], axis)
+
+
+def _together(tensors: Iterable[TensorLike]) -> list[Tensor]:
+    """Operands in one dtype, on one device."""
+    parts = list(tensors)
+    if not parts:
+        raise ValueError("there are no tensors to join")
+    widest = as_tensor(next((part for part in parts if isinstance(part, Tensor)), parts[0]))
+    parts = [beside(widest, part) for part in parts]
+    for part in parts:
+        widest, _ = promote(widest, part)
+    return [astype(part, widest.dtype) for part in parts]
+
+
+def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0) -> Tensor:
+    """Tensors joined along an axis that they have.
+
+    >>> mg.concatenate([mg.tensor([1, 2]), mg.tensor([3])])
+    tensor([1, 2, 3])
+    """
+    parts = _together(tensors)
+    if axis is None:
+        return concatenate(map(flatten, parts))
+    first = parts[0]
+    at = axis_of(axis, first.ndim)
+    for part in parts:
+        if part.ndim != first.ndim or any(part.shape[i] != first.shape[i] for i in range(first.ndim) if i != at):
+            raise ValueError(f"cannot concatenate shapes {first.shape} and {part.shape} along axis {axis}")
+    parts = [part for part in parts if part.shape[at] or part.requires_grad] or [first]
+    if len(parts) == 1:
+        return parts[0]
+    edges = itertools.pairwise(itertools.accumulate((part.shape[at] for part in parts), initial=0))
+    rules = [lambda g, y, span=span: along(g, at, slice(*span)) for span in edges]
+    return apply("concat", parts, rules, at)
+
+
+def stack(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor:
+    """Tensors of one shape, joined along a new axis.
+
+    >>> mg.stack([mg.tensor([1, 2]), mg.tensor([3, 4])], axis=1).shape
+    (2, 2)
+    """
+    parts = _together(tensors)
+    shape = parts[0].shape
+    for part in parts:
+        if part.shape != shape:
+            raise ValueError(f"cannot stack shapes {shape} and {part.shape}")
+    axis = axis_of(axis, len(shape) + 1)
+    return concatenate([reshape(part, *shape[:axis], 1, *shape[axis:]) for part in parts], axis)
+
+
+@method("__matmul__", "__rmatmul__")
+def matmul(a: TensorLike, b: TensorLike) -> Tensor:
+    """The matrix product: (..., m, k) by (..., k, n) gives (..., m, n). Vectors and batches are as in NumPy.
+
+    >>> mg.tensor([[1.0, 2.0]]) @ mg.tensor([3.0, 4.0])
+    tensor([11.])
+    """
+    if type(a) is not Tensor or type(b) is not Tensor:
+        a, b = promote(a, b)
+    left, right = a.shape, b.shape
+    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise ValueError(f"matmul: cannot multiply shapes {left} and {right}")
+    if len(left) == len(right) == 2:
+        return _product(a, b)
+    if len(right) == 1:
+        return squeeze(matmul(a, reshape(b, *right, 1)), -1)
+    if len(right) == 2:  # one tall product is quicker than a batch of them
+        return reshape(_product(reshape(a, math.prod(left[:-1]), left[-1]), b), *left[:-1], right[-1])
+    if len(left) == 1:
+        return squeeze(matmul(reshape(a, 1, *left), b), -2)
+    if any(m != n and 1 not in (m, n) for m, n in zip(left[-3::-1], right[-3::-1], strict=False)):
+        raise ValueError(f"matmul: the batch axes of shapes {left} and {right} do not broadcast together")
+    return _product(a, b)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    return binary("matmul", a, b, _PRODUCT_RULES)
+
+
+_PRODUCT_RULES = (lambda g, y: _product(g, _flip(y.inputs[1])), lambda g, y: _product(_flip(y.inputs[0]), g))
+
+
+def _flip(x: Tensor) -> Tensor:
+    """The last two axes swapped."""
+    ndim = len(x.shape)
+    order = (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2)
+    return apply("permute_dims", (x,), (lambda g, y: _flip(g),), order)

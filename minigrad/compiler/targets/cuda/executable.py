@@ -1,0 +1,210 @@
+"""A trace as kernels on the GPU, bound to the arrays of its variables. Everything runs on CuPy's current stream."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.variable import Variable
+from minigrad.backends import Array
+from minigrad.compiler.executable import per_structure
+from minigrad.compiler.inplace import InPlaceExecutable, follow_together, runs_of
+from minigrad.compiler.targets.cuda import ptx
+from minigrad.compiler.targets.cuda.agreement import agrees, eager_results
+from minigrad.compiler.targets.cuda.plan import Launch, Plan, needs_wide_indices
+from minigrad.compiler.targets.cuda.stages import Matrix, Product
+from minigrad.ir.graph import Graph
+from minigrad.staging.recording import warn_eager
+from minigrad.staging.tracer import Trace, Untraceable
+
+
+class _Gpu:
+    """What all programs on one device share."""
+
+    def __init__(self, cupy: Any, number: int) -> None:
+        self.cupy = cupy
+        self.processors = cupy.cuda.Device(number).attributes["MultiProcessorCount"]
+        self.status = cupy.zeros(2, dtype="int32")  # see `PARAMETERS` in plan.py
+        self.lock = threading.RLock()
+
+
+class _Loaded:
+    """A plan on a device, and what is known of it there."""
+
+    def __init__(self, graph: Graph, gpu: _Gpu, wide_indices: bool) -> None:
+        self.plan = Plan(graph, gpu.processors, wide_indices)
+        self.checked, self.fault = False, ""
+        try:
+            module = gpu.cupy.cuda.Module()
+            module.load(ptx.assemble(self.plan.ir))
+            self.kernels = {x.name: module.get_function(x.name) for x in self.plan.order if isinstance(x, Launch)}
+        except RuntimeError as error:
+            self.fault = f"its GPU code could not be loaded ({error})"
+
+
+_gpu = functools.cache(_Gpu)
+_load = per_structure(_Loaded)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C, which between two launches would leave a step half done."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    caught: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            signal.raise_signal(signal.SIGINT)
+
+
+def _dense(array: Array) -> Array:
+    return array if array.flags.c_contiguous else array.copy()
+
+
+class CudaExecutable(InPlaceExecutable):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        graph, cupy = trace.graph, trace.backend.xp
+        self.cupy, self.gpu = cupy, _gpu(cupy, cupy.cuda.runtime.getDevice())
+        self.loaded: _Loaded = _load(graph, self.gpu, needs_wide_indices(graph))
+        self.plan = self.loaded.plan
+        self.arena = cupy.empty(self.plan.arena_bytes, dtype="uint8")
+        self.table = cupy.empty(len(graph.inputs) + len(graph.outputs) + 1, dtype="int64")
+        self.addresses: list[int] = []  # what the table holds
+        self.replays: list[Callable[[], None] | Product] = []
+        self.bound |= {place: _dense(constant) for place, constant in self.constants.items()}
+
+    def can_use(self, array: Array) -> bool:
+        return array.flags.c_contiguous
+
+    def usable_copy(self, variable: Variable) -> Array:
+        return variable.current.array.copy()
+
+    def _point_at(self, inputs: Iterable[Array]) -> list[Array]:
+        """Point the kernels at these inputs and at new outputs. A CUDA graph's own arguments could not be changed."""
+        outputs = [self.cupy.empty(node.shape, dtype=node.dtype) for node in self.trace.graph.outputs]
+        self.arrays = [*inputs, *outputs]  # holding them keeps the addresses valid
+        addresses = [*(array.data.ptr for array in self.arrays), 0]
+        if addresses != self.addresses:
+            self.addresses = []
+            self.table.set(np.array(addresses, dtype="int64"))
+            self.addresses = addresses
+        return outputs
+
+    def _launch(self, launch: Any, steps: int = 1) -> None:
+        arguments = (self.table, self.arena, self.gpu.status, np.int32(steps))
+        self.loaded.kernels[launch.name]((launch.blocks,), (launch.threads,), arguments)
+
+    def _capture(self, launches: Iterable[Launch]) -> Callable[[], None]:
+        stream = self.cupy.cuda.Stream(non_blocking=True)
+        with stream:
+            stream.begin_capture()
+            try:
+                for launch in launches:
+                    self._launch(launch)
+            finally:
+                graph = stream.end_capture()
+        return graph.launch
+
+    def _matrix(self, matrix: Matrix) -> Array:
+        buffer = matrix.buffer
+        if buffer.kind == "scratch":
+            flat = self.arena[buffer.place : buffer.place + buffer.bytes].view(buffer.dtype)
+        else:
+            flat = self.arrays[self.plan.place(buffer)].reshape(-1)
+        array = flat[matrix.offset : matrix.offset + math.prod(matrix.shape)].reshape(matrix.shape)
+        return array.T if matrix.transposed else array
+
+    def _queue(self, steps: int) -> None:
+        """Start some steps, and do not wait for them."""
+        if self.plan.persistent:
+            return self._launch(self.plan.order[0], steps)
+        if not self.replays:  # CuPy refuses cuBLAS in a capture, so products lie between the graphs
+            runs: Any = itertools.groupby(self.plan.order, lambda x: isinstance(x, Product))
+            self.replays = [x for products, run in runs for x in (run if products else [self._capture(run)])]
+        calls = [
+            functools.partial(self.cupy.dot, *map(self._matrix, x)) if isinstance(x, Product) else x
+            for x in self.replays
+        ]
+        for _ in range(steps):
+            for call in calls:
+                call()
+
+    def _step(self, inputs: Sequence[Array]) -> list[Array] | None:
+        """The outputs of one step, or None if it failed a check. With no check to make, this does not wait."""
+        outputs = self._point_at(inputs)
+        self.gpu.status.fill(0)
+        if len(self.plan.order) > 1 and self.written:
+            with _uninterrupted():
+                self._queue(1)
+        else:
+            self._queue(1)
+        return None if self.plan.ok and self.gpu.status.get()[0] else outputs
+
+    def _check(self, inputs: Sequence[Array]) -> None:
+        """Compare a step on copies of the state with eager CuPy. One that fails a check settles nothing."""
+        graph, backend, loaded = self.trace.graph, self.trace.backend, self.loaded
+        expected = eager_results(graph, backend, inputs)
+        if expected is None:
+            return
+        copies = {node: x.copy() if node in graph.updates else x for node, x in zip(graph.inputs, inputs, strict=True)}
+        try:
+            outputs = self._step(list(copies.values()))
+            self.cupy.cuda.get_current_stream().synchronize()
+        except RuntimeError as error:
+            loaded.fault = f"its GPU code could not be run ({error})"
+            return
+        found = [*(outputs or ()), *(copies[state] for state in graph.updates)]
+        loaded.checked = outputs is not None and agrees(graph, backend, inputs, found, expected)
+        if not loaded.checked:
+            loaded.fault = "its GPU code and eager CuPy gave different results; please report this"
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        loaded = self.loaded
+        with self.gpu.lock:
+            if not loaded.fault:
+                self.follow_variables()
+                inputs = [*map(_dense, arguments), *self.bound.values()]
+                if not loaded.checked:
+                    self._check(inputs)
+                if loaded.checked and (outputs := self._step(inputs)) is not None:
+                    return outputs
+        if loaded.fault and self.compiled:
+            self.compiled = False
+            warn_eager(Untraceable(loaded.fault), "a compiled program")
+        with _uninterrupted():
+            return self.interpret(*arguments)
+
+    @classmethod
+    def native_loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
+        """Each call waits for the GPU once, at its end, so that it can be timed."""
+        distinct: list[CudaExecutable] = list(dict.fromkeys(steps))
+        runs, gpu = runs_of(steps), distinct[0].gpu
+
+        def run(rounds: int) -> int | None:
+            if not all(step.loaded.checked for step in distinct):
+                return 0  # so the steps are called one by one, which checks them
+            with gpu.lock, _uninterrupted():
+                follow_together(distinct)
+                for step in distinct:
+                    step._point_at(step.bound.values())
+                gpu.status.fill(0)
+                for step, times in runs(rounds):
+                    step._queue(times)
+                failed, passed = gpu.status.get().tolist()
+            return passed if failed else None
+
+        return run

@@ -1,0 +1,96 @@
+"""Traces that share their variables, as one WebAssembly module and the first content of its memory.
+
+The memory holds the stack, then every variable, constant, argument and output, then one arena for all scratch buffers.
+"""
+
+import base64
+import functools
+import math
+import zlib
+from typing import Any, TypedDict
+
+import numpy as np
+
+from minigrad.autodiff.variable import Variable
+from minigrad.backends import Array, Backend
+from minigrad.compiler.passes.schedule import make_program
+from minigrad.compiler.program import ALIGNMENT, Buffer, Program
+from minigrad.compiler.targets.wasm.code import MACHINE, Placed, assemble
+from minigrad.staging.tracer import Trace
+
+STACK_BYTES = 2**16  # a kernel keeps no more than a tile there
+MOST_BYTES = 300 * 10**6  # as text, the memory's content must fit in one of JavaScript's strings
+
+
+class Region(TypedDict):
+    """A dense array in the memory."""
+
+    address: int
+    dtype: str
+    size: int
+
+
+class Function(TypedDict):
+    """A trace in the module. Write its arguments to the memory, call it, and read its outputs there."""
+
+    name: str
+    arguments: list[Region]
+    outputs: list[Region]
+
+
+class WasmModule:
+    def __init__(self) -> None:
+        self.image = bytearray(STACK_BYTES)
+        self.placed: dict[int, tuple[Region, object]] = {}  # by the id of a source, which is kept alive beside it
+        self.programs: dict[str, tuple[Program, dict[str, list[Region]]]] = {}
+
+    def place(self, source: Variable | Array, backend: Backend) -> Region:
+        """Where a variable or a constant array is. It starts with the value that it has when first asked for."""
+        if id(source) not in self.placed:
+            array = source.numpy() if isinstance(source, Variable) else backend.to_numpy(source)
+            self.placed[id(source)] = self._append(np.asarray(array)), source
+        return self.placed[id(source)][0]
+
+    def _append(self, array: np.ndarray) -> Region:
+        address = len(self.image)
+        _require_room(address + array.nbytes)
+        self.image += array.astype(array.dtype.newbyteorder("<")).tobytes()
+        self.image += bytes(-len(self.image) % ALIGNMENT)
+        return Region(address=address, dtype=array.dtype.name, size=array.size)
+
+    def add(self, trace: Trace) -> Function:
+        arguments, outputs = (
+            [self._append(np.zeros(math.prod(node.shape), node.dtype)) for node in nodes]
+            for nodes in (trace.arguments, trace.graph.outputs)
+        )
+        inputs = [*arguments, *(self.place(source, trace.backend) for source in trace.captured)]
+        name = f"step{len(self.programs)}"
+        self.programs[name] = make_program(trace.graph, MACHINE), {"input": inputs, "output": outputs}
+        return Function(name=name, arguments=arguments, outputs=outputs)
+
+    def compile(self) -> dict[str, Any]:
+        """What `instantiate` in runtime.js takes, as JSON data."""
+        arena = len(self.image)
+        size = arena + max((program.arena_bytes for program, _ in self.programs.values()), default=0)
+        _require_room(size)
+
+        def address_of(regions: dict[str, list[Region]], buffer: Buffer) -> int:
+            return arena + buffer.place if buffer.kind == "scratch" else regions[buffer.kind][buffer.place]["address"]
+
+        exports = {
+            name: Placed(program, functools.partial(address_of, regions))
+            for name, (program, regions) in self.programs.items()
+        }
+        return {"code": pack(assemble(exports)), "image": pack(self.image), "size": size, "stack": STACK_BYTES}
+
+
+def pack(content: bytes | bytearray) -> str:
+    """Bytes as text, for `unpack` in runtime.js."""
+    return base64.b64encode(zlib.compress(content)).decode()
+
+
+def _require_room(size: int) -> None:
+    if size > MOST_BYTES:
+        raise ValueError(
+            f"the model would need over {MOST_BYTES // 10**6:,} MB of a browser's memory; make it or its batch smaller"
+        )

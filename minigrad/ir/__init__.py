@@ -1,0 +1,1 @@
+"""The primitives, and graphs of them."""

@@ -1,0 +1,97 @@
+"""The very steps that `fit` would run, for a page."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from minigrad.autodiff import where
+from minigrad.autodiff.mode import using
+from minigrad.autodiff.operands import CPU, FLOAT64, as_tensor, filled
+from minigrad.autodiff.variable import Buffer, Variable
+from minigrad.compiler import targets
+from minigrad.compiler.targets.wasm.module import WasmModule
+from minigrad.nn.checks import count_of
+from minigrad.optim import LBFGS, Optimizer
+from minigrad.staging.tracer import Trace
+from minigrad.training.divergence import Diverged
+from minigrad.training.fit import streams_for
+from minigrad.training.history import History
+from minigrad.training.model import training_mode
+from minigrad.training.rows import Rows
+from minigrad.training.steps import Steps
+from minigrad.training.task import Task
+
+MOST_DATA_BYTES = 50 * 10**6
+
+
+def describe(
+    module: WasmModule,
+    task: Task,
+    optimizer: Optimizer,
+    rows: Rows,
+    held_out: Rows | None,
+    epochs: Any,
+    batch_size: int,
+    shuffle: bool,
+    seed: int | None,
+) -> dict[str, Any]:
+    """Add an epoch's steps to the module, and say how to run them."""
+    epochs, batch_size = count_of("epochs", epochs), count_of("batch_size", batch_size)
+    if isinstance(optimizer, LBFGS):
+        raise ValueError("LBFGS searches in Python, so it cannot be compiled for the web; use Adam, say")
+    _check_size([rows] if held_out is None else [rows, held_out])
+    optimizer = copy.copy(optimizer)  # it shares all state, which tracing leaves alone, but its attributes are ours
+    is_scheduled, rate = optimizer.schedule is not None, _rate_control(optimizer)
+    with using(streams=streams_for(optimizer, seed)), training_mode(task.model):
+        steps = Steps(task, optimizer, rows, held_out, batch_size, shuffle)
+        plan = steps.epoch(compile=True)
+        traces = [trace for trace in steps.trace(plan)[0] if trace]
+    counts = [step.times for step in plan]
+    _rehearse(traces, counts)
+    return {
+        "epochs": epochs,
+        "plan": [{"step": module.add(trace), "times": times} for trace, times in zip(traces, counts, strict=True)],
+        "log": module.place(steps.log, task.backend),
+        "names": steps.names,
+        "charts": [*History({name: [place] for place, name in enumerate(steps.names)}).charts().items()],
+        "rate": module.place(rate, task.backend),
+        "isScheduled": is_scheduled,
+        "weights": [module.place(weight, task.backend) for weight in optimizer.parameters if weight.requires_grad],
+    }
+
+
+def _check_size(parts: Sequence[Rows]) -> None:
+    tensors = [x for rows in parts for x in (*rows.inputs, rows.targets) if x is not None]
+    size = sum(x.size * x.dtype.itemsize for x in tensors)
+    if size > MOST_DATA_BYTES:
+        limit = f"a page holds at most {MOST_DATA_BYTES // 10**6} MB"
+        raise ValueError(f"the data is too large: it takes {size / 1e6:,.1f} MB, and {limit}; pass fewer rows")
+
+
+def _rate_control(optimizer: Optimizer) -> Buffer:
+    """The state that the page's learning rate is written to. While it is negative, a schedule is followed."""
+    schedule, backend = optimizer.schedule, optimizer.parameters[0].backend
+    if schedule is None:
+        return optimizer.named_state()["lr"]
+    typed = Buffer(filled((), -1, FLOAT64, backend))
+    optimizer.lr = lambda step: where(typed < 0, as_tensor(schedule(step), FLOAT64, backend), typed)
+    return typed
+
+
+def _rehearse(traces: Sequence[Trace], counts: Sequence[int]) -> None:
+    """Run an epoch on copies of the state, so that a bad label raises its error here and not in a reader's browser."""
+    copies: dict[int, Any] = {
+        id(source): Buffer(source.numpy()) if isinstance(source, Variable) else trace.backend.to_numpy(source)
+        for trace in traces
+        for source in trace.captured
+    }
+    with suppress(Diverged):  # that the reader can mend, with a lower rate
+        for trace, times in zip(traces, counts, strict=True):
+            captured = [copies[id(source)] for source in trace.captured]
+            step = targets.build(dataclasses.replace(trace, backend=CPU, captured=captured))
+            for _ in range(times):
+                step()

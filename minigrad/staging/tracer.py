@@ -1,0 +1,227 @@
+"""The backend that computes nothing and records everything."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.mode import mode
+from minigrad.autodiff.operands import BOOL, CPU
+from minigrad.autodiff.variable import Leaf, Variable
+from minigrad.backends import Array, Backend, DType, Shape
+from minigrad.backends.base import COMPARISONS, ELEMENTWISE, REDUCTIONS
+from minigrad.ir.graph import Check, Graph, Node, in_order
+
+_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__))
+
+
+def outside_frame() -> tuple[FrameType, int]:
+    """The innermost frame that is neither minigrad's nor NumPy's, and its `stacklevel` from the caller."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
+class Untraceable(Exception):
+    """No trace of this function could be right, so it must run eagerly."""
+
+    def __init__(self, cause: str, file: str = "", line: int = 0) -> None:
+        super().__init__(f"{cause} ({file}, line {line})" if file else cause)
+
+
+@dataclass(eq=False)
+class Trace:
+    """A graph and what it runs on. Its first inputs are the caller's arguments, and the rest are `captured`."""
+
+    graph: Graph
+    backend: Backend
+    captured: list[Variable | Array]
+
+    @property
+    def arguments(self) -> list[Node]:
+        return self.graph.inputs[: len(self.graph.inputs) - len(self.captured)]
+
+
+class Tracer:
+    """Records the ops of this thread inside its `with` block.
+
+    Assignments and gradients go to the tracer alone, so tracing changes no variable, even if it fails.
+    """
+
+    def __init__(self) -> None:
+        self.backend: Backend | None = None
+        self.arguments: list[Node] = []
+        self.captured: dict[Node, Variable | Array] = {}
+        self.constants: dict[int, Node] = {}  # by the id of an array that `captured` keeps alive
+        self.states: dict[Variable, Node] = {}  # each variable's value on entry
+        self.values: dict[Variable, Tensor] = {}  # and now
+        self.grads: dict[Leaf, Tensor | None] = {}  # each `.grad` now
+        self.grads_found: dict[Leaf, Tensor | None] = {}  # those read on entry; each tensor is one more argument
+        self.own_leaves: set[Leaf] = set()  # of parameters made during the trace
+        self.checks: list[Check] = []
+        self.refusal: Untraceable | None = None
+
+    def __enter__(self) -> Tracer:
+        self._outer, mode.tracer = mode.tracer, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        mode.tracer = self._outer
+
+    def refuse(self, cause: str) -> NoReturn:
+        """Give up, and blame the innermost line of the user's code."""
+        frame, _ = outside_frame()
+        self.refusal = Untraceable(cause, frame.f_code.co_filename, frame.f_lineno)
+        raise self.refusal
+
+    def finish(self, outputs: Sequence[Tensor]) -> Trace:
+        """The program that computes these outputs, and makes every assignment and check that was recorded."""
+        if self.refusal:  # the traced code caught it
+            raise self.refusal
+        for x in outputs:
+            self.on(x.backend)
+        results = [self._lift((self.read(x) if isinstance(x, Variable) else x).array) for x in outputs]
+        updates = {node: self._lift(self.values[variable].array) for variable, node in self.states.items()}
+        updates = {state: value for state, value in updates.items() if value is not state}
+        checked = [node for check in self.checks for node in (check.ok, check.values)]
+        inputs = {node for node in in_order([*results, *updates, *updates.values(), *checked]) if node.op == "input"}
+        captured = {node: source for node, source in self.captured.items() if node in inputs}
+        if inputs.difference(self.arguments, captured):
+            self.refuse("a tensor that was kept from another trace is used")
+        graph = Graph([*self.arguments, *captured], results, updates, self.checks)
+        return Trace(graph, self.backend or CPU, list(captured.values()))
+
+    # Inputs and state
+
+    def argument(self, like: Tensor, shape: Shape | None = None) -> Tensor:
+        """A stand-in for the next argument of the program: like this tensor, but perhaps of another shape."""
+        self.on(like.backend)
+        self.arguments.append(Node("input", (), (), like.shape if shape is None else shape, like.dtype))
+        return Tensor(self.arguments[-1], like.dtype, like.backend)
+
+    def table(self, x: Tensor) -> Tensor:
+        """`x` as a constant for `take_rows` alone, whose length the machine code does not depend on."""
+        self.on(x.backend)
+        return Tensor(self._capture(x.array, x.shape, x.dtype, "table"), x.dtype, x.backend)
+
+    def _capture(self, source: Variable | Array, shape: Shape, dtype: DType, kind: str) -> Node:
+        node = Node("input", (), (kind,), shape, dtype)
+        self.captured[node] = source
+        return node
+
+    def _lift(self, array: Array) -> Node:
+        if type(array) is Node:
+            return array
+        if id(array) not in self.constants:
+            dtype = np.dtype(str(array.dtype).rpartition(".")[2])  # every library names its dtypes alike
+            self.constants[id(array)] = self._capture(array, array.shape, dtype, "constant")
+        return self.constants[id(array)]
+
+    def adopt(self, variable: Variable) -> None:
+        """A variable made during the trace is a local value, not state."""
+        self.values[variable] = variable.current
+        self.grads[variable.leaf] = None
+        self.own_leaves.add(variable.leaf)
+
+    def read(self, variable: Variable) -> Tensor:
+        if variable not in self.values:
+            self.on(variable.backend)
+            node = self.states[variable] = self._capture(variable, variable.shape, variable.dtype, "state")
+            self.values[variable] = Tensor(node, variable.dtype, variable.backend, variable.history)
+        return self.values[variable]
+
+    def assign(self, variable: Variable, value: Tensor) -> None:
+        self.read(variable)
+        self.values[variable] = Tensor(value.array, variable.dtype, variable.backend, variable.history)
+
+    def read_grad(self, leaf: Leaf) -> Tensor | None:
+        if leaf not in self.grads:
+            found = self.grads_found[leaf] = leaf.stored
+            self.grads[leaf] = None if found is None else self.argument(found)
+        return self.grads[leaf]
+
+    # The primitives
+
+    def on(self, backend: Backend) -> Tracer:
+        """The tracer as the stand-in for a device."""
+        if backend is not self.backend:
+            if self.backend is not None:
+                self.refuse(f"tensors on both {self.backend.name!r} and {backend.name!r} are used")
+            self.backend = backend
+        return self
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        if type(x) is Node or self.backend is None:
+            self.refuse("a tensor's value is read, to branch on, to convert or to index with")
+        return self.backend.to_numpy(x)
+
+    def require(self, ok: Array, values: Array, error: Callable[[Any], Exception]) -> None:
+        self.checks.append(Check(self._lift(ok), self._lift(values), error))
+
+    def _record(self, op: str, arrays: Sequence[Array], settings: tuple[Any, ...], shape: Shape) -> Node:
+        args = tuple([self._lift(array) for array in arrays])
+        return Node(op, args, settings, shape, args[0].dtype)
+
+    def elementwise(self, op: str, arrays: Sequence[Array]) -> Node:
+        args = tuple([array if type(array) is Node else self._lift(array) for array in arrays])
+        shape = args[0].shape
+        for arg in args:
+            if arg.shape != shape and arg.shape:
+                shape = np.broadcast_shapes(shape, arg.shape) if shape else arg.shape
+        return Node(op, args, (), shape, BOOL if op in COMPARISONS else args[-1].dtype)
+
+    def reduction(self, op: str, x: Array, axes: Shape, keepdims: bool) -> Node:
+        shape = tuple([1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i not in axes])
+        return self._record(op, (x,), (axes, keepdims), shape)
+
+    def full(self, shape: Shape, value: float, dtype: DType) -> Node:
+        return Node("full", (), (shape, value, dtype), shape, dtype)
+
+    def arange(self, size: int, dtype: DType) -> Node:
+        return Node("arange", (), (size, dtype), (size,), dtype)
+
+    def astype(self, x: Array, dtype: DType) -> Node:
+        return Node("astype", (self._lift(x),), (dtype,), x.shape, dtype)
+
+    def reshape(self, x: Array, shape: Shape) -> Node:
+        return self._record("reshape", (x,), (shape,), shape)
+
+    def permute_dims(self, x: Array, axes: Shape) -> Node:
+        return self._record("permute_dims", (x,), (axes,), tuple([x.shape[axis] for axis in axes]))
+
+    def broadcast_to(self, x: Array, shape: Shape) -> Node:
+        return self._record("broadcast_to", (x,), (shape,), shape)
+
+    def slice(self, x: Array, ranges: Sequence[range]) -> Node:
+        return self._record("slice", (x,), (tuple(ranges),), tuple(map(len, ranges)))
+
+    def concat(self, *arrays_then_axis: Any) -> Node:
+        *arrays, axis = arrays_then_axis
+        shape = list(arrays[0].shape)
+        shape[axis] = sum(array.shape[axis] for array in arrays)
+        return self._record("concat", arrays, (axis,), tuple(shape))
+
+    def take(self, x: Array, rows: Array) -> Node:
+        return self._record("take", (x, rows), (), (*rows.shape, *x.shape[1:]))
+
+    def scatter_add(self, x: Array, rows: Array, size: int) -> Node:
+        return self._record("scatter_add", (x, rows), (size,), (size, *x.shape[1:]))
+
+    def matmul(self, a: Array, b: Array) -> Node:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if len(a.shape) + len(b.shape) > 4 else ()
+        return self._record("matmul", (a, b), (), (*batch, a.shape[-2], b.shape[-1]))
+
+
+for _op in ELEMENTWISE:
+    if _op != "astype":  # which has a setting
+        setattr(Tracer, _op, lambda self, *arrays, op=_op: self.elementwise(op, arrays))
+for _op in REDUCTIONS:
+    setattr(Tracer, _op, lambda self, *args, op=_op: self.reduction(op, *args))
