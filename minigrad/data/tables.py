@@ -11,6 +11,7 @@ import numpy as np
 from minigrad.data.cells import GAPS
 from minigrad.data.columns import Block, build_table
 from minigrad.data.delimited import row_blocks, split_rows
+from minigrad.data.downloads import local_file
 from minigrad.data.frames import Table, as_names, gaps_in
 from minigrad.data.layout import SAMPLE_ROWS, find_layout, find_separator
 from minigrad.data.records import record_blocks
@@ -54,15 +55,16 @@ def read_table(
     source = os.fspath(path_or_url)
     build = partial(build_table, gaps=GAPS.union(as_names(missing)), text=as_names(text), decimal=decimal)
     try:
-        content = _without_lines(read_text(source, encoding), skip_lines)
-        if "\0" in content[:8]:
-            raise ValueError("this is not plain text; unpack it, export it as CSV, or pass encoding=")
-        if re.match(r"\s*<(!doctype|html|\?xml)", content, re.IGNORECASE):
-            raise ValueError("this is a web page or XML, not a table; use the link to the raw file")
-        is_json = source.lower().endswith((".json", ".jsonl")) or re.match(r"\s*(\{|\[\s*[\[\]{])", content)
-        if is_json and separator is None:
-            return build(lambda: record_blocks(content))
-        return _read_delimited(content, build, separator, header)
+        with local_file(source) as path:
+            content = _without_lines(read_text(path, encoding), skip_lines)
+            if "\0" in content[:8]:
+                raise ValueError("this is not plain text; unpack it, export it as CSV, or pass encoding=")
+            if re.match(r"\s*<(!doctype|html|\?xml)", content, re.IGNORECASE):
+                raise ValueError("this is a web page or XML, not a table; use the link to the raw file")
+            is_json = source.lower().endswith((".json", ".jsonl")) or re.match(r"\s*(\{|\[\s*[\[\]{])", content)
+            if is_json and separator is None:
+                return build(lambda: record_blocks(content))
+            return _read_delimited(content, build, separator, header)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
 
