@@ -53,6 +53,7 @@ class Module(Watched):
 
     training = True
     min_batch = 1  #: the fewest rows that a training batch may have
+    column_names: list[list[Any] | None] | None = None  #: for each input, the names of the columns that `fit` was given
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")

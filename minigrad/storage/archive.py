@@ -12,9 +12,11 @@ import numpy as np
 from minigrad.storage.atomic import write_atomically
 
 FORMAT = "minigrad"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DTYPES = {"BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64", "F32", "F64"}
 MAX_TEXT = 20_000_000  # characters of metadata
+#: The whole migration from version 1: what each newer part is for a file that lacks it.
+ADDED_IN_VERSION_2 = {"columns": "null", "notes": "{}", "score": "null"}
 
 
 class Archive(NamedTuple):
@@ -25,10 +27,11 @@ class Archive(NamedTuple):
 
     def part(self, name: str) -> Any:
         """The JSON under one key of the metadata."""
-        if name not in self.metadata:
+        text = self.metadata.get(name, ADDED_IN_VERSION_2.get(name))
+        if text is None:
             raise ValueError(f"it holds no {name}; save it with mg.save(model, path, {name}={name})")
         try:
-            return json.loads(self.metadata[name])
+            return json.loads(text)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"the description of its {name} is damaged: {error}") from None
 
@@ -46,7 +49,12 @@ class Archive(NamedTuple):
 
 
 def new_archive(tensors: dict[str, np.ndarray], parts: Mapping[str, Any]) -> Archive:
-    metadata = {name: json.dumps(part, separators=(",", ":")) for name, part in parts.items()}
+    metadata = {}
+    for name, part in parts.items():
+        try:
+            metadata[name] = json.dumps(part, separators=(",", ":"))
+        except TypeError as error:
+            raise TypeError(f"the {name} must be plain numbers, text, lists and dicts: {error}") from None
     _check_size(metadata)
     return Archive(tensors, {"format": FORMAT, "format_version": str(FORMAT_VERSION), **metadata})
 
@@ -57,14 +65,14 @@ def write(path: str | os.PathLike[str], archive: Archive) -> None:
     write_atomically(path, save(archive.tensors, {**archive.metadata, "checksum": archive.checksum()}))
 
 
-def read(path: str | os.PathLike[str]) -> Archive:
+def read(path: str | os.PathLike[str], header_only: bool = False) -> Archive:
     from safetensors import SafetensorError, safe_open
 
     path = Path(path).expanduser()
     path.open("rb").close()  # Python says better than safetensors why a file cannot be opened
     try:
         with safe_open(path, framework="np") as file:
-            metadata, names = file.metadata() or {}, file.keys()
+            metadata, names = file.metadata() or {}, [] if header_only else file.keys()
             _check_format(metadata)
             for name in names:
                 dtype = file.get_slice(name).get_dtype()

@@ -13,39 +13,58 @@ from minigrad.data import Encoder
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.staging.jit import JittedModule
-from minigrad.storage import constants, models, optimizers
+from minigrad.storage import carried, constants, models, optimizers
 from minigrad.storage.archive import Archive, new_archive, read, write
 
 
 def save(
-    model: Module, path: str | os.PathLike[str], optimizer: Optimizer | None = None, encoder: Encoder | None = None
+    model: Module,
+    path: str | os.PathLike[str],
+    optimizer: Optimizer | None = None,
+    encoder: Encoder | None = None,
+    *,
+    notes: Mapping[str, Any] | None = None,
+    score: tuple[str, float] | None = None,
 ) -> None:
     """Write a model to one safetensors file. With its optimizer, the file also has all that resuming needs.
 
-    If the write fails, a file that was at `path` stays as it was.
+    The encoder and the `notes`, which are named JSON values, stay with the model: later saves write them too. A `score`
+    such as `("val_loss", 0.1)` is for this file alone. If the write fails, a file that was at `path` stays as it was.
 
     >>> path = getfixture("tmp_path") / "model.safetensors"
     >>> mg.save(mg.nn.Dense(4, 3, activation="relu"), path)
     >>> mg.load(path)
     Dense(inputs=4, outputs=3, activation='relu', bias=True)
     """
-    write(path, to_archive(model, optimizer, encoder))
+    archive = to_archive(model, optimizer, encoder, notes=notes, score=score)
+    write(path, archive)
+    carried.keep(_plain(model), carried.parts_in(archive))
 
 
-def to_archive(model: Module, optimizer: Optimizer | None = None, encoder: Encoder | None = None) -> Archive:
+def to_archive(
+    model: Module,
+    optimizer: Optimizer | None = None,
+    encoder: Encoder | None = None,
+    *,
+    notes: Mapping[str, Any] | None = None,
+    score: tuple[str, float] | None = None,
+) -> Archive:
     """The named arrays and the metadata that `save` writes, less the checksum.
 
     >>> list(mg.storage.to_archive(mg.nn.Dense(4, 3)).tensors)
     ['weight', 'bias']
     """
     _check_types(model=(model, Module), optimizer=(optimizer, Optimizer | None), encoder=(encoder, Encoder | None))
-    model = _plain(model)
-    variables, parts = models.variables_of(model), {"model": models.describe(model)}
+    _check_types(notes=(notes, Mapping | None))
+    columns, model = model.column_names or _plain(model).column_names, _plain(model)
+    variables = models.variables_of(model)
+    parts = {"model": models.describe(model), "columns": columns, **carried.parts_of(model, encoder, notes)}
     if optimizer is not None:
         parts["optimizer"] = optimizers.describe(optimizer, variables)
         variables |= optimizers.variables_of(optimizer, parts["optimizer"], optimizer.streams)
-    if encoder is not None:
-        parts["encoder"] = encoder.to_config()
+    if score is not None:
+        name, value = score
+        parts["score"] = {"name": str(name), "value": float(value)}
     # `numpy()` copies in row-major order, which safetensors assumes and does not check.
     return new_archive(
         {name: variable.numpy() for name, variable in variables.items()} | constants.collect(model), parts
@@ -90,6 +109,7 @@ def load(
             settings = optimizers.settings_to_restore(archive.part("optimizer"), ours)
             resumed = optimizers.variables_of(optimizer, ours, settings["streams"])
             _check_fit(state, variables | resumed)
+        parts, columns = carried.parts_in(archive), carried.columns_in(archive)
         archive.verify()  # last, since every other check names its fault more exactly
 
     for name, variable in (variables | resumed).items():
@@ -104,6 +124,9 @@ def load(
     for name, module in model.named_modules():
         module.training = saved["modules"][name]["training"]
     result = model if into is None else into
+    carried.keep(model, parts)
+    if result.column_names != columns or model.column_names != columns:
+        result.column_names = model.column_names = columns
     return result if device is None else result.to(device)
 
 
@@ -120,6 +143,46 @@ def load_encoder(path: str | os.PathLike[str]) -> Encoder:
         encoder = Encoder.from_config(archive.part("encoder"))
         archive.verify()
     return encoder
+
+
+def notes_of(model: Module) -> dict[str, Any]:
+    """The notes that a model was last loaded or saved with.
+
+    >>> path = getfixture("tmp_path") / "model.safetensors"
+    >>> mg.save(mg.nn.Dense(2, 1), path, notes={"units": "kg"})
+    >>> mg.storage.notes_of(mg.load(path))
+    {'units': 'kg'}
+    """
+    return carried.parts_of(_plain(model))["notes"]
+
+
+def read_notes(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The notes in a file. Only its header is read.
+
+    >>> path = getfixture("tmp_path") / "model.safetensors"
+    >>> mg.save(mg.nn.Dense(2, 1), path, notes={"units": "kg"})
+    >>> mg.storage.read_notes(path)
+    {'units': 'kg'}
+    """
+    with _naming(path):
+        return carried.parts_in(read(path, header_only=True))["notes"]
+
+
+def read_score(path: str | os.PathLike[str]) -> tuple[str, float] | None:
+    """The score that a file was saved with, if any. Only its header is read.
+
+    >>> path = getfixture("tmp_path") / "model.safetensors"
+    >>> mg.save(mg.nn.Dense(2, 1), path, score=("val_loss", 0.25))
+    >>> mg.storage.read_score(path)
+    ('val_loss', 0.25)
+    """
+    with _naming(path):
+        match read(path, header_only=True).part("score"):
+            case None:
+                return None
+            case {"name": str(name), "value": float(value)}:
+                return name, value
+        raise ValueError("its score is damaged")
 
 
 def _plain(model: Module) -> Module:

@@ -291,7 +291,7 @@ def assert_refused(path, cause, model, optimizer=None):
         (lambda content: content[:-1], "not valid safetensors"),
         (lambda content: b"", "not valid safetensors"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
-        (lambda content: content.replace(b'"format_version":"1"', b'"format_version":"2"'), "version 2 is newer"),
+        (lambda content: content.replace(b'"format_version":"2"', b'"format_version":"3"'), "version 3 is newer"),
         (lambda content: content.replace(b'"minigrad"', b'"whatever"'), "did not write it"),
         (lambda content: content.replace(b'{\\"modules', b'[\\"modules'), "damaged"),
     ],
@@ -399,3 +399,38 @@ def test_plain_tensors_and_arrays_of_a_module_survive(path):
     mg.load(path, into=model, optimizer=mg.optim.Adam(model.parameters()))
     np.testing.assert_array_equal(mg.predict(model, x), mg.predict(saved, x))
     assert type(model[0].shift) is np.ndarray and not hasattr(model[0], "scratch")
+
+
+@pytest.mark.parametrize("reopen", [mg.load, lambda path: mg.load(path, into=mg.jit(small()))])
+def test_the_encoder_notes_and_column_names_stay_with_a_model(path, reopen):
+    model, encoder = small(), mg.data.Encoder().fit({"sex": ["f", "m"]})
+    model.column_names = [["a", "b"], None]
+    mg.save(model, path, encoder=encoder, notes={"units": ["kg"], "draft": True}, score=("val_loss", 0.25))
+    assert mg.storage.read_score(path) == ("val_loss", 0.25)
+    loaded = reopen(path)
+    mg.save(loaded, path, notes={"draft": None, "run": 2})
+    assert mg.load_encoder(path).to_config() == encoder.to_config()
+    assert mg.storage.read_notes(path) == mg.storage.notes_of(loaded) == {"units": ["kg"], "run": 2}
+    assert mg.load(path).column_names == loaded.column_names == [["a", "b"], None]
+    assert mg.storage.read_score(path) is None
+
+
+def test_a_checkpoint_keeps_the_encoder(path):
+    mg.save(small(), path, encoder=mg.data.Encoder().fit({"sex": ["f", "m"]}))
+    model, x = mg.load(path), np.eye(2)
+    options = {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters()), "verbose": False}
+    mg.fit(model, x, x[0], epochs=1, callbacks=[mg.callbacks.Checkpoint(path)], compile=False, **options)
+    assert mg.load(path)[1].bias.item() != 0 and mg.load_encoder(path).feature_names == ["sex=f", "sex=m"]
+
+
+def test_a_filled_model_drops_what_came_with_its_old_weights(path):
+    model = small()
+    model.column_names = [["a", "b"]]
+    mg.save(model, path, encoder=mg.data.Encoder().fit({"sex": ["f", "m"]}), notes={"units": "kg"})
+    mg.save(small(), path)
+    assert_same(to_archive(mg.load(path, into=model)), to_archive(mg.load(path)))
+
+
+def test_notes_are_plain_data(path):
+    with pytest.raises(TypeError, match="notes must be plain"):
+        mg.save(small(), path, notes={"when": object()})
