@@ -5,7 +5,7 @@ from typing import Any
 
 from minigrad.autodiff import Tensor, abs, exp, log_softmax, maximum, minimum, require, softplus, where
 from minigrad.autodiff.core import attach
-from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating, positions, promote
+from minigrad.autodiff.operands import TensorLike, as_tensor, floating, operand_for, positions, promote
 from minigrad.autodiff.ops.arithmetic import chain
 from minigrad.autodiff.ops.functions import is_sigmoid
 from minigrad.autodiff.ops.probabilities import is_softmax
@@ -28,13 +28,13 @@ def _fitted(targets: Tensor, shape: Shape, outputs: Tensor) -> Tensor:
 def paired(outputs: TensorLike, targets: TensorLike) -> tuple[Tensor, Tensor]:
     """Outputs, and targets of the same shape, dtype and device."""
     outputs = floating(outputs)
-    return outputs, _fitted(as_tensor(beside(outputs, targets), outputs.dtype), outputs.shape, outputs)
+    return outputs, _fitted(as_tensor(operand_for(outputs, targets), outputs.dtype), outputs.shape, outputs)
 
 
 def classified(logits: TensorLike, labels: TensorLike) -> tuple[Tensor, Tensor, int]:
     """Logits, checked labels and the axis of the classes. Labels are int64, or float if they are probabilities."""
     logits = floating(logits)
-    labels = beside(logits, as_tensor(labels, backend=logits.backend))
+    labels = operand_for(logits, as_tensor(labels, backend=logits.backend))
     if not logits.shape:
         raise ValueError("logits need an axis of classes, but these have shape ()")
     axis = min(len(logits.shape) - 1, 1)
@@ -93,7 +93,7 @@ def cross_entropy(
             return _mean_surprise(logits, targets, axis)
     surprise = 0 - log_softmax(logits, axis)  # not negated, which would make a perfect score -0.0
     if weight is not None:
-        weight = as_tensor(beside(logits, weight), logits.dtype)
+        weight = as_tensor(operand_for(logits, weight), logits.dtype)
         if weight.shape != (classes,):
             raise ValueError(f"class weights of shape {weight.shape} do not fit logits of shape {logits.shape}")
         require(weight >= 0, weight, lambda value: ValueError(f"a class weight is 0 or more, not {value}"))

@@ -4,7 +4,7 @@ import math
 
 from minigrad.autodiff import Tensor, zeros
 from minigrad.autodiff.mode import using
-from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, as_tensor, beside
+from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, as_tensor, operand_for
 from minigrad.autodiff.variable import Buffer
 from minigrad.losses import classified, paired, probabilities
 
@@ -49,7 +49,7 @@ class _RunningMean:
                 self.total.convert(values.device)
                 self.count.convert(values.device)
         values = values.detach().astype(FLOAT64)
-        weight = beside(values, weight)
+        weight = operand_for(values, weight)
         if weight.shape not in ((), values.shape):
             raise ValueError(f"weights of shape {weight.shape} do not fit values of shape {values.shape}")
         self.total.assign(self.total + (values * weight).sum())

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigrad.autodiff.core import Tensor, method
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import TensorLike, as_tensor, beside
+from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for
 from minigrad.autodiff.ops.arithmetic import add
 from minigrad.autodiff.ops.reductions import summed
 from minigrad.autodiff.ops.shapes import reshaped
@@ -83,9 +83,9 @@ def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = F
     try:
         mode.grad_enabled = False
         if gradient is None:
-            seed = reshaped(beside(output, 1), output.shape)
+            seed = reshaped(operand_for(output, 1), output.shape)
         else:
-            seed = as_tensor(beside(output, gradient), output.dtype).detach()
+            seed = as_tensor(operand_for(output, gradient), output.dtype).detach()
         if seed.shape != output.shape:
             raise ValueError(f"a gradient of shape {seed.shape} does not fit a value of shape {output.shape}")
         for leaf, grad in propagate(output, seed, keep=retain_graph).items():

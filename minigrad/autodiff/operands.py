@@ -114,7 +114,7 @@ def _constant(value: float, dtype: DType, backend: Backend) -> Tensor:
     return filled((), value, dtype, backend)
 
 
-def beside(x: Tensor, other: TensorLike) -> Tensor:
+def operand_for(x: Tensor, other: TensorLike) -> Tensor:
     """`other` as an operand next to `x`: numbers and arrays take its device and its float dtype."""
     if type(other) is float or type(other) is int:
         dtype = x.dtype
@@ -126,7 +126,7 @@ def beside(x: Tensor, other: TensorLike) -> Tensor:
     if type(other) is Tensor and other.backend is x.backend:
         return other
     if isinstance(other, np.generic) and x.dtype.kind == "f":
-        return beside(x, float(other))
+        return operand_for(x, float(other))
     if not isinstance(other, Tensor):
         return as_tensor(other, x.dtype if x.dtype.kind == "f" else None, x.backend)
     if other.backend is not x.backend:
@@ -147,18 +147,18 @@ def promote(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
     """Two operands in one dtype: a float beats an integer, and otherwise the wider wins."""
     if type(a) is Tensor:
         if type(b) is not Tensor or a.backend is not b.backend:
-            b = beside(a, b)
+            b = operand_for(a, b)
     elif type(b) is Tensor and (type(a) is float or type(a) is int):
-        a = beside(b, a)
+        a = operand_for(b, a)
     elif isinstance(a, Tensor):
         a = a.value()
-        b = beside(a, b)
+        b = operand_for(a, b)
     elif isinstance(b, Tensor) or type(a) in (int, float):
         b = as_tensor(b)
-        a = beside(b, a)
+        a = operand_for(b, a)
     else:
         a = as_tensor(a)
-        b = beside(a, b)
+        b = operand_for(a, b)
     if a.dtype is b.dtype:
         return a, b
     floats = [x.dtype for x in (a, b) if x.dtype.kind == "f"]

@@ -9,8 +9,8 @@ import numpy as np
 from minigrad.autodiff.backward import depends_on_others, propagate
 from minigrad.autodiff.core import Tensor, attach, next_serial
 from minigrad.autodiff.mode import mode, no_grad, using
-from minigrad.autodiff.operands import TensorLike, as_tensor, beside, positions
-from minigrad.autodiff.ops.arithmetic import same
+from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for, positions
+from minigrad.autodiff.ops.arithmetic import pass_through
 from minigrad.autodiff.ops.creation import ones_like, tensor, zeros, zeros_like
 from minigrad.autodiff.ops.shapes import broadcast_to, stack
 
@@ -28,7 +28,7 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
         if x.dtype.kind != "f":
             raise ValueError(f"only floats have gradients, and the first argument is {x.dtype}")
         # A value of its own, so that other uses of the same tensor inside `f` count as constants.
-        first = Tensor(x.array, x.dtype, x.backend, (serial, (x.detach(),), (same,)))
+        first = Tensor(x.array, x.dtype, x.backend, (serial, (x.detach(),), (pass_through,)))
         sources = [(serial, x)]
     with using(grad_enabled=True, differentiating=True):
         value = f(first, *args, **kwargs)
@@ -39,7 +39,7 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
     # The results carry a graph only if some outer derivative could use one.
     nested = mode.grad_enabled and (is_module or x.requires_grad or depends_on_others(value, serial))
     if nested and not is_module:
-        first.history = (serial, (x,), (same,))
+        first.history = (serial, (x,), (pass_through,))
 
     def pullback(seed: Tensor, keep_graph: bool = nested) -> Any:
         with using(grad_enabled=keep_graph, differentiating=False):
@@ -94,7 +94,7 @@ def jvp(f: Callable[[Tensor], TensorLike], x: TensorLike, direction: TensorLike 
     x = as_tensor(x)
     value, pullback = _vjp(f, x)
     _, transposed = _vjp(lambda seed: pullback(seed, keep_graph=True), zeros_like(value))
-    direction = broadcast_to(as_tensor(beside(x, direction), x.dtype), x.shape)
+    direction = broadcast_to(as_tensor(operand_for(x, direction), x.dtype), x.shape)
     derivative = transposed(direction)
     return value, derivative if value.requires_grad or direction.requires_grad else derivative.detach()
 
@@ -150,7 +150,9 @@ def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) ->
         serial = next_serial()
         places = [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
         inputs = [args[i].value() for i in places]
-        given = [attach(arg.detach(), (arg.value(),), (same,)) if i in places else arg for i, arg in enumerate(args)]
+        given = [
+            attach(arg.detach(), (arg.value(),), (pass_through,)) if i in places else arg for i, arg in enumerate(args)
+        ]
         with using(differentiating=False):  # with a gradient of its own, `f` is free to use NumPy
             value, pullback = f(*given, **kwargs)
         value = as_tensor(value)
@@ -163,7 +165,7 @@ def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) ->
             if len(grads) not in (len(args), len(places)):
                 raise ValueError(f"the gradient of {f.__name__} gave {len(grads)} values for {len(args)} arguments")
             x, result = args[place], grads[place if len(grads) == len(args) else places.index(place)]
-            result = zeros_like(x) if result is None else as_tensor(beside(x, result), x.dtype)
+            result = zeros_like(x) if result is None else as_tensor(operand_for(x, result), x.dtype)
             if np.broadcast_shapes(result.shape, x.shape) != result.shape:
                 raise ValueError(f"the gradient of {f.__name__} has shape {result.shape}, not {x.shape}")
             return result

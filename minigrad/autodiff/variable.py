@@ -5,7 +5,7 @@ from typing import Any
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode, structure_clock, values_clock
-from minigrad.autodiff.operands import TensorLike, as_dtype, as_tensor, beside
+from minigrad.autodiff.operands import TensorLike, as_dtype, as_tensor, operand_for
 from minigrad.backends import Array, get_backend
 
 
@@ -73,7 +73,7 @@ class Variable(Tensor):
     def assign(self, data: TensorLike) -> None:
         """Take a new value of the same shape, cast to this dtype. No gradient flows through an assignment."""
         if type(data) is not Tensor or data.dtype is not self.dtype or data.backend is not self.backend:
-            data = as_tensor(beside(self, data), self.dtype)
+            data = as_tensor(operand_for(self, data), self.dtype)
         if data.shape != self.shape:
             raise ValueError(f"cannot assign a value of shape {data.shape} to a tensor of shape {self.shape}")
         if mode.tracer is None:
@@ -117,7 +117,7 @@ class Variable(Tensor):
     @grad.setter
     def grad(self, grad: TensorLike) -> None:
         if grad is not None:
-            grad = as_tensor(beside(self, grad), self.dtype)
+            grad = as_tensor(operand_for(self, grad), self.dtype)
             if grad.shape != self.shape:
                 raise ValueError(f"a gradient of shape {grad.shape} does not fit a tensor of shape {self.shape}")
         self.leaf.set(grad)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from minigrad.autodiff import Tensor, random, where, zeros
-from minigrad.autodiff.operands import TensorLike, as_tensor, beside, floating
+from minigrad.autodiff.operands import TensorLike, as_tensor, floating, operand_for
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Parameter
 from minigrad.nn.activations import Activation, activation_of, name_of
@@ -144,7 +144,7 @@ class Embedding(Layer):
                 return ValueError(f"an Embedding takes whole numbers, not {value}")
             return IndexError(f"index {int(value)} is out of range for an Embedding of size {count}")
 
-        ids = indices_of(beside(weight, as_tensor(ids, backend=weight.backend)), count, error)
+        ids = indices_of(operand_for(weight, as_tensor(ids, backend=weight.backend)), count, error)
         return take_rows(weight, ids.flatten()).reshape(*ids.shape, size)
 
     def config(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from minigrad.autodiff import Tensor, zeros
 from minigrad.autodiff.backward import release
 from minigrad.autodiff.mode import mode, using
-from minigrad.autodiff.operands import FLOAT64, INT64, TensorLike, as_tensor, beside
+from minigrad.autodiff.operands import FLOAT64, INT64, TensorLike, as_tensor, operand_for
 from minigrad.autodiff.random import Streams
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
@@ -111,7 +111,7 @@ class Optimizer(Watched):
         checked = []
         for place, (parameter, grad) in enumerate(zip(self.parameters, grads, strict=True)):
             if grad is not None:
-                grad = as_tensor(beside(parameter, grad), parameter.dtype)
+                grad = as_tensor(operand_for(parameter, grad), parameter.dtype)
                 if grad.shape != parameter.shape:
                     raise ValueError(f"gradient {place} has shape {grad.shape}, and its parameter {parameter.shape}")
             checked.append(grad)

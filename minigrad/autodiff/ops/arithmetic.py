@@ -17,9 +17,9 @@ from minigrad.autodiff.operands import (
     TensorLike,
     as_tensor,
     astype,
-    beside,
     filled,
     floating,
+    operand_for,
     promote,
 )
 from minigrad.backends import DType
@@ -30,7 +30,7 @@ def binary(
 ) -> Tensor:
     """`apply` to two operands, promoted if need be. Most ops come this way, so it makes no call that it can spare."""
     if type(b) is not Tensor and type(a) is Tensor:
-        b = beside(a, b)
+        b = operand_for(a, b)
     if type(a) is not Tensor or type(b) is not Tensor or a.dtype is not b.dtype or a.backend is not b.backend:
         a, b = promote(a, b)
     if a.dtype is BOOL and not primitive.startswith("bitwise"):  # backends do no arithmetic on truth values
@@ -56,7 +56,7 @@ def _check_shapes(op: str, *operands: Tensor) -> None:
         raise ValueError(f"{op}: shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
 
 
-def same(g: Tensor, y: Tensor) -> Tensor:
+def pass_through(g: Tensor, y: Tensor) -> Tensor:
     return g
 
 
@@ -66,12 +66,12 @@ def _opposite(g: Tensor, y: Tensor) -> Tensor:
 
 @method("__add__", "__radd__")
 def add(a: TensorLike, b: TensorLike) -> Tensor:
-    return binary("add", a, b, (same, same))
+    return binary("add", a, b, (pass_through, pass_through))
 
 
 @method("__sub__", "__rsub__")
 def subtract(a: TensorLike, b: TensorLike) -> Tensor:
-    return binary("subtract", a, b, (same, _opposite))
+    return binary("subtract", a, b, (pass_through, _opposite))
 
 
 @method("__neg__")
@@ -240,10 +240,12 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
     tensor([0., 2.])
     """
     if not isinstance(a, Tensor) and not isinstance(b, Tensor) and isinstance(condition, Tensor):
-        a = beside(astype(condition, BOOL), a)
+        a = operand_for(astype(condition, BOOL), a)
     a, b = promote(a, b)
     if type(condition) is not Tensor or condition.dtype is not BOOL or condition.backend is not a.backend:
-        condition = as_tensor(beside(a, condition) if isinstance(condition, Tensor) else condition, BOOL, a.backend)
+        condition = as_tensor(
+            operand_for(a, condition) if isinstance(condition, Tensor) else condition, BOOL, a.backend
+        )
     try:
         return apply("where", (condition, a, b), _WHERE_RULES)
     except ValueError:
@@ -251,7 +253,7 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
         raise
 
 
-_WHERE_RULES = (same, lambda g, y: where(y.inputs[0], g, 0), lambda g, y: where(y.inputs[0], 0, g))
+_WHERE_RULES = (pass_through, lambda g, y: where(y.inputs[0], g, 0), lambda g, y: where(y.inputs[0], 0, g))
 
 
 def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:

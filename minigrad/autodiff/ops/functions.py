@@ -9,8 +9,8 @@ import numpy as np
 
 from minigrad.autodiff.core import Tensor, apply, attach, method
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import BOOL, FLOAT32, TensorLike, as_tensor, beside, floating
-from minigrad.autodiff.ops.arithmetic import binary, chain, same, where
+from minigrad.autodiff.operands import BOOL, FLOAT32, TensorLike, as_tensor, floating, operand_for
+from minigrad.autodiff.ops.arithmetic import binary, chain, pass_through, where
 
 
 @method()
@@ -118,8 +118,8 @@ def relu(x: TensorLike) -> Tensor:
     tensor([0., 2.])
     """
     x = floating(x)
-    zero = beside(x, 0)
-    return binary("maximum", zero, x, (same, lambda g, y: where(y != zero, g, zero)))
+    zero = operand_for(x, 0)
+    return binary("maximum", zero, x, (pass_through, lambda g, y: where(y != zero, g, zero)))
 
 
 def leaky_relu(x: TensorLike, negative_slope: float = 0.01) -> Tensor:

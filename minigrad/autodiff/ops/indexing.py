@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Tensor, apply, method
-from minigrad.autodiff.operands import BOOL, INT64, TensorLike, as_tensor, beside
+from minigrad.autodiff.operands import BOOL, INT64, TensorLike, as_tensor, operand_for
 from minigrad.autodiff.ops.arithmetic import require, where
 from minigrad.autodiff.ops.shapes import border, reshape, transpose, window
 
@@ -28,7 +28,7 @@ def _out_of_range(index: int, axis: int, size: int) -> IndexError:
 def _checked(x: Tensor, axis: int, index: Any) -> Tensor:
     """An integer index as an int64 tensor, in range and counted from the front."""
     size = x.shape[axis]
-    rows = beside(x, index) if isinstance(index, Tensor) else as_tensor(index, backend=x.backend)
+    rows = operand_for(x, index) if isinstance(index, Tensor) else as_tensor(index, backend=x.backend)
     if not size and rows.size:
         raise _out_of_range(rows.flatten()[0].item(), axis, size)
     given, rows = rows, rows.astype(INT64)

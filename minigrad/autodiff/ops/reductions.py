@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.autodiff.core import Tensor, apply, method
 from minigrad.autodiff.operands import BOOL, INT32, INT64, TensorLike, as_tensor, astype, filled, floating, positions
-from minigrad.autodiff.ops.arithmetic import maximum, same, sqrt, where
+from minigrad.autodiff.ops.arithmetic import maximum, pass_through, sqrt, where
 from minigrad.autodiff.ops.functions import abs
 from minigrad.autodiff.ops.shapes import (
     Axes,
@@ -54,7 +54,7 @@ def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
 
     def spread(g: Tensor, y: Tensor) -> Tensor:
         g = g if keepdims or not g.shape else reshaped(g, reduced_shape(x.shape, axes))
-        return g if g.shape == x.shape else apply("broadcast_to", (g,), (same,), x.shape)
+        return g if g.shape == x.shape else apply("broadcast_to", (g,), (pass_through,), x.shape)
 
     return apply("sum", (x,), (spread,), axes, keepdims)
 

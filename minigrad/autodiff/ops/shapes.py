@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minigrad.autodiff.core import Tensor, apply, method
-from minigrad.autodiff.operands import TensorLike, as_tensor, astype, beside, filled, promote
-from minigrad.autodiff.ops.arithmetic import binary, same
+from minigrad.autodiff.operands import TensorLike, as_tensor, astype, filled, operand_for, promote
+from minigrad.autodiff.ops.arithmetic import binary, pass_through
 from minigrad.backends import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -120,7 +120,7 @@ def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
         return x
     if x.ndim > len(shape) or any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):
         raise ValueError(f"cannot broadcast shape {x.shape} to {shape}")
-    return apply("broadcast_to", (x,), (same,), shape)
+    return apply("broadcast_to", (x,), (pass_through,), shape)
 
 
 def window(x: Tensor, ranges: Sequence[range]) -> Tensor:
@@ -168,7 +168,7 @@ def _together(tensors: Iterable[TensorLike]) -> list[Tensor]:
     if not parts:
         raise ValueError("there are no tensors to join")
     widest = as_tensor(next((part for part in parts if isinstance(part, Tensor)), parts[0]))
-    parts = [beside(widest, part) for part in parts]
+    parts = [operand_for(widest, part) for part in parts]
     for part in parts:
         widest, _ = promote(widest, part)
     return [astype(part, widest.dtype) for part in parts]
