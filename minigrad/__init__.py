@@ -15,7 +15,7 @@ from minigrad.autodiff import random as random
 from minigrad.compiler.threads import get_num_threads as get_num_threads
 from minigrad.compiler.threads import set_num_threads as set_num_threads
 from minigrad.staging.jit import jit as jit
-from minigrad.staging.recording import EagerWarning as EagerWarning
+from minigrad.staging.refusal import EagerWarning as EagerWarning
 from minigrad.training.evaluate import evaluate as evaluate
 from minigrad.training.fit import fit as fit
 from minigrad.training.history import History as History

@@ -11,23 +11,15 @@ import numpy as np
 import minigrad as mg
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.random import Streams
-from minigrad.backends import PRIMITIVES, Backend, base, get_backend
+from minigrad.backends import Backend, get_backend
+from minigrad.ir.primitives import PRIMITIVES
 
 FLOATS = ("float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-NUMBERS = (*FLOATS, *INTEGERS)
-DTYPES = (*NUMBERS, "bool")
+DTYPES = (*FLOATS, *INTEGERS, "bool")
 SHAPES = ((), (0, 3), (2, 3, 4))
 TOLERANCES = {"float32": 1e-5, "float64": 1e-11}
 EXTREMES = (np.nan, np.inf, -np.inf, 0, 1e-10, -1, 1, 2, 0.5, 800, -800)
-
-#: The dtypes that a primitive must take. One that is not named here takes them all.
-TAKES: dict[str, Sequence[str]] = {
-    **dict.fromkeys((*base.UNARY, "divide", "pow", "scatter_add"), FLOATS),
-    **dict.fromkeys(("negative", "abs", "add", "subtract", "multiply", "chain", "maximum", "minimum"), NUMBERS),
-    **dict.fromkeys((*base.COMPARISONS, *base.REDUCTIONS, "matmul", "arange"), NUMBERS),
-    **dict.fromkeys(("floor_divide", "bitwise_right_shift"), INTEGERS),
-}
 
 
 def _sum(x: np.ndarray, axes: tuple[int, ...], keepdims: bool) -> np.ndarray:
@@ -166,14 +158,15 @@ def _cases(primitive: str, dtype: str) -> Sequence[tuple[Any, ...]]:
             return [(shape, sample().item(), np.dtype(dtype)) for shape in SHAPES]
         case "arange":
             return [(size, np.dtype(dtype)) for size in (0, 5)]
-        case _ if primitive in base.UNARY:
+        case _ if PRIMITIVES[primitive].arrays == 1:
             return [(edges,), *((sample(*shape),) for shape in SHAPES)]
     return [(edges[:, None], edges), (x, sample(3, 1)), *((sample(*shape), sample()) for shape in SHAPES)]
 
 
 def _all_cases(primitive: str) -> Iterator[tuple[Any, ...]]:
-    for dtype in TAKES.get(primitive, (*INTEGERS, "bool") if primitive in base.BITWISE else DTYPES):
-        yield from _cases(primitive, dtype)
+    for dtype in DTYPES:
+        if np.dtype(dtype).kind in PRIMITIVES[primitive].takes:
+            yield from _cases(primitive, dtype)
 
 
 def _check_transfer(backend: Backend) -> None:

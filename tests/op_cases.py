@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import minigrad as mg
-from minigrad.compiler import targets
+from minigrad.staging.trace import Trace
 from minigrad.staging.tracer import Tracer
 
 FLOATS = ("float32", "float64")
@@ -174,14 +174,15 @@ def trace(function, *examples):
         return tracer.finish(function(*[tracer.argument(x) for x in examples]))
 
 
-def compiled(function, *examples, build=targets.build):
+def compiled(function, *examples, build=Trace.compile):
     """The same function compiled, by `build` if given. It returns NumPy arrays."""
     recorded = trace(function, *examples)
+    recorded.graph.check()
     executable = build(recorded)
     return lambda *tensors: [np.array(recorded.backend.to_numpy(y)) for y in executable(*(x.array for x in tensors))]
 
 
-def assert_case_compiles(case, dtype, device="cpu", build=targets.build):
+def assert_case_compiles(case, dtype, device="cpu", build=Trace.compile):
     """One program for the value and the gradients gives the eager results, at ordinary and at extreme operands."""
     operand_sets = [case.samples(dtype), *(case.edges(dtype) if dtype in FLOATS else ())]
     tensor_sets = [[mg.tensor(x, device=device) for x in operands] for operands in operand_sets]

@@ -2,26 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any  # whatever the backend's library calls an array
-Shape: TypeAlias = tuple[int, ...]
-DType: TypeAlias = np.dtype[Any]
+from minigrad.ir import primitives
+from minigrad.ir.types import Array, DType, Shape
 
-UNARY = ("negative", "abs", "floor", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")
-ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "pow", "maximum", "minimum")
-BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_right_shift")
-COMPARISONS = ("equal", "not_equal", "less", "less_equal")
-#: Taken straight from the library, under the names of the Python array API standard.
-STANDARD = (*UNARY, *ARITHMETIC, *BITWISE, *COMPARISONS, "where", "matmul")
-
-ELEMENTWISE = (*UNARY, *ARITHMETIC, *BITWISE, *COMPARISONS, "chain", "where", "astype")
-REDUCTIONS = ("sum", "max", "min")
-VIEWS = ("reshape", "permute_dims", "broadcast_to", "slice")
-PRIMITIVES = (*ELEMENTWISE, *REDUCTIONS, *VIEWS, "matmul", "concat", "take", "scatter_add", "full", "arange")
-
+PRIMITIVES = tuple(primitives.PRIMITIVES)
 LONG_SUM = 512  # a library may add rows one at a time, so longer float32 sums are taken in float64
 
 
@@ -42,12 +30,12 @@ class Backend:
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
-        for primitive in STANDARD:
+        for primitive in PRIMITIVES:
             if not hasattr(self, primitive):
                 setattr(self, primitive, self.find(primitive))
 
     def find(self, primitive: str) -> Callable[..., Array]:
-        """The library's function for one of the `STANDARD` primitives."""
+        """The library's function for a primitive that has no method here, and is named as in the standard."""
         return getattr(self.xp, primitive)
 
     @property

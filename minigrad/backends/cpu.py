@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends.base import BITWISE, COMPARISONS, LONG_SUM, UNARY, Array, Backend, DType, Shape
+from minigrad.backends.base import LONG_SUM, Array, Backend, DType, Shape
+from minigrad.ir.primitives import PRIMITIVES
 
 # NaN and infinity are values here, not warnings. NumPy keeps that setting in a context variable, and running in a
 # copy of a prepared context is ten times cheaper than `np.errstate`.
@@ -39,9 +40,9 @@ class NumPyBackend(Backend):
 
     def find(self, primitive: str) -> Callable[..., Array]:
         function: Any = _OPERATORS.get(primitive) or super().find(primitive)
-        if primitive in (*BITWISE, *COMPARISONS):  # these never warn
+        if primitive.startswith(("bitwise", "equal", "not_equal", "less")):  # these never warn
             return function
-        if primitive in UNARY:
+        if PRIMITIVES[primitive].arrays == 1:
             return lambda x: _quiet().run(function, x)
         return lambda a, b: _quiet().run(function, a, b)
 

@@ -1,19 +1,56 @@
-"""A trace made runnable. This base interprets it; each target overrides that with machine code."""
+"""What each target makes of a graph: code that reads its inputs where they lie, and updates state in place."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.variable import Variable, assign_together
-from minigrad.backends import Array
+from minigrad.backends import Array, Backend
 from minigrad.ir.graph import Graph
-from minigrad.staging.tracer import Trace
 
 CACHED_PROGRAMS = 128
 Result = TypeVar("Result")
+Step = TypeVar("Step")
+
+
+class Executable:
+    """The first `arguments` inputs of the graph come with each call, and the others are bound beforehand.
+
+    A step happens whole or not at all. One that fails a check changes nothing, and is left to the caller to interpret.
+    This base has no machine code, and so leaves every step to the caller.
+    """
+
+    fault = ""  #: why the machine code turned out to be unusable, if it did
+
+    def __init__(self, graph: Graph, backend: Backend, arguments: int) -> None:
+        self.graph, self.backend = graph, backend
+        self.bound: dict[int, Array] = dict.fromkeys(range(arguments, len(graph.inputs)))
+
+    def can_use(self, array: Array) -> bool:
+        """Whether the machine code can work on an array where it lies."""
+        return True
+
+    def usable_copy(self, array: Array) -> Array:
+        return array
+
+    def bind(self, place: int, array: Array) -> None:
+        """Use this array as that input of the graph. Holding it keeps its address valid."""
+        self.bound[place] = array
+
+    def run(self, arguments: Sequence[Array]) -> list[Array] | None:
+        """New arrays with the outputs of one step, or None if it did not happen."""
+        return None
+
+    def run_blocks(self, arguments: Sequence[Array]) -> list[Array] | None:
+        """Likewise for arguments with more rows than the graph's, which treats each row alone and updates nothing."""
+        return None
+
+    @classmethod
+    def loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
+        """A function that runs these steps in order for some rounds. If it stops short, it says how many steps ran."""
+        return lambda rounds: 0
 
 
 def per_structure(compile: Callable[..., Result]) -> Callable[..., Result]:
@@ -29,68 +66,7 @@ def per_structure(compile: Callable[..., Result]) -> Callable[..., Result]:
     return cached
 
 
-class Executable:
-    """Runs a trace on the present values of its variables, and assigns to them.
-
-    A step happens whole or not at all: one that fails a check raises the eager error and changes nothing.
-    """
-
-    compiled = True  #: until a target finds that its code cannot be used, and leaves every step to `interpret`
-
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        sources = dict(zip(trace.graph.inputs[len(trace.arguments) :], trace.captured, strict=True))
-        self.written: list[Variable] = [sources[state] for state in trace.graph.updates]
-
-    def __call__(self, *arguments: Array) -> list[Array]:
-        """New arrays with the outputs. The arguments must have the traced shapes and dtypes."""
-        return self.interpret(*arguments)
-
-    def interpret(self, *arguments: Array) -> list[Array]:
-        """The same, one primitive at a time. Machine code leaves a step that fails a check to this."""
-        backend = self.trace.backend
-        captured = []
-        for place, source in enumerate(self.trace.captured, len(arguments)):
-            if isinstance(source, Variable):
-                self.present(place, source)
-                source = source.value().array
-            captured.append(source)
-        outputs, updates = self.trace.graph.interpret(backend, [*arguments, *captured])
-        assign_together({v: Tensor(array, v.dtype, backend) for v, array in zip(self.written, updates, strict=True)})
-        return outputs
-
-    def present(self, place: int, variable: Variable) -> Array:
-        """The array of the variable that is this input of the graph, once it is known to fit."""
-        node = self.trace.graph.inputs[place]
-        if variable.shape != node.shape or variable.dtype != node.dtype:
-            raise RuntimeError(f"a tensor that was {node.dtype} when this code was compiled is now {variable.dtype}")
-        variable.convert(self.trace.backend.name)  # a random stream may have moved
-        return variable.current.array
-
-    @classmethod
-    def loop(cls, steps: Sequence[Callable[[], object]]) -> Callable[[int], None]:
-        """A function that runs these steps in order, a given number of rounds. They take and return nothing."""
-
-        def run(rounds: int) -> None:
-            for _ in range(rounds):
-                for step in steps:
-                    step()
-
-        return run
-
-    def map_rows(self, *arguments: Array) -> list[Array]:
-        """The outputs for arguments with at least the traced number of rows, computed a block of rows at a time.
-
-        The trace must assign to nothing, and each row of every output must depend on that row of the arguments alone.
-        """
-        backend, block, rows = self.trace.backend, self.trace.arguments[0].shape[0], arguments[0].shape[0]
-
-        def part(x: Array, start: int, stop: int) -> Array:
-            return backend.slice(x, [range(start, stop), *map(range, x.shape[1:])])
-
-        pieces = []
-        for wanted in range(0, rows, block):
-            start = min(wanted, rows - block)  # the last block overlaps the one before
-            outputs = self(*(part(x, start, start + block) for x in arguments))
-            pieces.append([part(y, wanted - start, block) for y in outputs])
-        return [backend.concat(*column, 0) for column in zip(*pieces, strict=True)]
+def runs_of(steps: Sequence[Step]) -> Callable[[int], list[tuple[Step, int]]]:
+    """A function from a number of rounds to each step in turn, with how many times in a row it runs."""
+    runs = [(step, len(list(run))) for step, run in itertools.groupby(steps)]
+    return lambda rounds: runs * rounds if len(runs) > 1 else [(steps[0], len(steps) * rounds)]

@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.autodiff.mode import structure_clock
-
 MOST_THREADS = 64
 _limit: int | None = None
 
@@ -26,7 +24,6 @@ def set_num_threads(threads: int | None) -> None:
     if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"the number of threads must be at least 1, not {threads}")
     _limit = threads
-    structure_clock.tick()
 
 
 def get_num_threads() -> int:

@@ -18,7 +18,8 @@ from minigrad.backends import DType
 from minigrad.backends.base import LONG_SUM
 from minigrad.export.onnx_ops import LOGICAL, OPERATORS, Builder, Value
 from minigrad.ir.graph import Node, in_order
-from minigrad.staging.tracer import Trace, Untraceable
+from minigrad.staging.refusal import Untraceable
+from minigrad.staging.trace import Trace
 
 BATCH = "batch"
 FAILED_CHECK = "an index or another value is out of the model's range"

@@ -7,12 +7,13 @@ from typing import Any
 
 import minigrad as mg
 from minigrad.autodiff.operands import as_tensor
-from minigrad.backends.base import ELEMENTWISE, REDUCTIONS
 from minigrad.export.onnx_graph import RowsMatter, Translation
 from minigrad.export.onnx_ops import OPSET
 from minigrad.extras import require
+from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
 from minigrad.staging.recording import recording
-from minigrad.staging.tracer import Trace, Untraceable
+from minigrad.staging.refusal import Untraceable
+from minigrad.staging.trace import Trace
 from minigrad.storage import write_atomically
 from minigrad.storage.models import variables_of
 from minigrad.training.model import backend_of, eval_mode, traced_outputs

@@ -1,13 +1,15 @@
-"""A traced program as plain data, with its printer and its interpreter."""
+"""A traced program as plain data, with its checker, its printer and its interpreter."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from minigrad.backends import Array, Backend, DType, Shape
+from minigrad.ir.primitives import PRIMITIVES
+from minigrad.ir.types import BOOL, Array, DType, Shape
 
 
 class Node:
@@ -39,16 +41,16 @@ class Check(NamedTuple):
     error: Callable[[Any], Exception]
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """The roots and all that they depend on, each after its arguments."""
+def in_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """The roots and all that they depend on, each after its arguments. The walk stops short of `known` nodes."""
     done: dict[Node, None] = {}
     stack = list(roots)[::-1]
     while stack:
         node = stack[-1]
-        for arg in node.args:
-            if arg not in done:
-                stack.append(arg)
-                break
+        if node in done or node in known:
+            stack.pop()
+        elif missing := [arg for arg in node.args if arg not in done and arg not in known]:
+            stack += missing[::-1]
         else:
             done[stack.pop()] = None
     return list(done)
@@ -95,18 +97,49 @@ class Graph:
         lines += [f"assign {name[state]} <- {name[value]}" for state, value in self.updates.items()]
         return "\n".join([*lines, f"return {', '.join(name[node] for node in self.outputs)}".rstrip()])
 
-    def interpret(self, backend: Backend, inputs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
-        """The outputs and the updates, computed eagerly. A failed check raises its error."""
+    def check(self) -> None:
+        """Raise a `TypeError` unless every node is what its primitive's record makes of its arguments."""
+        inputs = set(self.inputs)
+        for node in self.nodes:
+            if node.op == "input":
+                if node not in inputs:
+                    raise TypeError("a node is read that is not among the graph's inputs")
+                continue
+            primitive = PRIMITIVES[node.op]
+            if primitive.result(*node.args, *node.settings) != (node.shape, node.dtype):
+                raise TypeError(f"`{node.op}` does not give {node.dtype}{list(node.shape)} for its arguments")
+            operands = node.args[1:] if node.op == "where" else node.args
+            if primitive.kind == "elementwise" and len({x.dtype for x in operands}) > 1:
+                raise TypeError(f"the operands of `{node.op}` differ in dtype")
+            if (operands or [node])[0].dtype.kind not in primitive.takes:
+                raise TypeError(f"`{node.op}` does not take {(operands or [node])[0].dtype}")
+        for state, value in self.updates.items():
+            if state not in inputs or (state.shape, state.dtype) != (value.shape, value.dtype):
+                raise TypeError("an update does not fit an input")
+        if any(check.ok.dtype != BOOL for check in self.checks):
+            raise TypeError("a check is not of truth values")
+
+    def interpret(self, backend: Any, inputs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        """The outputs and the updates, from a backend's primitives. On a tracer, this inlines the graph.
+
+        A failed check raises its error. Each value is freed after its last use.
+        """
+        checked = [node for check in self.checks for node in (check.ok, check.values)]
+        results = [*checked, *self.outputs, *self.updates.values()]
+        uses = Counter([*results, *(arg for node in in_order(results) for arg in node.args)])
         values = dict(zip(self.inputs, inputs, strict=True))
+        done = set(values)
 
         def evaluate(roots: Sequence[Node]) -> list[Array]:
-            for node in in_order(roots):
-                if node not in values:
-                    run = getattr(backend, node.op)
-                    values[node] = run(*(values[arg] for arg in node.args), *node.settings)
+            for node in in_order(roots, done):
+                values[node] = getattr(backend, node.op)(*[values[arg] for arg in node.args], *node.settings)
+                done.add(node)
+                for arg in node.args:
+                    uses[arg] -= 1
+                    if not uses[arg]:
+                        del values[arg]
             return [values[node] for node in roots]
 
         for check in self.checks:
-            ok, checked = evaluate([check.ok, check.values])
-            backend.require(ok, checked, check.error)
+            backend.require(*evaluate([check.ok, check.values]), check.error)
         return evaluate(self.outputs), evaluate(list(self.updates.values()))

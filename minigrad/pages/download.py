@@ -5,14 +5,15 @@ from typing import Any
 
 from safetensors.numpy import save
 
-from minigrad.compiler.targets.wasm.module import WasmModule, pack
+from minigrad.compiler.targets.wasm.module import pack
 from minigrad.data import Encoder
 from minigrad.nn import Module
+from minigrad.pages.memory import PageModule
 from minigrad.storage import to_archive
 from minigrad.storage.models import variables_of
 
 
-def describe(module: WasmModule, model: Module, encoder: Encoder | None) -> dict[str, Any]:
+def describe(module: PageModule, model: Module, encoder: Encoder | None) -> dict[str, Any]:
     """The file is what `mg.save` writes, less the checksum and the constants, which are optional."""
     archive, variables = to_archive(model, encoder=encoder), variables_of(model)
     content = save({name: archive.tensors[name] for name in variables}, archive.metadata)

@@ -14,10 +14,10 @@ from minigrad.autodiff import concatenate, softmax, zeros_like
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import FLOAT32, FLOAT64
 from minigrad.autodiff.ops.probabilities import is_softmax
-from minigrad.compiler.targets.wasm.module import WasmModule
 from minigrad.data import Encoder
 from minigrad.data.frames import as_names, column_keys, is_table
 from minigrad.nn.scaling import Scaler
+from minigrad.pages.memory import PageModule
 from minigrad.staging.recording import recording
 from minigrad.training.model import eval_mode, traced_outputs
 from minigrad.training.rows import Rows
@@ -61,7 +61,7 @@ def example_rows(model: nn.Module, example: Any, labels: Labels) -> Rows:
 
 
 def describe(
-    module: WasmModule, model: nn.Module, rows: Rows, labels: Labels, loss: Function | None, metrics: Sequence[str]
+    module: PageModule, model: nn.Module, rows: Rows, labels: Labels, loss: Function | None, metrics: Sequence[str]
 ) -> dict[str, Any]:
     """Add the function from a row to its outputs; and, for a classifier, to its class and perhaps probabilities."""
     loss = getattr(loss, "func", loss)  # of a functools.partial
@@ -84,7 +84,7 @@ def describe(
     features = _named(labels.features, "feature_names", "x", sum(math.prod(x.shape[1:]) for x in rows.inputs))
     class_names = _named(labels.classes, "class_names", "class", classes, first=0)
     return {
-        "step": module.add(trace),
+        "step": module.add_trace(trace),
         "features": features,
         "columns": labels.columns or [[name, 0] for name in features],
         "targets": _named(labels.targets, "target_names", "class" if classes else "y", 1 if classes else scores.size),

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.operands import CPU
-from minigrad.compiler.targets.wasm.module import WasmModule
+from minigrad.pages.memory import PageModule
 from minigrad.training.rows import Rows
 
 MOST_POINTS = 1000
 MOST_OUTPUTS = 5  # each takes two of the charts' colours
 
 
-def describe(module: WasmModule, rows: Rows, prediction: dict[str, Any]) -> dict[str, Any]:
+def describe(module: PageModule, rows: Rows, prediction: dict[str, Any]) -> dict[str, Any]:
     """The page reads the rows' inputs from the tables that it trains on. `truth` is their classes or targets."""
     chosen = np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).round().astype(int)
     inputs = np.hstack([x[chosen].numpy().reshape(len(chosen), -1) for x in rows.inputs]).astype(float)

@@ -12,11 +12,10 @@ from minigrad.autodiff import where
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import CPU, FLOAT64, as_tensor, filled
 from minigrad.autodiff.variable import Buffer, Variable
-from minigrad.compiler import targets
-from minigrad.compiler.targets.wasm.module import WasmModule
 from minigrad.nn.checks import count_of
 from minigrad.optim import LBFGS, Optimizer
-from minigrad.staging.tracer import Trace
+from minigrad.pages.memory import PageModule
+from minigrad.staging.trace import Trace
 from minigrad.training.divergence import Diverged
 from minigrad.training.fit import streams_for
 from minigrad.training.history import History
@@ -29,7 +28,7 @@ MOST_DATA_BYTES = 50 * 10**6
 
 
 def describe(
-    module: WasmModule,
+    module: PageModule,
     task: Task,
     optimizer: Optimizer,
     rows: Rows,
@@ -54,7 +53,9 @@ def describe(
     _rehearse(traces, counts)
     return {
         "epochs": epochs,
-        "plan": [{"step": module.add(trace), "times": times} for trace, times in zip(traces, counts, strict=True)],
+        "plan": [
+            {"step": module.add_trace(trace), "times": times} for trace, times in zip(traces, counts, strict=True)
+        ],
         "log": module.place(steps.log, task.backend),
         "names": steps.names,
         "charts": [*History({name: [place] for place, name in enumerate(steps.names)}).charts().items()],
@@ -92,6 +93,6 @@ def _rehearse(traces: Sequence[Trace], counts: Sequence[int]) -> None:
     with suppress(Diverged):  # that the reader can mend, with a lower rate
         for trace, times in zip(traces, counts, strict=True):
             captured = [copies[id(source)] for source in trace.captured]
-            step = targets.build(dataclasses.replace(trace, backend=CPU, captured=captured))
+            step = dataclasses.replace(trace, backend=CPU, captured=captured).compile()
             for _ in range(times):
                 step()

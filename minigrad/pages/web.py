@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from minigrad.compiler.targets.wasm import RUNTIME
-from minigrad.compiler.targets.wasm.module import WasmModule
 from minigrad.data import Encoder
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.pages import download, prediction, scatter, training
 from minigrad.pages.frame import FOLDER, render
+from minigrad.pages.memory import PageModule
 from minigrad.pages.prediction import Names
-from minigrad.staging.tracer import Untraceable
+from minigrad.staging.refusal import Untraceable
 from minigrad.storage import write_atomically
 from minigrad.training.fit import checked_optimizer
 from minigrad.training.task import Function, Metrics, Task
@@ -73,7 +73,7 @@ def web(
     if not compile:
         raise ValueError("a page can only run compiled code, so compile=False is not possible")
 
-    module = WasmModule()
+    module = PageModule()
     page: dict[str, Any] = {"download": download.describe(module, model, encoder), "summary": model.summary()}
     page["title"] = str(title or ("Predict with a neural network" if x is None else "Train a neural network"))
     labels = prediction.Labels(feature_names, target_names, class_names, encoder, example if x is None else x, y)

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from minigrad.staging.guards import Guards
-from minigrad.staging.recording import Recorder, recording, tracing_lock, warn_eager
+from minigrad.staging.recording import Recorder, recording, tracing_lock
+from minigrad.staging.refusal import Untraceable, warn_eager
 from minigrad.staging.snapshot import TRACES
-from minigrad.staging.tracer import Untraceable
 
 FREE_TRACES = 32  # any more must be earned, so that a value which never settles is not compiled for ever
 REPLAYS_PER_TRACE = 100

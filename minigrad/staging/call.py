@@ -10,7 +10,6 @@ from minigrad.autodiff.backward import is_live
 from minigrad.autodiff.core import Tensor, next_serial
 from minigrad.autodiff.variable import Leaf
 from minigrad.backends import Array
-from minigrad.compiler import targets
 from minigrad.staging.cache import Entry, RunEagerly
 from minigrad.staging.guards import PLAIN
 from minigrad.staging.host_array import HostArray
@@ -95,7 +94,7 @@ class TracedCall:
         graph = self.trace.graph
         if not (graph.outputs or graph.updates or graph.checks) or self.trace.backend.target is None:
             raise RunEagerly("there is nothing to compile")
-        execute = targets.build(self.trace).__call__
+        execute = self.trace.compile().__call__
         feeds, cleared, gradients, build = self.feeds, self.cleared, self.gradients, self.build
 
         def run(tensors: dict[int, Tensor], arrays: Sequence[np.ndarray]) -> Any:

@@ -15,7 +15,7 @@ from minigrad.autodiff.mode import mode
 from minigrad.nn import Module
 from minigrad.staging.cache import NOT_REPLAYED, Cache, Entry, RunEagerly, attached
 from minigrad.staging.call import TracedCall
-from minigrad.staging.tracer import Untraceable
+from minigrad.staging.refusal import Untraceable
 from minigrad.staging.trees import describe
 
 

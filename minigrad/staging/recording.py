@@ -3,7 +3,6 @@
 import random
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
@@ -17,22 +16,14 @@ from minigrad.compiler.threads import hold_during_fork
 from minigrad.ir.graph import Node
 from minigrad.staging.guards import Guards
 from minigrad.staging.places import Places
+from minigrad.staging.refusal import Untraceable
 from minigrad.staging.snapshot import Snapshot
-from minigrad.staging.tracer import Tracer, Untraceable, outside_frame
+from minigrad.staging.tracer import Tracer
 from minigrad.staging.usercode import line_with
 
 #: Held while tracing, which borrows things that all threads share: `sys.stdout`, and the mode of a model.
 tracing_lock = threading.RLock()
 hold_during_fork(tracing_lock)
-
-
-class EagerWarning(UserWarning):
-    """Code that was to be compiled runs eagerly instead: the result is the same, but it takes longer."""
-
-
-def warn_eager(error: Untraceable, what: str) -> None:
-    """Say that `what` runs eagerly, and why."""
-    warnings.warn(f"{what} runs eagerly, because {error}", EagerWarning, stacklevel=outside_frame()[1])
 
 
 class Recorder(Tracer):

@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.autodiff.variable import Variable
 from minigrad.ir.graph import Node
-from minigrad.staging.tracer import Trace
+from minigrad.staging.trace import Trace
 
 
 class _Rows(NamedTuple):

@@ -2,52 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import BOOL, CPU
+from minigrad.autodiff.operands import CPU
 from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Array, Backend, DType, Shape
-from minigrad.backends.base import COMPARISONS, ELEMENTWISE, REDUCTIONS
 from minigrad.ir.graph import Check, Graph, Node, in_order
-
-_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__))
-
-
-def outside_frame() -> tuple[FrameType, int]:
-    """The innermost frame that is neither minigrad's nor NumPy's, and its `stacklevel` from the caller."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame, level = frame.f_back, level + 1
-    return frame, level
-
-
-class Untraceable(Exception):
-    """No trace of this function could be right, so it must run eagerly."""
-
-    def __init__(self, cause: str, file: str = "", line: int = 0) -> None:
-        super().__init__(f"{cause} ({file}, line {line})" if file else cause)
-
-
-@dataclass(eq=False)
-class Trace:
-    """A graph and what it runs on. Its first inputs are the caller's arguments, and the rest are `captured`."""
-
-    graph: Graph
-    backend: Backend
-    captured: list[Variable | Array]
-
-    @property
-    def arguments(self) -> list[Node]:
-        return self.graph.inputs[: len(self.graph.inputs) - len(self.captured)]
+from minigrad.ir.primitives import PRIMITIVES
+from minigrad.staging.refusal import Untraceable, outside_frame
+from minigrad.staging.trace import Trace
 
 
 class Tracer:
@@ -166,62 +134,18 @@ class Tracer:
     def require(self, ok: Array, values: Array, error: Callable[[Any], Exception]) -> None:
         self.checks.append(Check(self._lift(ok), self._lift(values), error))
 
-    def _record(self, op: str, arrays: Sequence[Array], settings: tuple[Any, ...], shape: Shape) -> Node:
-        args = tuple([self._lift(array) for array in arrays])
-        return Node(op, args, settings, shape, args[0].dtype)
 
-    def elementwise(self, op: str, arrays: Sequence[Array]) -> Node:
-        args = tuple([array if type(array) is Node else self._lift(array) for array in arrays])
-        shape = args[0].shape
-        for arg in args:
-            if arg.shape != shape and arg.shape:
-                shape = np.broadcast_shapes(shape, arg.shape) if shape else arg.shape
-        return Node(op, args, (), shape, BOOL if op in COMPARISONS else args[-1].dtype)
+def _recorder(op: str) -> Callable[..., Node]:
+    """The tracer's method for a primitive."""
+    count, result = PRIMITIVES[op].arrays, PRIMITIVES[op].result
 
-    def reduction(self, op: str, x: Array, axes: Shape, keepdims: bool) -> Node:
-        shape = tuple([1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i not in axes])
-        return self._record(op, (x,), (axes, keepdims), shape)
+    def record(tracer: Tracer, *arguments: Any) -> Node:
+        args = tuple([x if type(x) is Node else tracer._lift(x) for x in arguments[:count]])
+        settings = arguments[count:]
+        return Node(op, args, settings, *result(*args, *settings))
 
-    def full(self, shape: Shape, value: float, dtype: DType) -> Node:
-        return Node("full", (), (shape, value, dtype), shape, dtype)
-
-    def arange(self, size: int, dtype: DType) -> Node:
-        return Node("arange", (), (size, dtype), (size,), dtype)
-
-    def astype(self, x: Array, dtype: DType) -> Node:
-        return Node("astype", (self._lift(x),), (dtype,), x.shape, dtype)
-
-    def reshape(self, x: Array, shape: Shape) -> Node:
-        return self._record("reshape", (x,), (shape,), shape)
-
-    def permute_dims(self, x: Array, axes: Shape) -> Node:
-        return self._record("permute_dims", (x,), (axes,), tuple([x.shape[axis] for axis in axes]))
-
-    def broadcast_to(self, x: Array, shape: Shape) -> Node:
-        return self._record("broadcast_to", (x,), (shape,), shape)
-
-    def slice(self, x: Array, ranges: Sequence[range]) -> Node:
-        return self._record("slice", (x,), (tuple(ranges),), tuple(map(len, ranges)))
-
-    def concat(self, *arrays_then_axis: Any) -> Node:
-        *arrays, axis = arrays_then_axis
-        shape = list(arrays[0].shape)
-        shape[axis] = sum(array.shape[axis] for array in arrays)
-        return self._record("concat", arrays, (axis,), tuple(shape))
-
-    def take(self, x: Array, rows: Array) -> Node:
-        return self._record("take", (x, rows), (), (*rows.shape, *x.shape[1:]))
-
-    def scatter_add(self, x: Array, rows: Array, size: int) -> Node:
-        return self._record("scatter_add", (x, rows), (size,), (size, *x.shape[1:]))
-
-    def matmul(self, a: Array, b: Array) -> Node:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if len(a.shape) + len(b.shape) > 4 else ()
-        return self._record("matmul", (a, b), (), (*batch, a.shape[-2], b.shape[-1]))
+    return record
 
 
-for _op in ELEMENTWISE:
-    if _op != "astype":  # which has a setting
-        setattr(Tracer, _op, lambda self, *arrays, op=_op: self.elementwise(op, arrays))
-for _op in REDUCTIONS:
-    setattr(Tracer, _op, lambda self, *args, op=_op: self.reduction(op, *args))
+for _op in PRIMITIVES:
+    setattr(Tracer, _op, _recorder(_op))

@@ -7,9 +7,8 @@ from typing import Any
 
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import CPU
-from minigrad.compiler import targets
-from minigrad.staging.recording import warn_eager
-from minigrad.staging.tracer import Trace, Untraceable
+from minigrad.staging.refusal import Untraceable, warn_eager
+from minigrad.staging.trace import Trace
 from minigrad.training.history import Logs
 from minigrad.training.sweep import EVALUATION_ROWS, Step, Sweep, trace_steps
 from minigrad.training.task import Function, Metrics, Task
@@ -39,7 +38,7 @@ def evaluate(
     sweep = Sweep(task, team.rows(task, x, y))
     plan = sweep.batches(sweep.evaluate, EVALUATION_ROWS)
     for step, trace in zip(plan, _traces(plan, task), strict=True):
-        run = targets.build(trace) if trace else step.run
+        run = trace.compile() if trace else step.run
         for _ in range(step.times):
             run()
     team.pool(sweep)

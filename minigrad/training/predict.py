@@ -15,13 +15,12 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode, no_grad, structure_clock
 from minigrad.autodiff.operands import CPU, as_tensor
 from minigrad.backends import Array, DType, Shape
-from minigrad.backends.base import VIEWS
-from minigrad.compiler import targets
 from minigrad.data import to_array
 from minigrad.ir.graph import Node
+from minigrad.ir.primitives import VIEWS
 from minigrad.staging.cache import NOT_REPLAYED, Cache, Entry, attached
 from minigrad.staging.rowwise import row_axes
-from minigrad.staging.tracer import Trace
+from minigrad.staging.trace import Trace
 from minigrad.staging.trees import map_leaves
 from minigrad.training.model import backend_of, eval_mode, modules_of, traced_outputs
 
@@ -131,12 +130,12 @@ def _trace(
 
 def _runner(trace: Trace, layout: Any, rows: int | None, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
     """A function from arrays like these to the result. With `rows`, the trace is of a block of rows."""
-    executable, backend = targets.build(trace), trace.backend
+    executable, backend = trace.compile(), trace.backend
     dtypes = [node.dtype for node in trace.arguments]
     execute = executable.__call__
     padding = None
     if rows is not None and rows > trace.arguments[0].shape[0]:
-        execute = executable.map_rows
+        execute = executable.in_blocks
     elif rows is not None:  # real rows are repeated, since made-up ones could fail a check
         padding = np.arange(trace.arguments[0].shape[0]) % rows
 

@@ -15,7 +15,7 @@ from minigrad.autodiff.operands import CPU, INT64, as_dtype, as_tensor
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.backends import Backend, DType
 from minigrad.data import split, to_array
-from minigrad.staging.tracer import outside_frame
+from minigrad.staging.refusal import outside_frame
 
 
 @dataclass(eq=False)

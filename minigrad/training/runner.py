@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from minigrad.autodiff.variable import Variable, assign_together
-from minigrad.compiler import targets
-from minigrad.compiler.executable import Executable
 from minigrad.staging.guards import Guards
-from minigrad.staging.recording import warn_eager
-from minigrad.staging.tracer import Trace, Untraceable
+from minigrad.staging.refusal import Untraceable, warn_eager
+from minigrad.staging.trace import Trace, repeater
 from minigrad.training.steps import LOG_EPOCHS, Steps
 from minigrad.training.sweep import Step
 
@@ -44,12 +42,12 @@ class Runner:
                 self._give_up(error)
                 return self._prepare()
         variables = [] if all(traces) else self.steps.variables()
-        built = {trace: targets.build(trace) for trace in dict.fromkeys(traces) if trace}  # a step may recur
+        built = {trace: trace.compile() for trace in dict.fromkeys(traces) if trace}  # a step may recur
         self._parts: list[Any] = [
             built[trace] if trace else functools.partial(_whole_or_not_at_all, step, variables)
             for step, trace in zip(plan, traces, strict=True)
         ]
-        self._loop = self._parts[0].loop if all(traces) else Executable.loop
+        self._loop = repeater if all(traces) else _in_python
 
     def _give_up(self, error: Untraceable) -> None:
         warn_eager(error, "fit")
@@ -78,7 +76,7 @@ class Runner:
             yield from self._epoch_in_chunks()
         self._epoch_seconds = (time.perf_counter() - start) / count
         self.done += count
-        self.compiled &= all(getattr(part, "compiled", True) for part in self._parts)  # a GPU checks at first use
+        self.compiled &= not any(getattr(part, "has_warned", False) for part in self._parts)
 
     def _epoch_in_chunks(self) -> Iterator[float]:
         taken, total = 0, sum(self._counts)
@@ -91,6 +89,15 @@ class Runner:
                 left, taken = left - chunk, taken + chunk
                 chunk = min(left, int(chunk * CHUNK_SECONDS / seconds) + 1)
                 yield taken / total
+
+
+def _in_python(steps: Sequence[Callable[[], object]]) -> Callable[[int], None]:
+    def repeat(rounds: int) -> None:
+        for _ in range(rounds):
+            for step in steps:
+                step()
+
+    return repeat
 
 
 def _whole_or_not_at_all(step: Step, variables: Sequence[Variable]) -> None:

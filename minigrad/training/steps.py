@@ -13,7 +13,7 @@ from minigrad.autodiff.operands import FLOAT64, UINT32, filled, positions
 from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.optim import LBFGS, Optimizer
 from minigrad.staging.guards import Guards
-from minigrad.staging.tracer import Trace
+from minigrad.staging.trace import Trace
 from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION
 from minigrad.training.model import model_state, modules_of

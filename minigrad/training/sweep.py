@@ -14,7 +14,8 @@ from minigrad.autodiff.variable import Buffer
 from minigrad.ir.graph import Graph, Node
 from minigrad.staging.guards import Guards
 from minigrad.staging.recording import recording
-from minigrad.staging.tracer import Trace, Tracer
+from minigrad.staging.trace import Trace
+from minigrad.staging.tracer import Tracer
 from minigrad.training.model import eval_mode
 from minigrad.training.rows import Rows
 from minigrad.training.task import Task

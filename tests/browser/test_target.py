@@ -7,7 +7,8 @@ import pytest
 
 import minigrad as mg
 from minigrad.compiler.targets.wasm import RUNTIME
-from minigrad.compiler.targets.wasm.module import WasmModule, pack
+from minigrad.compiler.targets.wasm.module import pack
+from minigrad.pages.memory import PageModule
 from tests.compiler.programs import assert_program_compiles, random_program
 from tests.op_cases import TYPED_CASES, assert_case_compiles, compiled
 
@@ -24,13 +25,13 @@ class Refused(Exception):
 
 @pytest.fixture(scope="module")
 def build(browser):
-    """Stands in for `targets.build`. Variables live in the browser, and are copied back after each call."""
+    """Stands in for `Trace.compile`. Variables live in the browser, and are copied back after each call."""
     page = browser.new_page()
     page.add_script_tag(path=RUNTIME)
 
     def build(trace):
-        module = WasmModule()
-        step = module.add(trace)
+        module = PageModule()
+        step = module.add_trace(trace)
         variables = [source for source in trace.captured if isinstance(source, mg.Tensor)]
         wanted = [*step["outputs"], *(module.place(variable, trace.backend) for variable in variables)]
         unsent = [module.compile()]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad.autodiff.variable import Variable
-from minigrad.compiler import targets
+from minigrad.staging.trace import Trace
 from tests.op_cases import compiled, trace
 
 SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 70)
@@ -242,7 +242,7 @@ def _disturbed_step(program, state, seed):
     return recorded.graph.interpret(_Disturbed(recorded.backend, seed), inputs)[0]
 
 
-def assert_program_compiles(program, device="cpu", build=targets.build, steps=2):
+def assert_program_compiles(program, device="cpu", build=Trace.compile, steps=2):
     """At each of some steps, compiled code gives the eager outputs and gradients, and leaves the eager state."""
     eager, arguments, eager_state = program.instance(device)
     function, _, compiled_state = program.instance(device)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from minigrad.compiler import targets
 from tests.compiler.programs import ASSIGNMENTS, Program, assert_program_compiles, programs, random_program
 
 
@@ -24,7 +23,7 @@ def test_assignments_read_the_old_values(assignment, shape, device):
 
 def test_the_comparison_catches_a_small_error():
     def slightly_wrong(recorded):
-        executable = targets.build(recorded)
+        executable = recorded.compile()
         return lambda *arrays: [y * y.dtype.type(1.001) for y in executable(*arrays)]
 
     caught = 0

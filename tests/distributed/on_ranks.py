@@ -11,9 +11,9 @@ from mpi4py.MPI import COMM_WORLD
 from threadpoolctl import threadpool_info
 
 import minigrad as mg
-from minigrad.compiler import targets
 from minigrad.distributed import rank, share, size
 from minigrad.distributed.world import World
+from minigrad.staging.trace import Trace
 
 X = np.random.default_rng(0).normal(size=(41, 4)).astype(np.float32)
 Y = (X[:, :2] > 0).sum(axis=1)
@@ -54,10 +54,10 @@ def assert_as_one_process(x, y, whole=(X, Y), held_out=None, **options):
 
 def shares_match_one_process_with_one_message_a_step():
     messages, add_up = [], World.add_up
-    built, build = [], targets.build
+    built, build = [], Trace.compile
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(World, "add_up", lambda self, array: messages.append(array.size) or add_up(self, array))
-        patch.setattr(targets, "build", lambda trace: built.append(trace) or build(trace))
+        patch.setattr(Trace, "compile", lambda trace: built.append(trace) or build(trace))
         options = {"shuffle": False, "validation": (X[:7], Y[:7]), "compile": True}
         history = assert_as_one_process(*share((X, Y)), held_out=share((X[:7], Y[:7])), **options)
     assert messages == [51 + 4 + 2] * 4 * 3

@@ -17,8 +17,7 @@ import minigrad as mg
 from minigrad.backends import registry
 from minigrad.backends.cpu import NumPyBackend
 from minigrad.staging import cache
-from minigrad.staging.recording import EagerWarning
-from minigrad.staging.tracer import Untraceable
+from minigrad.staging.refusal import EagerWarning, Untraceable
 
 Pair = namedtuple("Pair", "left right")
 

@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 import minigrad as mg
-from minigrad.staging.recording import EagerWarning, recording
-from minigrad.staging.tracer import Untraceable
+from minigrad.staging.recording import recording
+from minigrad.staging.refusal import EagerWarning, Untraceable
 
 CALLS = 0
 

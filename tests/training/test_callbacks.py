@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler import targets
+from minigrad.staging.trace import Trace
 
 both_ways = pytest.mark.parametrize("compile", [True, False], ids=["compiled", "eager"])
 ONES = np.ones((4, 1), np.float32)
@@ -41,8 +41,8 @@ def walk(callbacks, epochs=10, model=None, optimizer=None, loss=climb, **options
 
 @pytest.fixture
 def builds(monkeypatch):
-    traces, build = [], targets.build
-    monkeypatch.setattr(targets, "build", lambda trace: traces.append(trace) or build(trace))
+    traces, build = [], Trace.compile
+    monkeypatch.setattr(Trace, "compile", lambda trace: traces.append(trace) or build(trace))
     return traces
 
 

@@ -11,7 +11,7 @@ import pytest
 import minigrad as mg
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.variable import Variable
-from minigrad.compiler import targets
+from minigrad.staging.trace import Trace
 from minigrad.staging.tracer import Tracer
 from minigrad.training import divergence, evaluate, runner
 from minigrad.training.steps import LOG_EPOCHS
@@ -132,8 +132,8 @@ def test_chunks_and_the_ring_of_logs_change_nothing(monkeypatch):
 
 
 def test_machine_code_does_not_depend_on_the_number_of_rows(monkeypatch):
-    keys, build = [], targets.build
-    monkeypatch.setattr(targets, "build", lambda trace: keys.append(trace.graph.key) or build(trace))
+    keys, build = [], Trace.compile
+    monkeypatch.setattr(Trace, "compile", lambda trace: keys.append(trace.graph.key) or build(trace))
     regress(X[:20], VALUES[:20], batch_size=10)
     regress(batch_size=10, lr=0.01)
     assert len(keys) == 4 and keys[:2] == keys[2:]
@@ -176,8 +176,8 @@ def test_evaluate_covers_every_row_in_eval_mode():
 
 
 def test_evaluate_compiles_only_where_that_pays(monkeypatch):
-    built, build = [], targets.build
-    monkeypatch.setattr(targets, "build", lambda trace: built.append(trace) or build(trace))
+    built, build = [], Trace.compile
+    monkeypatch.setattr(Trace, "compile", lambda trace: built.append(trace) or build(trace))
     model, _ = classifier()
     options = {"loss": mg.losses.cross_entropy, "metrics": ["accuracy"]}
     expected = mg.evaluate(model, X, LABELS, **options)
@@ -420,7 +420,7 @@ def test_ctrl_c_between_the_stores_of_an_interpreted_step_leaves_it_whole(monkey
     with Tracer() as tracer:
         for count in counts:
             count.assign(count + 1)
-    executable, store, interrupts = targets.build(tracer.finish([])), Variable.store, [KeyboardInterrupt]
+    executable, store, interrupts = tracer.finish([]).compile(), Variable.store, [KeyboardInterrupt]
 
     def interrupted(variable, array):
         if variable is counts[1] and interrupts:

@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
-from minigrad.compiler import targets
 from minigrad.nn import BatchNorm, Conv2d, Dense, Dropout, Embedding, Flatten, LayerNorm, MaxPool2d, Sequential
-from minigrad.staging.recording import EagerWarning
+from minigrad.staging.refusal import EagerWarning
+from minigrad.staging.trace import Trace
 from minigrad.training.model import eval_mode
 
 X = np.random.default_rng(0).normal(size=(300, 4))
@@ -38,8 +38,8 @@ def eager(model, x):
 @pytest.fixture
 def built(monkeypatch):
     """The graphs that are compiled."""
-    graphs, build = [], targets.build
-    monkeypatch.setattr(targets, "build", lambda trace: graphs.append(trace.graph) or build(trace))
+    graphs, build = [], Trace.compile
+    monkeypatch.setattr(Trace, "compile", lambda trace: graphs.append(trace.graph) or build(trace))
     return graphs
 
 

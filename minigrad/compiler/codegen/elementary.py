@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.operands import FLOAT32, FLOAT64, INT32, INT64
 from minigrad.compiler.codegen.ir import Value
+from minigrad.ir.types import FLOAT32, FLOAT64, INT32, INT64
 
 UINT64 = np.dtype("uint64")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.operands import BOOL, INT64
 from minigrad.backends import DType
+from minigrad.ir.types import BOOL, INT64
 
 
 def element_type(dtype: DType) -> str:

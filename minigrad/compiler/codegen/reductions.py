@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from minigrad.autodiff.operands import FLOAT32, FLOAT64
 from minigrad.backends import DType
 from minigrad.compiler.codegen.ir import Value
 from minigrad.compiler.codegen.memory import Cursor, Lanes
 from minigrad.compiler.codegen.primitives import combine, neutral
 from minigrad.compiler.program import Expression, Kernel
 from minigrad.ir.graph import Node
+from minigrad.ir.types import FLOAT32, FLOAT64
 
 # A float32 sum of more steps is taken in pieces of this many, which are added in float64. A tile of several rows has
 # no registers to spare for that, and is a matrix product, of which a BLAS is no more careful.

@@ -11,9 +11,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from minigrad.backends.base import REDUCTIONS
 from minigrad.compiler.passes.tiling import instructions
 from minigrad.ir.graph import Graph, Node, in_order
+from minigrad.ir.primitives import REDUCTIONS
 
 VIEWS = ("view", "reshape")  # all that `simplify` leaves of them
 OWN_LOOP = (*REDUCTIONS, "scatter_add", "concat")  # these read their arguments at other indices than their own

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
-from minigrad.backends.base import REDUCTIONS
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.copies import Copies
 from minigrad.compiler.passes.fuse import VIEWS, Fused, Group, base
 from minigrad.compiler.passes.tiling import choose_tile
 from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, View
 from minigrad.ir.graph import Graph, Node
+from minigrad.ir.primitives import REDUCTIONS
 
 Run: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
 

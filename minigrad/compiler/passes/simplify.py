@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.operands import BOOL, CPU
-from minigrad.backends import DType, Shape
-from minigrad.backends.base import ELEMENTWISE
+from minigrad.backends import DType, Shape, get_backend
 from minigrad.ir.graph import Check, Graph, Node
+from minigrad.ir.primitives import ELEMENTWISE
+from minigrad.ir.types import BOOL
 
 Walk: TypeAlias = tuple[int | None, int, int]
 
@@ -143,7 +143,9 @@ class _Rewriter:
         shape, constants = args[0].shape, [_constant(arg) for arg in args]
         if None not in constants:
             scalars = [np.asarray(value, arg.dtype) for value, arg in zip(constants, args, strict=True)]
-            return self.full(shape, getattr(CPU, op)(*scalars, *([dtype] if op == "astype" else [])), dtype)
+            return self.full(
+                shape, getattr(get_backend("cpu"), op)(*scalars, *([dtype] if op == "astype" else [])), dtype
+            )
         if op in ("add", "multiply", "chain", "maximum", "minimum") and constants[1] is not None:
             args, constants = args[::-1], constants[::-1]
         if op == "chain" and constants[0] and math.isfinite(constants[0]):

@@ -7,7 +7,6 @@ import random
 
 import numpy as np
 
-from minigrad.compiler.executable import Executable
 from minigrad.compiler.program import ALIGNMENT
 from minigrad.compiler.targets.cpu.plan import Plan
 from minigrad.compiler.targets.cpu.runtime import goes_item_by_item
@@ -30,9 +29,9 @@ class Fenced:
         return (self.before == FILL).all() and (self.after == FILL).all()
 
 
-class FencedExecutable(Executable):
+class FencedExecutable:
     def __init__(self, trace, processor):
-        super().__init__(trace)
+        self.trace = trace
         self.plan = Plan(trace.graph, processor)
         self.kernels = [kernel for phase in self.plan.program.phases for kernel in phase]
         self.functions = {k: Kernel(f.address) for k, f in zip(self.kernels, self.plan.functions, strict=True)}

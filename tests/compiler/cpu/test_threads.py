@@ -13,6 +13,7 @@ import minigrad as mg
 from minigrad.compiler.targets.cpu import executable
 from minigrad.compiler.targets.cpu.pace import Pace
 from minigrad.compiler.targets.cpu.pool import pool
+from minigrad.staging.trace import repeater
 from tests.op_cases import trace
 
 
@@ -102,10 +103,10 @@ def test_a_child_forked_beside_a_busy_thread_predicts(busy_with, monkeypatch):
 def test_predicting_loses_no_update_that_another_thread_makes_meanwhile(monkeypatch):
     model, usable_copy = mg.nn.Dense(1, 1, bias=False), executable.CpuExecutable.usable_copy
 
-    def overtaken(self, variable):
+    def overtaken(self, array):
         monkeypatch.undo()
-        copy = usable_copy(self, variable)
-        variable.assign([[7.0]])
+        copy = usable_copy(self, array)
+        model.weight.assign([[7.0]])
         return copy
 
     monkeypatch.setattr(executable.CpuExecutable, "can_use", lambda self, array: False)
@@ -159,8 +160,8 @@ def test_a_failed_step_on_threads_keeps_the_steps_before_it(use_threads):
         count.assign(count + mg.ones(40, dtype="int64")[count])
         return []
 
-    program = executable.CpuExecutable(trace(step))
-    assert program.threads == 2
+    program = trace(step).compile()
+    assert program.code.threads == 2
     with pytest.raises(IndexError, match="40"):
-        program.loop([program] * 3)(20)
+        repeater([program] * 3)(20)
     assert count.item() == 40

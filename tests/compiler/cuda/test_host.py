@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler import targets
 from minigrad.compiler.targets.cuda import ptx
 from tests.backends import fake_cuda, fake_cupy
 from tests.op_cases import trace
@@ -18,7 +17,7 @@ X = np.arange(300, dtype="float32")
 def altered(change):
     """A program of two stages with its IR changed, and a function that runs it with no self-check."""
     x = mg.tensor(X, device="standin")
-    program = targets.build(trace(lambda x: [(x * 2)[::-1] + 1], x))
+    program = trace(lambda x: [(x * 2)[::-1] + 1], x).compile().code
     module = fake_cuda.Module()
     module.load(ptx.assemble(change(program.plan.ir)))
     program.loaded.kernels["step"] = module.get_function("step")

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler import targets
 from minigrad.compiler.targets.cuda import mapping
 from minigrad.compiler.targets.cuda.plan import Launch, Plan
 from minigrad.compiler.targets.cuda.stages import Product
@@ -65,7 +64,7 @@ def test_cublas_takes_operands_either_way_round(gpu, as_if_large):
 
     tensors = whole_numbers(gpu, (21, 13), (20, 13))
     assert_exact(function, *tensors)
-    order = targets.build(trace(function, *tensors)).plan.order
+    order = trace(function, *tensors).compile().code.plan.order
     assert sum(isinstance(part, Product) for part in order) == 3
 
 

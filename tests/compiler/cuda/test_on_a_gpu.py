@@ -7,7 +7,6 @@ import pytest
 
 import minigrad as mg
 from minigrad.backends import get_backend
-from minigrad.compiler import targets
 from minigrad.compiler.targets.cuda import ptx
 from tests.op_cases import assert_close, compiled, trace
 
@@ -85,7 +84,7 @@ def test_one_launch_and_one_replay_beat_eager_cupy(cupy):
 
     for size in 16, 128, 400:
         x = mg.random.normal((size, size), device="gpu")
-        program = targets.build(trace(layers, x))
+        program = trace(layers, x).compile()
         assert_close(program(x.array)[0].get(), layers(x)[0].numpy())
         ours, eager = microseconds(lambda p=program, x=x: p(x.array)), microseconds(lambda x=x: layers(x))
         cublas = microseconds(lambda x=x: cupy.dot(x.array, x.array))

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import minigrad as mg
-from minigrad.compiler import targets
 from minigrad.compiler.targets.cuda import plan, ptx
+from minigrad.staging.trace import Trace
 from tests.backends.fake_cuda import _parameter_sizes
 from tests.compiler.cuda.networks import NETWORKS, fit
 from tests.op_cases import TYPED_CASES, trace
@@ -22,7 +22,8 @@ def print_kernels():
     graphs = [
         trace(case.value_and_gradients, *map(mg.tensor, case.samples(dtype))).graph for case, dtype in TYPED_CASES
     ]
-    targets.build = lambda trace: graphs.append(trace.graph) or targets.Executable(trace)
+    build = Trace.compile
+    Trace.compile = lambda trace: graphs.append(trace.graph) or build(trace)
     for name in NETWORKS:
         fit(name, "cpu", epochs=1)
     modules = [plan.Plan(graph, 132, False).ir for graph in graphs]

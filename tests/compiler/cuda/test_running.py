@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad.autodiff import require
 from minigrad.backends import get_backend
-from minigrad.compiler import targets
+from minigrad.staging.trace import Trace, repeater
 from tests.backends import fake_cupy
 from tests.op_cases import trace
 
@@ -28,7 +28,7 @@ def counting(device, limit):
         total.assign(total + 100)
         return []
 
-    return [targets.build(trace(step)) for step in (first, second)], count, total
+    return [trace(step).compile() for step in (first, second)], count, total
 
 
 @pytest.mark.parametrize("large", [False, True])
@@ -37,15 +37,15 @@ def test_a_failed_check_stops_a_chunk_at_that_step(large, gpu, request):
         request.getfixturevalue("as_if_large")
     (first, second), count, total = counting(gpu, limit=10)
     with pytest.raises(ValueError, match="the count is 12"):
-        first.loop([first, first, first, second, second])(50)
+        repeater([first, first, first, second, second])(50)
     assert (count.item(), set(total.numpy().flat)) == (12, {12 + 3 * 200})
-    first.loop([first])(5)
+    repeater([first])(5)
     assert count.item() == 17
 
 
 def test_a_chunk_copies_only_its_verdict():
     steps, count, _ = counting("standin", limit=1000)
-    run = steps[0].loop(steps)
+    run = repeater(steps)
     run(2)
     before = fake_cupy._transfers.copy()
     run(40)
@@ -58,7 +58,7 @@ def test_ctrl_c_between_two_launches_waits_for_the_step(gpu, as_if_large, monkey
     step()
     cupy = get_backend(gpu).xp
     monkeypatch.setattr(cupy, "dot", lambda *arrays, dot=cupy.dot: signal.raise_signal(signal.SIGINT) or dot(*arrays))
-    for run in step, lambda: step.loop([step])(1):
+    for run in step, lambda: repeater([step])(1):
         with pytest.raises(KeyboardInterrupt):
             run()
     assert (count.item(), set(total.numpy().flat)) == (3, {3})
@@ -79,8 +79,8 @@ def test_a_graph_is_replayed_on_new_arrays(gpu, as_if_large):
 @pytest.mark.parametrize(("rows", "block"), [(3, 16), (130, 128), (5000, 2048)])
 def test_predict_takes_large_blocks_of_tensors_where_they_are(rows, block, gpu, monkeypatch):
     model, x = mg.nn.Dense(3, 2, "tanh").to(gpu), mg.random.normal((rows, 3), device=gpu)
-    expected, graphs, build = model(x).numpy(), [], targets.build
-    monkeypatch.setattr(targets, "build", lambda trace: graphs.append(trace.graph) or build(trace))
+    expected, graphs, build = model(x).numpy(), [], Trace.compile
+    monkeypatch.setattr(Trace, "compile", lambda trace: graphs.append(trace.graph) or build(trace))
     np.testing.assert_allclose(mg.predict(model, x.numpy()), expected, atol=1e-5)
     assert [graph.inputs[0].shape[0] for graph in graphs] == [block]
 

@@ -1,45 +1,31 @@
-"""A trace as native code on the CPU, bound to the arrays of its variables."""
+"""A graph as native code on the CPU."""
 
 from __future__ import annotations
 
 import ctypes
 import math
-import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.mode import values_clock
-from minigrad.autodiff.variable import Variable
-from minigrad.backends import Array
-from minigrad.compiler.executable import per_structure
-from minigrad.compiler.inplace import InPlaceExecutable, follow_together, runs_of
+from minigrad.backends import Array, Backend
+from minigrad.compiler.executable import Executable, per_structure, runs_of
 from minigrad.compiler.program import ALIGNMENT
 from minigrad.compiler.targets.cpu import native
 from minigrad.compiler.targets.cpu.pace import Pace
 from minigrad.compiler.targets.cpu.plan import Plan
 from minigrad.compiler.targets.cpu.pool import pool
 from minigrad.compiler.targets.cpu.runtime import Words, address_of, aligned_empty, runtime
-from minigrad.compiler.threads import after_fork, get_num_threads
-from minigrad.staging.tracer import Trace
+from minigrad.compiler.threads import get_num_threads
+from minigrad.ir.graph import Graph
 
 WORK_PER_ENTRY = 2**29  # vector instructions: Python, and so Ctrl-C, has a turn at least every tenth of a second or so
 WORK_PER_THREAD = 120_000  # likewise, for blocks of rows: several times what it takes to wake a helper
 
 _plan = per_structure(Plan)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64)  # declaring no argument types skips their conversion
-_executables: weakref.WeakSet[CpuExecutable] = weakref.WeakSet()
-
-
-def _unlock_all() -> None:
-    for executable in _executables:
-        executable.lock = threading.Lock()
-
-
-after_fork(_unlock_all)
 
 
 class _Workspace:
@@ -54,62 +40,52 @@ class _Workspace:
         self.address = ctypes.addressof(self.addresses)
 
 
-class CpuExecutable(InPlaceExecutable):
-    def __init__(self, trace: Trace) -> None:
-        super().__init__(trace)
-        plan = self.plan = _plan(trace.graph, native.host())
+class CpuExecutable(Executable):
+    def __init__(self, graph: Graph, backend: Backend, arguments: int) -> None:
+        super().__init__(graph, backend, arguments)
+        plan = self.plan = _plan(graph, native.host())
         self.workspaces = [_Workspace(plan)]
         self.addresses = self.workspaces[0].addresses
-        self.lock = threading.Lock()  # the arena serves one call at a time
-        _executables.add(self)
-        self.outputs = [(place, x.shape, x.dtype) for place, x in enumerate(trace.graph.outputs, plan.first_output)]
+        self.outputs = [(place, x.shape, x.dtype) for place, x in enumerate(graph.outputs, plan.first_output)]
         choices = plan.thread_choices(get_num_threads())
         self.threads, self.pace = choices[-1], Pace(choices)
 
-        ranges = [(0, len(trace.arguments)), (plan.first_output, plan.first_scratch)]
+        ranges = [(0, arguments), (plan.first_output, plan.first_scratch)]
         unwrap = [(runtime().unwrap.address, 0, first, last) for first, last in ranges if first < last]
         self.words = Words()
         self.jobs = {n: (self.workspaces[0].address, *self.words.calls(unwrap + plan.calls(n))) for n in choices}
         self.header = (ctypes.c_int64 * 5)(1, 1, *self.jobs[self.threads])  # see `_enter` in the runtime
         self.once = ctypes.c_void_p(ctypes.addressof(self.header))
         self.enter = _Entry(runtime().enter.address)
-        for place, constant in self.constants.items():
-            self.bind(place, np.ascontiguousarray(constant))
+        self.pool = pool() if self.threads > 1 else None
 
     def can_use(self, array: Array) -> bool:
         return type(array) is np.ndarray and array.flags.c_contiguous and not address_of(array) % ALIGNMENT
 
-    def usable_copy(self, variable: Variable) -> Array:
-        copy = aligned_empty(variable.shape, variable.dtype)
-        copy[...] = variable.current.array
+    def usable_copy(self, array: Array) -> Array:
+        copy = aligned_empty(array.shape, array.dtype)
+        copy[...] = array
         return copy
 
     def bind(self, place: int, array: Array) -> None:
-        self.bound[place] = array
+        self.bound[place] = array = np.asarray(array, order="C")
         self.addresses[place] = address_of(array)
 
-    def follow_variables(self) -> None:
-        super().follow_variables()
-        if self.threads > 1:
-            pool().grow(self.threads)
-
-    def __call__(self, *arguments: Array) -> list[Array]:
-        with self.lock:
-            if self.seen is not values_clock.now:
-                self.follow_variables()
-            addresses, held, outputs = self.addresses, [], []
-            for place, array in enumerate(arguments):
-                held.append(array := np.ascontiguousarray(array))
-                addresses[place] = id(array)  # the runtime's `unwrap` finds its data
-            for place, shape, dtype in self.outputs:
-                outputs.append(array := np.empty(shape, dtype))
-                addresses[place] = id(array)
-            if not (self.enter(self.once) if self.threads == 1 else self._paced(1)):
-                return outputs
-        return self.interpret(*arguments)
+    def run(self, arguments: Sequence[Array]) -> list[Array] | None:
+        addresses, held, outputs = self.addresses, [], []
+        for place, array in enumerate(arguments):
+            held.append(array := np.ascontiguousarray(array))
+            addresses[place] = id(array)  # the runtime's `unwrap` finds its data
+        for place, shape, dtype in self.outputs:
+            outputs.append(array := np.empty(shape, dtype))
+            addresses[place] = id(array)
+        failed = self.enter(self.once) if self.threads == 1 else self._paced(1)
+        return None if failed else outputs
 
     def _paced(self, times: int) -> int:
         """Run some steps with the quickest number of threads. Returns the number, from 1, of one that failed, or 0."""
+        if self.pool and self.pool.threads < self.threads:
+            self.pool.grow(self.threads)
         pace, done = self.pace, 0
         while done < times:
             count, start = min(times - done, pace.steps), time.perf_counter()
@@ -121,8 +97,7 @@ class CpuExecutable(InPlaceExecutable):
         return 0
 
     @classmethod
-    def native_loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
-        distinct: list[CpuExecutable] = list(dict.fromkeys(steps))
+    def loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
         runs = runs_of(steps)
         words = Words()
         header = words.add([0, len(steps), *[word for step in steps for word in step.jobs[step.threads]]])
@@ -139,18 +114,17 @@ class CpuExecutable(InPlaceExecutable):
                 done += times
             return 0
 
-        attempt = at_once if all(step.threads == 1 for step in distinct) else paced
+        attempt = at_once if all(step.threads == 1 for step in steps) else paced
 
         def run(rounds: int) -> int | None:
-            follow_together(distinct)
             failed = attempt(rounds)
             return failed - 1 if failed else None
 
         return run
 
-    def map_rows(self, *arguments: Array) -> list[Array]:
+    def run_blocks(self, arguments: Sequence[Array]) -> list[Array] | None:
         """Each thread takes a range of blocks, with an arena of its own."""
-        plan, block, rows = self.plan, self.trace.arguments[0].shape[0], len(arguments[0])
+        plan, block, rows = self.plan, self.graph.inputs[0].shape[0], len(arguments[0])
         arrays = {place: np.ascontiguousarray(array) for place, array in enumerate(arguments)}
         outputs = {place: np.empty((rows, *shape[1:]), dtype) for place, shape, dtype in self.outputs}
         moving = [word for place, x in (arrays | outputs).items() for word in (place, address_of(x), x.nbytes // rows)]
@@ -158,15 +132,12 @@ class CpuExecutable(InPlaceExecutable):
         data = words.add([*words.calls(plan.calls(1)), block, rows - block, len(moving) // 3, *moving])
         blocks = math.ceil(rows / block)
         threads = max(min(get_num_threads(), blocks, int(blocks * plan.cost // WORK_PER_THREAD)), 1)
-        with self.lock:
-            self.follow_variables()
-            self.workspaces += [_Workspace(plan) for _ in range(len(self.workspaces), threads)]
-            for workspace in self.workspaces[1:threads]:
-                ctypes.memmove(workspace.addresses, self.addresses, 8 * plan.first_output)
-            chunk = threads * math.ceil(WORK_PER_ENTRY / (plan.cost + 1))
-            if not any(self._run_blocks(data, range(blocks)[i : i + chunk], threads) for i in range(0, blocks, chunk)):
-                return list(outputs.values())
-        return super().map_rows(*arguments)  # to raise the eager error
+        self.workspaces += [_Workspace(plan) for _ in range(len(self.workspaces), threads)]
+        for workspace in self.workspaces[1:threads]:
+            ctypes.memmove(workspace.addresses, self.addresses, 8 * plan.first_output)
+        chunk = threads * math.ceil(WORK_PER_ENTRY / (plan.cost + 1))
+        failed = any(self._run_blocks(data, range(blocks)[i : i + chunk], threads) for i in range(0, blocks, chunk))
+        return None if failed else list(outputs.values())
 
     def _run_blocks(self, data: int, blocks: range, threads: int) -> bool:
         words = Words()

@@ -14,7 +14,6 @@ from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.program import Machine
 from minigrad.compiler.targets.cpu import disk
 from minigrad.compiler.threads import hold_during_fork
-from minigrad.staging.recording import tracing_lock
 
 CACHED_FUNCTIONS = 2048
 TARGET_OPTIONS = {"opt": 2, "codemodel": "small", "reloc": "pic", "jit": True}
@@ -77,7 +76,7 @@ def _load(text: str, processor: Processor) -> llvm.ExecutionEngine:
 
 _cache: OrderedDict[tuple[Processor, str], Function] = OrderedDict()
 lock = threading.RLock()  #: held while compiling
-hold_during_fork(tracing_lock, lock)  # in the order in which a thread that traces takes them
+hold_during_fork(lock)
 
 
 def compile_functions(codes: Iterable[Code], processor: Processor) -> list[Function]:

@@ -9,12 +9,11 @@ import ctypes
 import sys
 from typing import Any
 
-from minigrad.autodiff.mode import values_clock
-from minigrad.autodiff.operands import BOOL, INT64
 from minigrad.compiler.codegen.ir import Value
 from minigrad.compiler.targets.cpu import native
 from minigrad.compiler.targets.cpu.runtime import Body, address_of, aligned_empty, compile_bodies
 from minigrad.compiler.threads import MOST_THREADS, after_fork
+from minigrad.ir.types import BOOL, INT64
 
 LINE = 16  # words: what two threads write is kept two cache lines apart
 # The pool's first line is what the leader posts and the system's functions; its second is the leader's own.
@@ -142,7 +141,6 @@ class Pool:
         self.words[:] = 0
         self.words[YIELD : RELEASE + 1] = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
         self.threads = 1
-        values_clock.tick()  # so that executables ask for helpers again
 
     def grow(self, threads: int) -> None:
         """See that there are enough helpers for this many threads, the leader included."""

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff.operands import INT64
 from minigrad.backends import DType, Shape
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.kernels import emit_kernel
 from minigrad.compiler.program import ALIGNMENT, Kernel, Machine
 from minigrad.compiler.targets.cpu.native import Function, compile_functions, host
+from minigrad.ir.types import INT64
 
 DATA_FIELD = object.__basicsize__  # in NumPy's C ABI, an array's pointer to its data follows the object's header
 FLUSH_TO_ZERO = 0x8000  # the bit of x86's MXCSR register

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends import Array, Backend
-from minigrad.backends.base import UNARY
 from minigrad.ir.graph import Graph
+from minigrad.ir.primitives import PRIMITIVES
 
 CLOSE = 128  # units in the last place, over a whole array
 SHAKE = 32  # likewise, for each operand
 MARGIN = 8
-ROUNDING = (*UNARY, "add", "subtract", "multiply", "divide", "pow", "chain", "matmul", "sum", "scatter_add")
+ROUNDING = [name for name, primitive in PRIMITIVES.items() if primitive.rounds]
 
 
 def eager_results(graph: Graph, backend: Any, inputs: Sequence[Array]) -> list[Array] | None:

@@ -1,4 +1,4 @@
-"""A trace as kernels on the GPU, bound to the arrays of its variables. Everything runs on CuPy's current stream."""
+"""A graph as kernels on the GPU. Everything runs on CuPy's current stream."""
 
 from __future__ import annotations
 
@@ -13,17 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.variable import Variable
-from minigrad.backends import Array
-from minigrad.compiler.executable import per_structure
-from minigrad.compiler.inplace import InPlaceExecutable, follow_together, runs_of
+from minigrad.backends import Array, Backend
+from minigrad.compiler.executable import Executable, per_structure, runs_of
 from minigrad.compiler.targets.cuda import ptx
 from minigrad.compiler.targets.cuda.agreement import agrees, eager_results
 from minigrad.compiler.targets.cuda.plan import Launch, Plan, needs_wide_indices
 from minigrad.compiler.targets.cuda.stages import Matrix, Product
 from minigrad.ir.graph import Graph
-from minigrad.staging.recording import warn_eager
-from minigrad.staging.tracer import Trace, Untraceable
 
 
 class _Gpu:
@@ -74,10 +70,10 @@ def _dense(array: Array) -> Array:
     return array if array.flags.c_contiguous else array.copy()
 
 
-class CudaExecutable(InPlaceExecutable):
-    def __init__(self, trace: Trace) -> None:
-        super().__init__(trace)
-        graph, cupy = trace.graph, trace.backend.xp
+class CudaExecutable(Executable):
+    def __init__(self, graph: Graph, backend: Backend, arguments: int) -> None:
+        super().__init__(graph, backend, arguments)
+        cupy = backend.xp
         self.cupy, self.gpu = cupy, _gpu(cupy, cupy.cuda.runtime.getDevice())
         self.loaded: _Loaded = _load(graph, self.gpu, needs_wide_indices(graph))
         self.plan = self.loaded.plan
@@ -85,17 +81,19 @@ class CudaExecutable(InPlaceExecutable):
         self.table = cupy.empty(len(graph.inputs) + len(graph.outputs) + 1, dtype="int64")
         self.addresses: list[int] = []  # what the table holds
         self.replays: list[Callable[[], None] | Product] = []
-        self.bound |= {place: _dense(constant) for place, constant in self.constants.items()}
 
     def can_use(self, array: Array) -> bool:
         return array.flags.c_contiguous
 
-    def usable_copy(self, variable: Variable) -> Array:
-        return variable.current.array.copy()
+    def usable_copy(self, array: Array) -> Array:
+        return array.copy()
+
+    def bind(self, place: int, array: Array) -> None:
+        self.bound[place] = _dense(array)
 
     def _point_at(self, inputs: Iterable[Array]) -> list[Array]:
         """Point the kernels at these inputs and at new outputs. A CUDA graph's own arguments could not be changed."""
-        outputs = [self.cupy.empty(node.shape, dtype=node.dtype) for node in self.trace.graph.outputs]
+        outputs = [self.cupy.empty(node.shape, dtype=node.dtype) for node in self.graph.outputs]
         self.arrays = [*inputs, *outputs]  # holding them keeps the addresses valid
         addresses = [*(array.data.ptr for array in self.arrays), 0]
         if addresses != self.addresses:
@@ -147,7 +145,7 @@ class CudaExecutable(InPlaceExecutable):
         """The outputs of one step, or None if it failed a check. With no check to make, this does not wait."""
         outputs = self._point_at(inputs)
         self.gpu.status.fill(0)
-        if len(self.plan.order) > 1 and self.written:
+        if len(self.plan.order) > 1 and self.graph.updates:
             with _uninterrupted():
                 self._queue(1)
         else:
@@ -156,7 +154,7 @@ class CudaExecutable(InPlaceExecutable):
 
     def _check(self, inputs: Sequence[Array]) -> None:
         """Compare a step on copies of the state with eager CuPy. One that fails a check settles nothing."""
-        graph, backend, loaded = self.trace.graph, self.trace.backend, self.loaded
+        graph, backend, loaded = self.graph, self.backend, self.loaded
         expected = eager_results(graph, backend, inputs)
         if expected is None:
             return
@@ -172,24 +170,16 @@ class CudaExecutable(InPlaceExecutable):
         if not loaded.checked:
             loaded.fault = "its GPU code and eager CuPy gave different results; please report this"
 
-    def __call__(self, *arguments: Array) -> list[Array]:
-        loaded = self.loaded
+    def run(self, arguments: Sequence[Array]) -> list[Array] | None:
+        loaded, inputs = self.loaded, [*map(_dense, arguments), *self.bound.values()]
         with self.gpu.lock:
-            if not loaded.fault:
-                self.follow_variables()
-                inputs = [*map(_dense, arguments), *self.bound.values()]
-                if not loaded.checked:
-                    self._check(inputs)
-                if loaded.checked and (outputs := self._step(inputs)) is not None:
-                    return outputs
-        if loaded.fault and self.compiled:
-            self.compiled = False
-            warn_eager(Untraceable(loaded.fault), "a compiled program")
-        with _uninterrupted():
-            return self.interpret(*arguments)
+            if not (loaded.checked or loaded.fault):
+                self._check(inputs)
+            self.fault = loaded.fault
+            return self._step(inputs) if loaded.checked else None
 
     @classmethod
-    def native_loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
+    def loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
         """Each call waits for the GPU once, at its end, so that it can be timed."""
         distinct: list[CudaExecutable] = list(dict.fromkeys(steps))
         runs, gpu = runs_of(steps), distinct[0].gpu
@@ -198,7 +188,6 @@ class CudaExecutable(InPlaceExecutable):
             if not all(step.loaded.checked for step in distinct):
                 return 0  # so the steps are called one by one, which checks them
             with gpu.lock, _uninterrupted():
-                follow_together(distinct)
                 for step in distinct:
                     step._point_at(step.bound.values())
                 gpu.status.fill(0)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from minigrad.autodiff.operands import INT32, INT64
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.memory import BYTE
 from minigrad.compiler.codegen.modules import module_text
@@ -19,6 +18,7 @@ from minigrad.compiler.targets.cuda.mapping import FAR, NEAR, RESIDENT_WARPS, WA
 from minigrad.compiler.targets.cuda.stages import Product, Stage, Stages
 from minigrad.compiler.targets.cuda.thread_code import MACHINE, Thread, add_atomically
 from minigrad.ir.graph import Graph
+from minigrad.ir.types import INT32, INT64
 
 LONE_BLOCK = RESIDENT_WARPS * WARP  # threads of a block that runs several stages alone
 GRID_BLOCK = 128

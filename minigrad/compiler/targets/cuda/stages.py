@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from minigrad.autodiff.operands import FLOAT64
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.program import Buffer, Expression, Kernel, Program, View
 from minigrad.ir.graph import Node
+from minigrad.ir.types import FLOAT64
 
 CUBLAS_FROM = 2**27  # multiplications; for fewer, a call from Python costs more than cuBLAS saves
 LONG = 8192  # a reduction of more terms is cut into pieces, unless it has enough results to fill the GPU

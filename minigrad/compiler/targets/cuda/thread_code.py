@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from minigrad.autodiff.operands import FLOAT32, FLOAT64, INT32, INT64
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.kernels import Emitter
 from minigrad.compiler.codegen.memory import Cursor, Lanes
@@ -13,6 +12,7 @@ from minigrad.compiler.codegen.primitives import combine, neutral
 from minigrad.compiler.codegen.reductions import LONG_PRODUCT
 from minigrad.compiler.program import Buffer, Machine
 from minigrad.compiler.targets.cuda.mapping import WARP, Mapping
+from minigrad.ir.types import FLOAT32, FLOAT64, INT32, INT64
 
 MACHINE = Machine(vector_bytes=0, accumulators=1, tile_vectors=1, span=1)
 

@@ -7,12 +7,12 @@ So there is nothing to link.
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from minigrad.autodiff.operands import INT32
 from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.codegen.kernels import emit_kernel
 from minigrad.compiler.codegen.memory import BYTE
 from minigrad.compiler.codegen.modules import foreign_machine, module_text, parse
 from minigrad.compiler.program import Buffer, Kernel, Machine, Program
+from minigrad.ir.types import INT32
 
 TRIPLE = "wasm32-unknown-unknown"
 FEATURES = "+simd128,+sign-ext,+nontrapping-fptoint,+mutable-globals"  # every browser with SIMD has the others

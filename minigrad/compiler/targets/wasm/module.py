@@ -1,4 +1,4 @@
-"""Traces that share their variables, as one WebAssembly module and the first content of its memory.
+"""Graphs that share their state, as one WebAssembly module and the first content of its memory.
 
 The memory holds the stack, then every variable, constant, argument and output, then one arena for all scratch buffers.
 """
@@ -11,12 +11,10 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from minigrad.autodiff.variable import Variable
-from minigrad.backends import Array, Backend
 from minigrad.compiler.passes.schedule import make_program
 from minigrad.compiler.program import ALIGNMENT, Buffer, Program
 from minigrad.compiler.targets.wasm.code import MACHINE, Placed, assemble
-from minigrad.staging.tracer import Trace
+from minigrad.ir.graph import Graph
 
 STACK_BYTES = 2**16  # a kernel keeps no more than a tile there
 MOST_BYTES = 300 * 10**6  # as text, the memory's content must fit in one of JavaScript's strings
@@ -31,7 +29,7 @@ class Region(TypedDict):
 
 
 class Function(TypedDict):
-    """A trace in the module. Write its arguments to the memory, call it, and read its outputs there."""
+    """A graph in the module. Write its arguments to the memory, call it, and read its outputs there."""
 
     name: str
     arguments: list[Region]
@@ -41,31 +39,24 @@ class Function(TypedDict):
 class WasmModule:
     def __init__(self) -> None:
         self.image = bytearray(STACK_BYTES)
-        self.placed: dict[int, tuple[Region, object]] = {}  # by the id of a source, which is kept alive beside it
         self.programs: dict[str, tuple[Program, dict[str, list[Region]]]] = {}
 
-    def place(self, source: Variable | Array, backend: Backend) -> Region:
-        """Where a variable or a constant array is. It starts with the value that it has when first asked for."""
-        if id(source) not in self.placed:
-            array = source.numpy() if isinstance(source, Variable) else backend.to_numpy(source)
-            self.placed[id(source)] = self._append(np.asarray(array)), source
-        return self.placed[id(source)][0]
-
-    def _append(self, array: np.ndarray) -> Region:
+    def store(self, array: np.ndarray) -> Region:
+        """Add an array to the memory."""
         address = len(self.image)
         _require_room(address + array.nbytes)
         self.image += array.astype(array.dtype.newbyteorder("<")).tobytes()
         self.image += bytes(-len(self.image) % ALIGNMENT)
         return Region(address=address, dtype=array.dtype.name, size=array.size)
 
-    def add(self, trace: Trace) -> Function:
+    def add(self, graph: Graph, bound: list[Region]) -> Function:
+        """The last inputs of the graph are these regions, and the others are its arguments."""
         arguments, outputs = (
-            [self._append(np.zeros(math.prod(node.shape), node.dtype)) for node in nodes]
-            for nodes in (trace.arguments, trace.graph.outputs)
+            [self.store(np.zeros(math.prod(node.shape), node.dtype)) for node in nodes]
+            for nodes in (graph.inputs[: len(graph.inputs) - len(bound)], graph.outputs)
         )
-        inputs = [*arguments, *(self.place(source, trace.backend) for source in trace.captured)]
         name = f"step{len(self.programs)}"
-        self.programs[name] = make_program(trace.graph, MACHINE), {"input": inputs, "output": outputs}
+        self.programs[name] = make_program(graph, MACHINE), {"input": arguments + bound, "output": outputs}
         return Function(name=name, arguments=arguments, outputs=outputs)
 
     def compile(self) -> dict[str, Any]:

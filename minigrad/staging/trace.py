@@ -1,0 +1,146 @@
+"""A graph with the variables that it stands for, and running it on their present values."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.mode import values_clock
+from minigrad.autodiff.variable import Variable, assign_together
+from minigrad.backends import Array, Backend
+from minigrad.compiler.targets import executable_for
+from minigrad.compiler.threads import after_fork
+from minigrad.ir.graph import Graph, Node
+from minigrad.staging.refusal import Untraceable, warn_eager
+
+
+@dataclass(eq=False)
+class Trace:
+    """The first inputs of the graph are the caller's arguments, and the rest are `captured`."""
+
+    graph: Graph
+    backend: Backend
+    captured: list[Variable | Array]
+
+    @property
+    def arguments(self) -> list[Node]:
+        return self.graph.inputs[: len(self.graph.inputs) - len(self.captured)]
+
+    @property
+    def sources(self) -> dict[Node, Variable | Array]:
+        return dict(zip(self.graph.inputs[len(self.arguments) :], self.captured, strict=True))
+
+    def compile(self) -> Compiled:
+        """Machine code is reused for graphs of the same structure."""
+        return Compiled(self)
+
+
+class Compiled:
+    """Runs a trace, and assigns to its variables. A step that fails a check raises the eager error instead."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, first = trace, len(trace.arguments)
+        self.code = executable_for(trace.backend.target)(trace.graph, trace.backend, first)
+        self.variables: list[tuple[int, Variable, bool]] = []  # each with its input, and whether it is written
+        for place, (node, source) in enumerate(trace.sources.items(), first):
+            if isinstance(source, Variable):
+                self.variables.append((place, source, node in trace.graph.updates))
+            else:
+                self.code.bind(place, source)
+        self.followed_at: object = None
+        self.has_warned = False
+        self.lock = threading.Lock()  # the code's scratch memory serves one call at a time
+        _all_compiled.add(self)
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        """New arrays with the outputs. The arguments must have the traced shapes and dtypes."""
+        with self.lock:
+            if self.followed_at is not values_clock.now:
+                self.follow_variables()
+            outputs = self.code.run(arguments)
+        return self.interpret(*arguments) if outputs is None else outputs
+
+    def follow_variables(self) -> None:
+        """Bind each variable's present array. One that is to be written is copied first, if eager code has seen it."""
+        code = self.code
+        while self.followed_at is not values_clock.now:
+            now = values_clock.now
+            for place, variable, written in self.variables:
+                if variable.current.array is not code.bound[place] or (written and not variable.private):
+                    value = self._present(place, variable)
+                    array = value.array
+                    if (written and not variable.private) or not code.can_use(array):
+                        variable.store(array := code.usable_copy(array), private=True, copy_of=value)
+                    code.bind(place, array)
+            self.followed_at = now
+
+    def _present(self, place: int, variable: Variable) -> Tensor:
+        node = self.trace.graph.inputs[place]
+        if variable.dtype != node.dtype:
+            raise RuntimeError(f"a tensor that was {node.dtype} when this code was compiled is now {variable.dtype}")
+        variable.convert(self.trace.backend.name)  # a random stream may have moved
+        return variable.current
+
+    def interpret(self, *arguments: Array) -> list[Array]:
+        """The same as a call, one primitive at a time."""
+        if self.code.fault and not self.has_warned:
+            self.has_warned = True
+            warn_eager(Untraceable(self.code.fault), "a compiled program")
+        graph, backend, sources = self.trace.graph, self.trace.backend, self.trace.sources
+        inputs = [*arguments, *self.trace.captured]
+        for place, variable, _ in self.variables:
+            self._present(place, variable)
+            inputs[place] = variable.value().array
+        outputs, arrays = graph.interpret(backend, inputs)
+        updates = zip(graph.updates, arrays, strict=True)
+        assign_together({sources[state]: Tensor(array, state.dtype, backend) for state, array in updates})
+        return outputs
+
+    def in_blocks(self, *arguments: Array) -> list[Array]:
+        """The outputs for more rows than were traced. The trace must treat each row alone, and assign to nothing."""
+        with self.lock:
+            self.follow_variables()
+            if (outputs := self.code.run_blocks(arguments)) is not None:
+                return outputs
+        backend, block, rows = self.trace.backend, self.trace.arguments[0].shape[0], arguments[0].shape[0]
+
+        def part(x: Array, start: int, stop: int) -> Array:
+            return backend.slice(x, [range(start, stop), *map(range, x.shape[1:])])
+
+        pieces = []
+        for wanted in range(0, rows, block):
+            start = min(wanted, rows - block)  # the last block overlaps the one before
+            outputs = self(*(part(x, start, start + block) for x in arguments))
+            pieces.append([part(y, wanted - start, block) for y in outputs])
+        return [backend.concat(*column, 0) for column in zip(*pieces, strict=True)]
+
+
+def repeater(steps: Sequence[Compiled]) -> Callable[[int], None]:
+    """A function that runs these steps in order for some rounds, in native code. They take and return nothing."""
+    attempt, distinct = steps[0].code.loop([step.code for step in steps]), list(dict.fromkeys(steps))
+
+    def repeat(rounds: int) -> None:
+        while rounds:
+            while stale := [step for step in distinct if step.followed_at is not values_clock.now]:
+                stale[0].follow_variables()  # a copy that one of them makes must reach the others
+            done = attempt(rounds)
+            if done is None:
+                return
+            finished, turn = divmod(done, len(steps))
+            for step in steps[turn:]:  # a step that failed a check raises its error here
+                step()
+            rounds -= finished + 1
+
+    return repeat
+
+
+def _unlock_all() -> None:
+    for compiled in _all_compiled:
+        compiled.lock = threading.Lock()
+
+
+_all_compiled: weakref.WeakSet[Compiled] = weakref.WeakSet()
+after_fork(_unlock_all)
