@@ -15,7 +15,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.storage import archive, models, to_archive
 
-VERSION_1 = Path(__file__).with_name("version-1.safetensors")
+VERSION_1 = Path(__file__).with_name("version_1") / "layers.safetensors"
 IMAGES = np.linspace(-1, 1, 6 * 16, dtype=np.float32).reshape(6, 1, 4, 4) ** 3
 
 
