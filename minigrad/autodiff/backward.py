@@ -1,11 +1,11 @@
 """The backward pass: one loop over results, from the newest to the oldest."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
-from typing import Any
+from typing import Any, TypeAlias
 
-from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.core import History, Tensor, attach, method, next_serial
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for
 from minigrad.autodiff.ops.arithmetic import add
@@ -14,46 +14,81 @@ from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.variable import Leaf
 from minigrad.backends import Shape
 
+#: From the gradient of each result (None if it has none), the results, and whether each input wants a gradient,
+#: to the gradient of each input (None if it gets none).
+Pullback: TypeAlias = Callable[[list[Tensor | None], list[Tensor], list[bool]], Sequence[Tensor | None]]
+
+
+def attach_pullback(results: Sequence[Tensor], inputs: Sequence[Tensor], pullback: Pullback) -> list[Tensor]:
+    """As `attach`, with one function for all inputs. It runs once, when the gradients of all results are known."""
+    values = [y.detach() for y in results]
+
+    def tied_to(op: Tensor) -> list[Tensor]:
+        """Each float result hands its place and gradient to `op`, a tensor that stands for the op as a whole."""
+        return [
+            attach(y, (op,), (lambda g, y, place=place: [(place, g)],)) if y.dtype.kind == "f" else y
+            for place, y in enumerate(values)
+        ]
+
+    def rules(handed: list[tuple[int, Tensor]], op: Tensor, wanted: list[bool]) -> Sequence[Tensor | None]:
+        grads: list[Any] = [None] * len(values)
+        for place, grad in handed:
+            grads[place] = grad if grads[place] is None else grads[place] + grad
+        return pullback(grads, tied_to(op), wanted)
+
+    return tied_to(attach(values[0], inputs, rules)) if values else []
+
 
 def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -> dict[Any, Tensor]:
     """The gradient at each `Leaf` behind `output`, and at the result numbered `since`, under that number.
 
     Older results count as constants. Unless `keep` is set, each result lets go of its inputs once passed.
     """
-    grads: dict[Any, Tensor] = {}
+    grads: dict[Any, Any] = {}
     waiting: list[tuple[int, Tensor]] = []
 
-    def send(x: Tensor, grad: Tensor) -> None:
+    def send(x: Tensor, grad: Any) -> None:
         key = x.history
-        if grad.shape != x.shape:
-            grad = _sum_to(grad, x.shape)
-        if type(key) is tuple:
-            key = key[0]
+        if type(key) is History:
+            key = key.serial
             if key > since and key not in grads:
                 heappush(waiting, (-key, x))
-        if key in grads:
-            if grads[key].dtype is not grad.dtype or grads[key].backend is not grad.backend:
-                raise RuntimeError("a parameter was moved or cast in the middle of this computation")
-            grad = add(grads[key], grad)
-        grads[key] = grad
+        if type(grad) is Tensor and grad.shape != x.shape:
+            grad = _sum_to(grad, x.shape)
+        grads[key] = _accumulate(grads[key], grad) if key in grads else grad
 
     if output.history is not None:
         send(output, seed)
     while waiting:
         result = heappop(waiting)[1]
-        serial, inputs, rules = result.history
+        history = result.history
+        inputs, rules = history.inputs, history.rules
         if not inputs:
             raise RuntimeError(
                 "this graph was already used by backward or an optimizer step, and has let go of its arrays; "
                 "compute the value again, or pass retain_graph=True to the first backward"
             )
-        grad = grads.pop(serial)
-        for place, x in enumerate(inputs):
-            if x.history is not None and (type(x.history) is not tuple or x.history[0] >= since):
-                send(x, rules[place](grad, result))
+        grad = grads.pop(history.serial)
+        if callable(rules):  # one pullback for all inputs
+            wanted = [x.requires_grad and (not has_graph(x) or x.history.serial >= since) for x in inputs]
+            for place, found in enumerate(rules(grad, result, wanted) if any(wanted) else ()):
+                if wanted[place] and found is not None:
+                    send(inputs[place], found.value())
+        else:
+            for place, x in enumerate(inputs):
+                if x.history is not None and (type(x.history) is Leaf or x.history.serial >= since):
+                    send(x, rules[place](grad, result))
         if not keep:
-            result.history = (serial, (), ())
+            result.history = History(history.serial)
     return grads
+
+
+def _accumulate(earlier: Any, grad: Any) -> Any:
+    if type(grad) is list:  # from the results of `attach_pullback`
+        return earlier + grad
+    if earlier.dtype is not grad.dtype or earlier.backend is not grad.backend:
+        raise RuntimeError("a parameter was moved or cast in the middle of this computation")
+    return add(earlier, grad)
 
 
 def _sum_to(grad: Tensor, shape: Shape) -> Tensor:
@@ -95,31 +130,44 @@ def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = F
         mode.grad_enabled = before
 
 
-def _ancestry(tensors: Iterable[Tensor], barriers: Iterable[Tensor] = ()) -> Iterator[tuple[Tensor, Any]]:
-    """Each tensor in the graph behind these, with its history, stopping short of the `barriers`."""
+def has_graph(x: Tensor) -> bool:
+    """Whether `x` was computed from something that needs a gradient. That graph may be used up."""
+    return type(x.history) is History
+
+
+def is_used_up(x: Tensor) -> bool:
+    """Whether `x` had a graph, and has let go of it."""
+    return has_graph(x) and not x.history.inputs
+
+
+def used_up_history() -> History:
+    """A history for a new tensor, as `backward` would have left it."""
+    return History(next_serial())
+
+
+def _ancestry(tensors: Iterable[Tensor], barriers: Iterable[Tensor] = ()) -> Iterator[Tensor]:
+    """Each tensor in the graph behind these, stopping short of the `barriers`."""
     stack, seen = list(tensors), set(map(id, barriers))
     while stack:
         x = stack.pop()
         if x.history is not None and id(x) not in seen:
             seen.add(id(x))
-            history = x.history
-            yield x, history
-            if type(history) is tuple:
-                stack += history[1]
+            yield x
+            if has_graph(x):
+                stack += x.inputs
 
 
 def release(tensors: Iterable[Tensor]) -> None:
     """Use up the graph behind these tensors, as `backward` does, so that its arrays are freed."""
-    for x, history in list(_ancestry(tensors)):
-        if type(history) is tuple:
-            x.history = (history[0], (), ())
+    for x in list(filter(has_graph, _ancestry(tensors))):
+        x.history = History(x.history.serial)
 
 
 def is_live(x: Tensor) -> bool:
     """Whether `backward` from `x` could succeed: it has a graph, and no part of that is used up."""
-    return x.history is not None and all(type(h) is Leaf or h[1] for _, h in _ancestry([x]))
+    return x.history is not None and not any(map(is_used_up, _ancestry([x])))
 
 
 def depends_on_others(output: Tensor, serial: int, barriers: Iterable[Tensor] = ()) -> bool:
     """Whether a gradient from `output` could get round the `barriers` to a parameter or a result before `serial`."""
-    return any(type(history) is Leaf or history[0] < serial for _, history in _ancestry([output], barriers))
+    return any(not has_graph(x) or x.history.serial < serial for x in _ancestry([output], barriers))

@@ -1,4 +1,4 @@
-"""`Tensor`, and `apply`, through which every op reaches a backend and the gradient graph."""
+"""`Tensor`, and the `History` that links results into a gradient graph."""
 
 from __future__ import annotations
 
@@ -13,12 +13,23 @@ from minigrad.autodiff.mode import engine, mode
 from minigrad.backends import Array, Backend, DType, Shape, get_backend
 
 #: From the gradient of an op's result, and that result, to the gradient of one of its inputs.
-Rule: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
+Rule: TypeAlias = Callable[["Tensor", "Tensor"], Any]
 Method: TypeAlias = Callable[..., "Tensor"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: Numbers results in the order in which they were made, which is an order that backward can reverse.
 next_serial = itertools.count(1).__next__
+
+
+class History:
+    """How a result was computed: its inputs, and a gradient rule for each. Used up, it has neither."""
+
+    __slots__ = ("inputs", "rules", "serial")
+
+    def __init__(self, serial: int, inputs: Sequence[Tensor] = (), rules: Any = ()) -> None:
+        self.serial = serial
+        self.inputs = inputs
+        self.rules = rules
 
 
 class Tensor:
@@ -32,7 +43,7 @@ class Tensor:
     tensor([2., 4.])
     """
 
-    __slots__ = ("__weakref__", "array", "backend", "dtype", "history", "shape")
+    __slots__ = ("__weakref__", "activation", "array", "backend", "dtype", "history", "shape")
     __array_priority__ = 1000  # so that `numpy_array * tensor` is left to the tensor
 
     def __init__(self, array: Array, dtype: DType, backend: Backend, history: Any = None) -> None:
@@ -40,8 +51,8 @@ class Tensor:
         self.shape: Shape = array.shape
         self.dtype = dtype
         self.backend = backend
-        # None for a constant; a `Leaf` for a parameter's value; for a result, (serial, inputs, rules).
-        self.history = history
+        self.history = history  # None for a constant, a `Leaf` for a parameter's value, a `History` for a result
+        self.activation: str | None = None  # "softmax" or "sigmoid", if these values came straight from one
 
     def value(self) -> Tensor:
         """The present value. Only for a `Parameter` or `Buffer` is this not the tensor itself."""
@@ -50,7 +61,7 @@ class Tensor:
     @property
     def inputs(self) -> Sequence[Tensor]:
         """For gradient rules: the tensors from which this result was computed."""
-        return self.history[1]
+        return self.history.inputs
 
     @property
     def requires_grad(self) -> bool:
@@ -75,7 +86,10 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """The same value, cut off from the gradient graph."""
-        return Tensor(self.value().array, self.dtype, self.backend)
+        x = self.value()
+        constant = Tensor(x.array, x.dtype, x.backend)
+        constant.activation = x.activation
+        return constant
 
     def numpy(self) -> np.ndarray:
         """A copy of the value, on the host."""
@@ -245,33 +259,10 @@ def from_host(array: np.ndarray, device: str) -> Tensor:
     return Tensor(backend.from_numpy(array), np.dtype(array.dtype.name), backend)
 
 
-def apply(
-    primitive: str,
-    inputs: Sequence[Tensor],
-    rules: Sequence[Rule],
-    *settings: Any,
-    dtype: DType | None = None,
-) -> Tensor:
-    """Run a primitive on the inputs, and keep `rules`, one for each input, if a gradient may be wanted."""
-    last = inputs[-1]
-    backend, tracer = last.backend, mode.tracer
-    run = getattr(backend if tracer is None else tracer.on(backend), primitive)
-    if len(inputs) == 1:
-        array, wanted = run(last.array, *settings), last.history is not None
-    else:
-        arrays, wanted = [], False
-        for x in inputs:
-            arrays.append(x.array)
-            wanted = wanted or x.history is not None
-        array = run(*arrays, *settings)
-    history = (next_serial(), inputs, rules) if wanted and rules and mode.grad_enabled else None
-    return Tensor(array, last.dtype if dtype is None else dtype, backend, history)
-
-
-def attach(result: Tensor, inputs: Sequence[Tensor], rules: Sequence[Rule]) -> Tensor:
-    """Give a value that was computed from detached inputs a gradient of its own."""
+def attach(result: Tensor, inputs: Sequence[Tensor], rules: Any) -> Tensor:
+    """Give a value that was computed from detached inputs a gradient of its own: a rule for each input."""
     if mode.grad_enabled:
         for x in inputs:
             if x.history is not None:
-                return Tensor(result.array, result.dtype, result.backend, (next_serial(), inputs, rules))
+                return Tensor(result.array, result.dtype, result.backend, History(next_serial(), inputs, rules))
     return result

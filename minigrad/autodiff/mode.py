@@ -13,9 +13,6 @@ class Mode(threading.local):
     differentiating = False  # inside a function given to `grad` or one of its relatives
     tracer: Any = None  # the compiler's `Tracer`, while a function is being recorded
     streams: Any = None  # random streams that stand in for the global ones
-    # Weak references to the latest result of each, by which a loss knows one that has no gradient graph.
-    softmax: Any = None
-    sigmoid: Any = None
 
 
 mode = Mode()

@@ -1,13 +1,15 @@
-"""From what users pass (tensors, arrays, lists, numbers) to operands of one dtype on one device."""
+"""From what users pass (tensors, arrays, lists, numbers) to operands, and `apply`, which runs a primitive on them."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, apply, method
+from minigrad.autodiff.core import History, Rule, Tensor, method, next_serial
 from minigrad.autodiff.mode import engine, mode
 from minigrad.backends import Backend, DeviceError, DType, Shape, get_backend
+from minigrad.ir.primitives import PRIMITIVES
 
 TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested lists of numbers
 
@@ -15,6 +17,7 @@ BOOL, INT32, INT64, UINT32 = (np.dtype(name) for name in ("bool", "int32", "int6
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 CPU = get_backend("cpu")
 MAX_AXES = 64  # NumPy's limit
+_new = object.__new__  # filling the slots by hand is a third quicker than calling the class
 
 
 @functools.cache
@@ -70,7 +73,7 @@ def as_tensor(data: TensorLike, dtype: DType | None = None, backend: Backend = C
     """A tensor's present value, or other data copied to `backend`; cast to `dtype` if one is given."""
     if type(data) is not Tensor:
         if not isinstance(data, Tensor):
-            if mode.tracer is not None and hasattr(type(data), "as_tensor"):  # it stands in for a NumPy argument
+            if hasattr(type(data), "as_tensor"):  # it converts itself
                 return data.as_tensor(dtype, backend)
             array = host_array(data, dtype)
             return Tensor(backend.from_numpy(array), array.dtype, backend)
@@ -95,7 +98,7 @@ def astype(x: TensorLike, dtype: Any) -> Tensor:
     if x.dtype is dtype:
         return x
     rules = (lambda g, y: astype(g, x.dtype),) if dtype.kind == "f" else ()
-    return apply("astype", (x,), rules, dtype, dtype=dtype)
+    return apply("astype", (x,), rules, (dtype,), dtype)
 
 
 def filled(shape: Shape, value: float, dtype: DType, backend: Backend) -> Tensor:
@@ -115,7 +118,7 @@ def _constant(value: float, dtype: DType, backend: Backend) -> Tensor:
 
 
 def operand_for(x: Tensor, other: TensorLike) -> Tensor:
-    """`other` as an operand next to `x`: numbers and arrays take its device and its float dtype."""
+    """`other` as an operand of an op with `x`: numbers and arrays take its device and its float dtype."""
     if type(other) is float or type(other) is int:
         dtype = x.dtype
         if dtype.kind != "f":
@@ -164,3 +167,66 @@ def promote(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
     floats = [x.dtype for x in (a, b) if x.dtype.kind == "f"]
     dtype = np.result_type(*(floats or (a.dtype, b.dtype)))
     return astype(a, dtype), astype(b, dtype)
+
+
+def apply(
+    primitive: str,
+    inputs: Sequence[TensorLike],
+    rules: Sequence[Rule] = (),
+    settings: tuple[Any, ...] = (),
+    dtype: DType | None = None,
+) -> Tensor:
+    """Run a primitive on the inputs, and keep `rules`, one for each input, if a gradient may be wanted.
+
+    Two inputs with no settings may be any data, and are promoted to one dtype; others must be tensors. The result
+    has the dtype of the last input unless one is given. Every op comes this way, so it makes no call that it can spare.
+    """
+    is_pair = not settings and len(inputs) == 2
+    if is_pair:
+        first, last = inputs
+        if type(last) is not Tensor and type(first) is Tensor:
+            last = operand_for(first, last)
+            inputs = first, last
+        is_ready = type(first) is type(last) is Tensor and first.dtype is last.dtype and first.backend is last.backend
+        if not is_ready and primitive != "take":
+            first, last = inputs = promote(first, last)
+    else:
+        first, last = inputs[0], inputs[-1]
+    if last.dtype is BOOL and "b" not in PRIMITIVES[primitive].takes:
+        return astype(apply(primitive, [astype(x, INT32) for x in inputs], (), settings, dtype), BOOL)
+
+    backend = last.backend
+    run = getattr(backend if mode.tracer is None else engine(backend), primitive)
+    wanted = first.history is not None or last.history is not None
+    try:
+        if is_pair:
+            array = run(first.array, last.array)
+        elif len(inputs) == 1:
+            array = run(last.array, *settings) if settings else run(last.array)
+        else:
+            arrays = []
+            for x in inputs:
+                arrays.append(x.array)
+                wanted = wanted or x.history is not None
+            array = run(*arrays, *settings)
+    except ValueError:
+        if PRIMITIVES[primitive].kind == "elementwise":
+            broadcast_shape(primitive, *[x.shape for x in inputs])
+        raise
+
+    result = _new(Tensor)
+    result.array, result.shape, result.backend = array, array.shape, backend
+    result.dtype = last.dtype if dtype is None else dtype
+    result.history = result.activation = None
+    if wanted and rules and mode.grad_enabled:
+        result.history = history = _new(History)
+        history.serial, history.inputs, history.rules = next_serial(), inputs, rules
+    return result
+
+
+def broadcast_shape(op: str, *shapes: Shape) -> Shape:
+    """The shape that these broadcast to, or an error that names the op."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"{op}: shapes {' and '.join(map(str, shapes))} do not broadcast together") from None

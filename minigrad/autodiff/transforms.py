@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.backward import depends_on_others, propagate
-from minigrad.autodiff.core import Tensor, attach, next_serial
+from minigrad.autodiff.backward import attach_pullback, depends_on_others, propagate
+from minigrad.autodiff.core import History, Tensor, attach, next_serial
 from minigrad.autodiff.mode import mode, no_grad, using
 from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for, positions
 from minigrad.autodiff.ops.arithmetic import pass_through
 from minigrad.autodiff.ops.creation import ones_like, tensor, zeros, zeros_like
 from minigrad.autodiff.ops.shapes import broadcast_to, stack
 
-Pullback = Callable[..., Any]
 
-
-def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Pullback]:
+def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Callable[..., Any]]:
     """The value of `f`, and a function from a gradient of that value to the gradient of the first argument."""
     serial = next_serial()
     is_module = hasattr(first, "parameters")
@@ -28,7 +26,7 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
         if x.dtype.kind != "f":
             raise ValueError(f"only floats have gradients, and the first argument is {x.dtype}")
         # A value of its own, so that other uses of the same tensor inside `f` count as constants.
-        first = Tensor(x.array, x.dtype, x.backend, (serial, (x.detach(),), (pass_through,)))
+        first = Tensor(x.array, x.dtype, x.backend, History(serial, (x.detach(),), (pass_through,)))
         sources = [(serial, x)]
     with using(grad_enabled=True, differentiating=True):
         value = f(first, *args, **kwargs)
@@ -39,7 +37,7 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
     # The results carry a graph only if some outer derivative could use one.
     nested = mode.grad_enabled and (is_module or x.requires_grad or depends_on_others(value, serial))
     if nested and not is_module:
-        first.history = (serial, (x,), (pass_through,))
+        first.history = History(serial, (x,), (pass_through,))
 
     def pullback(seed: Tensor, keep_graph: bool = nested) -> Any:
         with using(grad_enabled=keep_graph, differentiating=False):
@@ -154,23 +152,26 @@ def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) ->
             attach(arg.detach(), (arg.value(),), (pass_through,)) if i in places else arg for i, arg in enumerate(args)
         ]
         with using(differentiating=False):  # with a gradient of its own, `f` is free to use NumPy
-            value, pullback = f(*given, **kwargs)
+            value, rule = f(*given, **kwargs)
         value = as_tensor(value)
         if depends_on_others(value, serial, [given[i] for i in places]):
             raise ValueError(f"{f.__name__} uses a parameter that is no positional argument, so gets no gradient")
 
-        def rule(place: int, g: Tensor, y: Tensor) -> Tensor:
-            grads = pullback(g)
+        def fitted(grad: TensorLike, x: Tensor) -> Tensor:
+            grad = zeros_like(x) if grad is None else as_tensor(operand_for(x, grad), x.dtype)
+            if np.broadcast_shapes(grad.shape, x.shape) != grad.shape:
+                raise ValueError(f"the gradient of {f.__name__} has shape {grad.shape}, not {x.shape}")
+            return grad
+
+        def pullback(seeds: list[Any], results: list[Tensor], wanted: list[bool]) -> list[Tensor | None]:
+            grads = rule(seeds[0])
             grads = grads if isinstance(grads, tuple | list) else (grads,)
             if len(grads) not in (len(args), len(places)):
                 raise ValueError(f"the gradient of {f.__name__} gave {len(grads)} values for {len(args)} arguments")
-            x, result = args[place], grads[place if len(grads) == len(args) else places.index(place)]
-            result = zeros_like(x) if result is None else as_tensor(operand_for(x, result), x.dtype)
-            if np.broadcast_shapes(result.shape, x.shape) != result.shape:
-                raise ValueError(f"the gradient of {f.__name__} has shape {result.shape}, not {x.shape}")
-            return result
+            grads = [grads[place] for place in places] if len(grads) == len(args) else grads
+            return [fitted(grad, x) if wants else None for grad, x, wants in zip(grads, inputs, wanted, strict=True)]
 
-        return attach(value.detach(), inputs, [functools.partial(rule, place) for place in places])
+        return attach_pullback([value], inputs, pullback)[0]
 
     return wrapped
 

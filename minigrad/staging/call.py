@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.backward import is_live
-from minigrad.autodiff.core import Tensor, next_serial
+from minigrad.autodiff.backward import is_live, used_up_history
+from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.variable import Leaf
 from minigrad.backends import Array
 from minigrad.staging.cache import Entry, RunEagerly
@@ -87,7 +87,7 @@ class TracedCall:
         self.outputs.append(x)
         if x.history is None:
             return lambda outputs, arrays: Tensor(outputs[place], dtype, backend)
-        return lambda outputs, arrays: Tensor(outputs[place], dtype, backend, (next_serial(), (), ()))  # used up
+        return lambda outputs, arrays: Tensor(outputs[place], dtype, backend, used_up_history())
 
     def compile(self) -> Callable[[dict[int, Tensor], Sequence[np.ndarray]], Any]:
         """A function of the tensors and the NumPy arrays that `describe` finds in a later call."""

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.backward import has_graph
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import Backend
@@ -82,8 +83,8 @@ class Snapshot(Places):
         self.seen[id(thing)] = thing
         kind = type(thing)
         if isinstance(thing, Tensor):
-            if type(thing.history) is tuple:  # `backward` would use up its graph
-                self._follow_attribute(thing, "history", name)
+            if has_graph(thing):  # `backward` would use up its graph
+                self._reach(self.watch_attribute(thing, "history", name, self.guards).inputs, name)
         elif kind is FunctionType:
             self._visit_function(thing)
         elif id(thing) in _UNREPEATABLE or thing is np.random.default_rng or kind is random.SystemRandom:

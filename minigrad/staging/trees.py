@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.backward import is_used_up
 from minigrad.autodiff.core import Tensor
 from minigrad.staging.cache import RunEagerly
 from minigrad.staging.guards import PLAIN, plain_key
@@ -56,7 +57,7 @@ def describe(
         kind = type(value)
         if kind is Tensor:
             history = value.history
-            if history is not None and (type(history) is not tuple or history[1]):
+            if history is not None and not is_used_up(value):
                 raise RunEagerly("a gradient may flow back through an argument")
             if id(value) in tensors:
                 signature.append(("same as", list(tensors).index(id(value))))

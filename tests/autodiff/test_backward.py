@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.autodiff.backward import attach_pullback
+from minigrad.autodiff.ops.functions import is_sigmoid
+from minigrad.autodiff.ops.probabilities import is_softmax
 
 
 def test_a_reused_result_passes_on_its_whole_gradient_once(learned):
@@ -104,3 +107,40 @@ def test_no_grad_holds_for_one_thread(learned):
     assert seen == [True]
     with pytest.raises(ValueError, match="no_grad"):
         y.backward()
+
+
+def sum_and_product(a, b, calls):
+    def pullback(grads, results, wanted):
+        calls.append(([grad is not None for grad in grads], wanted))
+        of_sum, of_product = (0 if grad is None else grad for grad in grads[:2])
+        return of_sum + of_product * b, of_sum + of_product * results[1] / b
+
+    with mg.no_grad():
+        results = a + b, a * b, a < b
+    return attach_pullback(results, (a.value(), b.value()), pullback)
+
+
+def test_a_pullback_runs_once_with_the_gradients_of_all_results(learned, device):
+    a, calls = learned(2.0), []
+    total, product, is_less = sum_and_product(a, mg.tensor(5.0, device=device), calls)
+    (total * product + product).backward()
+    assert (a.grad.item(), is_less.requires_grad) == (50, False)
+    assert calls == [([True, True, False], [True, False])]
+
+
+def test_a_pullback_can_be_differentiated_through_its_results():
+    assert mg.gradcheck(lambda a, b: mg.sin(mg.stack(sum_and_product(a, b, [])[:2])), 0.7, 1.3, order=3)
+
+
+def test_a_custom_rule_runs_once_for_all_arguments(learned):
+    a, b, calls = learned(2.0), learned(3.0), []
+    product = mg.custom_gradient(lambda a, b: (a * b, lambda g: calls.append(g) or (g * b, g * a)))
+    product(a, b).backward()
+    assert (a.grad.item(), b.grad.item(), len(calls)) == (3, 2, 1)
+
+
+def test_probabilities_are_known_for_what_they_are(device):
+    x = mg.zeros((2, 1), device=device)
+    first, second, _ = mg.softmax(x), mg.sigmoid(x), mg.softmax(mg.sigmoid(x))
+    assert is_softmax(first) and is_softmax(first.detach().squeeze()) and is_sigmoid(second.flatten())
+    assert not (is_softmax(second) or is_sigmoid(first) or is_softmax(first * 2) or is_sigmoid(mg.nn.Buffer(second)))

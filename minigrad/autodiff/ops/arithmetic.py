@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Rule, Tensor, apply, method, next_serial
-from minigrad.autodiff.mode import engine, mode
+from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.mode import engine
 from minigrad.autodiff.operands import (
     BOOL,
     FLOAT64,
-    INT32,
     TensorLike,
+    apply,
     as_tensor,
     astype,
     filled,
@@ -22,41 +22,10 @@ from minigrad.autodiff.operands import (
     operand_for,
     promote,
 )
-from minigrad.backends import DType
-
-
-def binary(
-    primitive: str, a: TensorLike, b: TensorLike, rules: tuple[Rule, ...] = (), dtype: DType | None = None
-) -> Tensor:
-    """`apply` to two operands, promoted if need be. Most ops come this way, so it makes no call that it can spare."""
-    if type(b) is not Tensor and type(a) is Tensor:
-        b = operand_for(a, b)
-    if type(a) is not Tensor or type(b) is not Tensor or a.dtype is not b.dtype or a.backend is not b.backend:
-        a, b = promote(a, b)
-    if a.dtype is BOOL and not primitive.startswith("bitwise"):  # backends do no arithmetic on truth values
-        if primitive == "subtract":
-            raise ValueError("truth values cannot be subtracted or negated; use ^ or ~, or cast them with astype")
-        return astype(binary(primitive, astype(a, INT32), astype(b, INT32), dtype=dtype), BOOL)
-    backend, tracer = a.backend, mode.tracer
-    try:
-        array = getattr(backend if tracer is None else tracer.on(backend), primitive)(a.array, b.array)
-    except ValueError:
-        _check_shapes(primitive, a, b)
-        raise
-    if (a.history is not None or b.history is not None) and rules and mode.grad_enabled:
-        return Tensor(array, a.dtype, backend, (next_serial(), (a, b), rules))
-    return Tensor(array, a.dtype if dtype is None else dtype, backend)
-
-
-def _check_shapes(op: str, *operands: Tensor) -> None:
-    shapes = [x.shape for x in operands]
-    try:
-        np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(f"{op}: shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
 
 
 def pass_through(g: Tensor, y: Tensor) -> Tensor:
+    """The rule of an input that gets the result's gradient unchanged."""
     return g
 
 
@@ -66,12 +35,15 @@ def _opposite(g: Tensor, y: Tensor) -> Tensor:
 
 @method("__add__", "__radd__")
 def add(a: TensorLike, b: TensorLike) -> Tensor:
-    return binary("add", a, b, (pass_through, pass_through))
+    return apply("add", (a, b), (pass_through, pass_through))
 
 
 @method("__sub__", "__rsub__")
 def subtract(a: TensorLike, b: TensorLike) -> Tensor:
-    return binary("subtract", a, b, (pass_through, _opposite))
+    difference = apply("subtract", (a, b), (pass_through, _opposite))
+    if difference.dtype is BOOL:
+        raise ValueError("truth values cannot be subtracted or negated; use ^ or ~, or cast them with astype")
+    return difference
 
 
 @method("__neg__")
@@ -87,7 +59,7 @@ def positive(x: TensorLike) -> Tensor:
 
 @method("__mul__", "__rmul__")
 def multiply(a: TensorLike, b: TensorLike) -> Tensor:
-    return binary("multiply", a, b, _PRODUCT_RULES)
+    return apply("multiply", (a, b), _PRODUCT_RULES)
 
 
 _PRODUCT_RULES = (lambda g, y: chain(g, y.inputs[1]), lambda g, y: chain(g, y.inputs[0]))
@@ -95,7 +67,7 @@ _PRODUCT_RULES = (lambda g, y: chain(g, y.inputs[1]), lambda g, y: chain(g, y.in
 
 def chain(a: TensorLike, b: TensorLike) -> Tensor:
     """`a * b`, but zero wherever either is zero. Rules multiply with this, so an unused NaN stays unused."""
-    return binary("chain", a, b, _PRODUCT_RULES)
+    return apply("chain", (a, b), _PRODUCT_RULES)
 
 
 @method("__truediv__", "__rtruediv__")
@@ -103,7 +75,7 @@ def divide(a: TensorLike, b: TensorLike) -> Tensor:
     if type(a) is not Tensor or a.dtype.kind != "f":
         a, b = promote(a, b)
         a = floating(a)
-    return binary("divide", a, b, _QUOTIENT_RULES)
+    return apply("divide", (a, b), _QUOTIENT_RULES)
 
 
 _QUOTIENT_RULES = (lambda g, y: chain(g, 1 / y.inputs[1]), lambda g, y: -chain(g, y / y.inputs[1]))
@@ -114,8 +86,8 @@ def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
     """For floats, the floor of the quotient as float64 rounds it."""
     a, b = promote(a, b)
     if a.dtype.kind != "f":
-        return binary("floor_divide", a, b)
-    quotient = apply("floor", (astype(a, FLOAT64) / astype(b, FLOAT64),), ())
+        return apply("floor_divide", (a, b))
+    quotient = apply("floor", (astype(a, FLOAT64) / astype(b, FLOAT64),))
     vanished = (quotient == 0) & (a != 0) & ((a < 0) != (b < 0))  # a negative quotient too small to hold
     return where((a - a == 0) | (b == 0), where(vanished, -1, astype(quotient, a.dtype)), np.nan)  # NaN for infinite a
 
@@ -143,7 +115,7 @@ def power(a: TensorLike, b: TensorLike) -> Tensor:
         lambda g, y: chain(g, chain(b, a ** (b - 1))),
         lambda g, y: chain(g, chain(y, log(where(a == 0, 1, a)))),
     )
-    return binary("pow", a, b, rules)
+    return apply("pow", (a, b), rules)
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
@@ -180,29 +152,29 @@ def log(x: TensorLike) -> Tensor:
 
 @method("__eq__")
 def equal(a: TensorLike, b: TensorLike) -> Tensor:
-    return NotImplemented if b is None or isinstance(b, str) else binary("equal", a, b, (), BOOL)
+    return NotImplemented if b is None or isinstance(b, str) else apply("equal", (a, b), (), (), BOOL)
 
 
 @method("__ne__")
 def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
-    return NotImplemented if b is None or isinstance(b, str) else binary("not_equal", a, b, (), BOOL)
+    return NotImplemented if b is None or isinstance(b, str) else apply("not_equal", (a, b), (), (), BOOL)
 
 
 @method("__lt__", "__gt__")
 def less(a: TensorLike, b: TensorLike) -> Tensor:
-    return binary("less", a, b, (), BOOL)
+    return apply("less", (a, b), (), (), BOOL)
 
 
 @method("__le__", "__ge__")
 def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
-    return binary("less_equal", a, b, (), BOOL)
+    return apply("less_equal", (a, b), (), (), BOOL)
 
 
 def _bitwise(primitive: str, a: TensorLike, b: TensorLike) -> Tensor:
     a, b = promote(a, b)
     if a.dtype.kind == "f":
         raise ValueError(f"&, |, ^, ~ and >> take truth values or integers, not {a.dtype}")
-    return binary(primitive, a, b)
+    return apply(primitive, (a, b))
 
 
 @method("__and__", "__rand__")
@@ -246,11 +218,7 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
         condition = as_tensor(
             operand_for(a, condition) if isinstance(condition, Tensor) else condition, BOOL, a.backend
         )
-    try:
-        return apply("where", (condition, a, b), _WHERE_RULES)
-    except ValueError:
-        _check_shapes("where", condition, a, b)
-        raise
+    return apply("where", (condition, a, b), _WHERE_RULES)
 
 
 _WHERE_RULES = (pass_through, lambda g, y: where(y.inputs[0], g, 0), lambda g, y: where(y.inputs[0], 0, g))
@@ -267,7 +235,7 @@ def maximum(a: TensorLike, b: TensorLike) -> Tensor:
     tensor([2., 5.])
     """
     a, b = promote(a, b)
-    return binary("maximum", a, b, (lambda g, y: _share(g, a < b, a == b), lambda g, y: _share(g, b < a, a == b)))
+    return apply("maximum", (a, b), (lambda g, y: _share(g, a < b, a == b), lambda g, y: _share(g, b < a, a == b)))
 
 
 def minimum(a: TensorLike, b: TensorLike) -> Tensor:
@@ -277,7 +245,7 @@ def minimum(a: TensorLike, b: TensorLike) -> Tensor:
     tensor([1., 2.])
     """
     a, b = promote(a, b)
-    return binary("minimum", a, b, (lambda g, y: _share(g, b < a, a == b), lambda g, y: _share(g, a < b, a == b)))
+    return apply("minimum", (a, b), (lambda g, y: _share(g, b < a, a == b), lambda g, y: _share(g, a < b, a == b)))
 
 
 @method()

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, apply
+from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import FLOAT32, TensorLike, as_dtype, as_tensor, filled, leaf_types
+from minigrad.autodiff.operands import FLOAT32, TensorLike, apply, as_dtype, as_tensor, filled, leaf_types
 from minigrad.autodiff.ops.shapes import as_shape, stack
 from minigrad.autodiff.variable import Parameter
 from minigrad.backends import get_backend
@@ -35,7 +35,7 @@ def tensor(data: TensorLike, requires_grad: bool = False, dtype: Any = None, dev
 
 def _copied(x: Tensor) -> Tensor:
     """Another library may hold the memory of `x`, through DLPack. A cast always makes a new array."""
-    return x.detach() if mode.tracer else apply("astype", (x.value(),), (), x.dtype)
+    return x.detach() if mode.tracer else apply("astype", (x.value(),), (), (x.dtype,))
 
 
 def _stacked(data: Any) -> Any:

@@ -2,15 +2,13 @@
 
 import functools
 import math
-import weakref
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, apply, attach, method
-from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import BOOL, FLOAT32, TensorLike, as_tensor, floating, operand_for
-from minigrad.autodiff.ops.arithmetic import binary, chain, pass_through, where
+from minigrad.autodiff.core import Tensor, attach, method
+from minigrad.autodiff.operands import FLOAT32, TensorLike, apply, as_tensor, floating, operand_for
+from minigrad.autodiff.ops.arithmetic import chain, pass_through, where
 
 
 @method()
@@ -52,8 +50,6 @@ def abs(x: TensorLike) -> Tensor:
     tensor([1., 2.])
     """
     x = as_tensor(x)
-    if x.dtype is BOOL:
-        return x
     return apply("abs", (x,), (lambda g, y: where(x == 0, 0, where(x < 0, -g, g)),))
 
 
@@ -97,17 +93,14 @@ def sigmoid(x: TensorLike) -> Tensor:
     tensor([0. , 0.5, 1. ])
     """
     x = floating(x)
-    y = attach(1 / (1 + exp(-x.detach())), (x,), _SIGMOID_RULES)
-    mode.sigmoid = weakref.ref(y)
+    y = attach(1 / (1 + exp(-x.detach())), (x,), (lambda g, y: chain(g, y * (1 - y)),))
+    y.activation = "sigmoid"
     return y
 
 
-_SIGMOID_RULES = (lambda g, y: chain(g, y * (1 - y)),)
-
-
 def is_sigmoid(x: Tensor) -> bool:
-    """Whether `x` is known to be a result of `sigmoid`."""
-    return x.history[2] is _SIGMOID_RULES if type(x.history) is tuple else bool(mode.sigmoid) and mode.sigmoid() is x
+    """Whether `x` is a result of `sigmoid`, perhaps detached or reshaped since."""
+    return type(x) is Tensor and x.activation == "sigmoid"
 
 
 @method()
@@ -119,7 +112,7 @@ def relu(x: TensorLike) -> Tensor:
     """
     x = floating(x)
     zero = operand_for(x, 0)
-    return binary("maximum", zero, x, (pass_through, lambda g, y: where(y != zero, g, zero)))
+    return apply("maximum", (zero, x), (pass_through, lambda g, y: where(y != zero, g, zero)))
 
 
 def leaky_relu(x: TensorLike, negative_slope: float = 0.01) -> Tensor:

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, apply, method
-from minigrad.autodiff.operands import BOOL, INT64, TensorLike, as_tensor, operand_for
+from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.operands import BOOL, INT64, TensorLike, apply, as_tensor, operand_for
 from minigrad.autodiff.ops.arithmetic import require, where
 from minigrad.autodiff.ops.shapes import border, reshape, transpose, window
 
 
 def take_rows(x: Tensor, rows: Tensor) -> Tensor:
     """`x[rows]` for a one-dimensional int64 `rows` that is known to be in range."""
-    return apply("take", (x, rows), (lambda g, y: _add_rows(g, rows, len(x)),) * 2, dtype=x.dtype)
+    return apply("take", (x, rows), (lambda g, y: _add_rows(g, rows, len(x)),) * 2, (), x.dtype)
 
 
 def _add_rows(x: Tensor, rows: Tensor, size: int) -> Tensor:
-    return apply("scatter_add", (x, rows), (lambda g, y: take_rows(g, rows),) * 2, size, dtype=x.dtype)
+    return apply("scatter_add", (x, rows), (lambda g, y: take_rows(g, rows),) * 2, (size,), x.dtype)
 
 
 def _out_of_range(index: int, axis: int, size: int) -> IndexError:

@@ -1,11 +1,8 @@
 """From scores to probabilities, without overflow."""
 
 import math
-import weakref
-from functools import partial
 
 from minigrad.autodiff.core import Tensor, attach, method
-from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, floating
 from minigrad.autodiff.ops.arithmetic import chain, log, where
 from minigrad.autodiff.ops.functions import abs, exp
@@ -35,21 +32,19 @@ def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     """
     x = floating(x)
     weights = exp(x.detach() - largest(x, axis))
-    y = attach(weights / sum(weights, axis, keepdims=True), (x,), (partial(_softmax_gradient, axis),))
-    mode.softmax = weakref.ref(y)
+
+    def rule(g: Tensor, y: Tensor) -> Tensor:
+        weighted = chain(g, y)
+        return weighted - chain(y, sum(weighted, axis, keepdims=True))
+
+    y = attach(weights / sum(weights, axis, keepdims=True), (x,), (rule,))
+    y.activation = "softmax"
     return y
 
 
-def _softmax_gradient(axis: Axes, g: Tensor, y: Tensor) -> Tensor:
-    weighted = chain(g, y)
-    return weighted - chain(y, sum(weighted, axis, keepdims=True))
-
-
 def is_softmax(x: Tensor) -> bool:
-    """Whether `x` is known to be a result of `softmax`."""
-    if type(x.history) is tuple and x.history[2]:
-        return getattr(x.history[2][0], "func", None) is _softmax_gradient
-    return bool(mode.softmax) and mode.softmax() is x
+    """Whether `x` is a result of `softmax`, perhaps detached or reshaped since."""
+    return type(x) is Tensor and x.activation == "softmax"
 
 
 @method()

@@ -5,8 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, apply, method
-from minigrad.autodiff.operands import BOOL, INT32, INT64, TensorLike, as_tensor, astype, filled, floating, positions
+from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.operands import (
+    BOOL,
+    INT32,
+    INT64,
+    TensorLike,
+    apply,
+    as_tensor,
+    astype,
+    filled,
+    floating,
+    positions,
+)
 from minigrad.autodiff.ops.arithmetic import maximum, pass_through, sqrt, where
 from minigrad.autodiff.ops.functions import abs
 from minigrad.autodiff.ops.shapes import (
@@ -54,9 +65,9 @@ def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
 
     def spread(g: Tensor, y: Tensor) -> Tensor:
         g = g if keepdims or not g.shape else reshaped(g, reduced_shape(x.shape, axes))
-        return g if g.shape == x.shape else apply("broadcast_to", (g,), (pass_through,), x.shape)
+        return g if g.shape == x.shape else apply("broadcast_to", (g,), (pass_through,), (x.shape,))
 
-    return apply("sum", (x,), (spread,), axes, keepdims)
+    return apply("sum", (x,), (spread,), (axes, keepdims))
 
 
 @method()
@@ -96,8 +107,6 @@ def std(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0)
 
 def _extreme(primitive: str, x: TensorLike, axis: Axes, keepdims: bool) -> Tensor:
     x = as_tensor(x)
-    if x.dtype is BOOL:
-        return astype(_extreme(primitive, astype(x, INT32), axis, keepdims), BOOL)
     axes = axes_of(axis, len(x.shape))
     if 0 in x.shape and not _count(x, axes):
         raise ValueError(f"there is no {primitive} over an empty axis, as of shape {x.shape}")
@@ -107,7 +116,7 @@ def _extreme(primitive: str, x: TensorLike, axis: Axes, keepdims: bool) -> Tenso
         winners = (x == reshape(y, kept)) | (x != x)
         return where(winners, reshape(g, kept) / sum(astype(winners, x.dtype), axes, keepdims=True), 0)
 
-    return apply(primitive, (x,), (share,), axes, keepdims)
+    return apply(primitive, (x,), (share,), (axes, keepdims))
 
 
 @method()
@@ -222,7 +231,7 @@ def largest(x: Tensor, axis: Axes) -> Tensor:
     """The maximum as a constant to shift or scale by; zero if there is nothing to compare."""
     if 0 in x.shape:
         return filled((), 0, x.dtype, x.backend)
-    return apply("max", (x,), (), axes_of(axis, len(x.shape)), True)
+    return apply("max", (x,), (), (axes_of(axis, len(x.shape)), True))
 
 
 def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, apply, method
-from minigrad.autodiff.operands import TensorLike, as_tensor, astype, filled, operand_for, promote
-from minigrad.autodiff.ops.arithmetic import binary, pass_through
+from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.operands import TensorLike, apply, as_tensor, astype, filled, operand_for, promote
+from minigrad.autodiff.ops.arithmetic import pass_through
 from minigrad.backends import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -70,7 +70,11 @@ def reshape(x: TensorLike, *given: Any, shape: Any = None) -> Tensor:
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """`reshape` to a shape that is known to fit."""
-    return x if shape == x.shape else apply("reshape", (x,), (lambda g, y: reshaped(g, x.shape),), shape)
+    if shape == x.shape:
+        return x
+    result = apply("reshape", (x,), (lambda g, y: reshaped(g, x.shape),), (shape,))
+    result.activation = x.activation
+    return result
 
 
 @method("ravel")
@@ -106,7 +110,7 @@ def transpose(x: TensorLike, *order: Any, axes: Sequence[int] | None = None) -> 
 
 
 def _permute(x: Tensor, order: Shape) -> Tensor:
-    return apply("permute_dims", (x,), (lambda g, y: _permute(g, tuple(map(order.index, range(x.ndim)))),), order)
+    return apply("permute_dims", (x,), (lambda g, y: _permute(g, tuple(map(order.index, range(x.ndim)))),), (order,))
 
 
 def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
@@ -120,7 +124,7 @@ def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
         return x
     if x.ndim > len(shape) or any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):
         raise ValueError(f"cannot broadcast shape {x.shape} to {shape}")
-    return apply("broadcast_to", (x,), (pass_through,), shape)
+    return apply("broadcast_to", (x,), (pass_through,), (shape,))
 
 
 def window(x: Tensor, ranges: Sequence[range]) -> Tensor:
@@ -135,7 +139,7 @@ def window(x: Tensor, ranges: Sequence[range]) -> Tensor:
             g = _put_back(g, axis, kept, size)
         return g
 
-    return apply("slice", (x,), (spread,), ranges)
+    return apply("slice", (x,), (spread,), (ranges,))
 
 
 def along(x: Tensor, axis: int, part: slice) -> Tensor:
@@ -193,7 +197,7 @@ def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0) -> Tensor:
         return parts[0]
     edges = itertools.pairwise(itertools.accumulate((part.shape[at] for part in parts), initial=0))
     rules = [lambda g, y, span=span: along(g, at, slice(*span)) for span in edges]
-    return apply("concat", parts, rules, at)
+    return apply("concat", parts, rules, (at,))
 
 
 def stack(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor:
@@ -237,7 +241,7 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    return binary("matmul", a, b, _PRODUCT_RULES)
+    return apply("matmul", (a, b), _PRODUCT_RULES)
 
 
 _PRODUCT_RULES = (lambda g, y: _product(g, _flip(y.inputs[1])), lambda g, y: _product(_flip(y.inputs[0]), g))
@@ -247,4 +251,4 @@ def _flip(x: Tensor) -> Tensor:
     """The last two axes swapped."""
     ndim = len(x.shape)
     order = (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2)
-    return apply("permute_dims", (x,), (lambda g, y: _flip(g),), order)
+    return apply("permute_dims", (x,), (lambda g, y: _flip(g),), (order,))
