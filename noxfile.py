@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -21,6 +22,14 @@ PEERS = [TORCH, "autograd", "jax", "optax", "playwright"]
 QUICKLY = ["-q", "--no-compile"]  # most of what is installed is never imported
 PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
 SUITE = [*PYTEST, "--ignore", "tests/oracle", "--ignore", "tests/browser"]
+
+WINE_HOME = Path.home() / ".cache" / "minigrad-wine"  # slow to fill, so every checkout shares it
+WINE_PYTHON = WINE_HOME / "python"
+WINE_SETTINGS = {
+    "WINEPREFIX": str(WINE_HOME / "prefix"),
+    "WINEDEBUG": "-all",
+    "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe=d",  # Python needs Microsoft's C library; a crash opens no debugger
+}
 
 installed: set[str] = set()
 
@@ -144,6 +153,48 @@ def package(session: nox.Session) -> None:
         session.skip("the wheel works; with no git repository here, there is no git URL to try")
     session.install(*QUICKLY, "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
     run_walkthrough(session)
+
+
+def make_windows_python(session: nox.Session) -> None:
+    """Install Python for Windows, and work round what Wine 8 lacks."""
+    shutil.rmtree(WINE_HOME, ignore_errors=True)
+    channel = ["--platform", "win-64", "--channel", "conda-forge"]
+    session.run("micromamba", "create", "-qy", "--prefix", WINE_PYTHON, *channel, "python=3.12")
+    session.run("wine", "winecfg", "-v", "win10")
+    (WINE_PYTHON / "DLLs" / "_wmi.pyd").unlink()  # with it, the `platform` module aborts
+    exports = WINE_HOME / "bcryptprimitives.def"  # wheels written in Rust take random numbers from this library
+    exports.write_text("LIBRARY bcryptprimitives\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+    session.run("x86_64-w64-mingw32-ld", "--shared", "-e", "0", "-o", WINE_PYTHON / "bcryptprimitives.dll", exports)
+
+
+def windows_requirements() -> list[str]:
+    """What the tests need, without MPI. pip judges conditions by this system, so those of Windows are named."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    wanted = [*project["dependencies"], *extras["onnx"], *extras["sklearn"], *extras["tensorboard"], *extras["test"]]
+    return [name for name in wanted if not name.startswith("minigrad")] + ["colorama", "tzdata"]
+
+
+@nox.session(venv_backend="none", default=False)
+def windows(session: nox.Session) -> None:
+    """The whole suite, or the tests named after `--`, on Python for Windows under Wine."""
+    if missing := [tool for tool in ("wine", "x86_64-w64-mingw32-ld", "micromamba") if not shutil.which(tool)]:
+        debian = "`apt-get install --no-install-recommends wine wine64 binutils-mingw-w64-x86-64`"
+        session.skip(f"not on the PATH: {', '.join(missing)}. On Debian, {debian} brings all but micromamba")
+    session.env.update(WINE_SETTINGS)
+    requirements, record = windows_requirements(), WINE_HOME / "requirements.txt"
+    if not record.exists() or record.read_text().splitlines() != requirements:
+        wheels = ["--platform", "win_amd64", "--python-version", "3.12", "--only-binary", ":all:"]
+        target = ["--target", WINE_PYTHON / "Lib" / "site-packages"]
+        try:
+            make_windows_python(session)
+            session.run(sys.executable, "-m", "pip", "install", *QUICKLY, *wheels, *target, *requirements)
+        except nox.command.CommandFailed:
+            session.skip("Python for Windows could not be set up under Wine")
+        record.write_text("\n".join(requirements))
+    session.env["PYTHONPATH"] = f"Z:{ROOT}"  # for the processes that tests start
+    through_pipes = 'set -o pipefail; wine "$@" 2>&1 < <(:) | cat'  # this Python cannot start on a plain file
+    session.run("bash", "-c", through_pipes, "wine", WINE_PYTHON / "python.exe", *SUITE, *session.posargs)
 
 
 @nox.session(venv_backend="none", default=False)
