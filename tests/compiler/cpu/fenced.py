@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import mmap
 import random
+import sys
 
 import numpy as np
 
@@ -12,7 +13,16 @@ from minigrad.compiler.targets.cpu.plan import Plan
 from minigrad.compiler.targets.cpu.runtime import goes_item_by_item
 
 FILL = 0xFF  # NaN as a float, so reading what was never written shows too
+PAGE_NOACCESS = 1
 Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+def forbid(page):
+    size = ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(page, size, PAGE_NOACCESS, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert not ctypes.CDLL(None).mprotect(page, size, 0)
 
 
 class Fenced:
@@ -21,7 +31,7 @@ class Fenced:
     def __init__(self, size, slack):
         length = (size + slack) // mmap.PAGESIZE * mmap.PAGESIZE + 2 * mmap.PAGESIZE
         whole = np.frombuffer(mmap.mmap(-1, length + mmap.PAGESIZE), np.uint8)
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(whole.ctypes.data + length), mmap.PAGESIZE, 0)
+        forbid(ctypes.c_void_p(whole.ctypes.data + length))
         whole[:length] = FILL
         self.before, self.bytes, self.after = np.split(whole[:length], [length - slack - size, length - slack])
 

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import sys
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -18,8 +17,6 @@ from minigrad.compiler.targets.cpu import native, pool, runtime
 from tests.compiler.cpu.fenced import FencedExecutable
 from tests.compiler.programs import Program, assert_program_compiles, programs, random_program
 from tests.op_cases import TYPED_CASES, trace
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the fences need mprotect")
 
 
 @pytest.fixture(scope="module", params=["host", "haswell", "x86-64"])

@@ -12,6 +12,7 @@ import numpy as np
 
 from minigrad.autodiff.operands import INT32
 from minigrad.compiler.codegen.ir import Code, Value
+from minigrad.compiler.codegen.llvm_thread import lock
 from minigrad.compiler.targets.cpu import native
 
 WARP, MOST_THREADS, FRAME_BYTES = 32, 1024, 2**15
@@ -144,14 +145,14 @@ class HostModule:
             parts.append(_coroutine(name, parameters, body))
             parts.append(_scheduler(name, parameters, int(threads), shared and shared[1]))
         processor = native.host()
-        with native.lock:
+        with lock:
             machine = llvm.Target.from_triple(processor.triple).create_target_machine(
                 processor.name, processor.features, opt=0, jit=True
             )
             module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n' + "\n".join(parts))
             passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0))
             passes.getModulePassManager().run(module, passes)  # splits the coroutines
-            self.engine = llvm.create_mcjit_compiler(module, machine)
+            self.engine = llvm.create_mcjit_compiler(module, machine, use_lmm=True)
             self.engine.finalize_object()
 
     def launch(self, name, blocks, threads, arguments):

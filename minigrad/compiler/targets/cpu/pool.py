@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 from minigrad.compiler.codegen.ir import Value
+from minigrad.compiler.codegen.llvm_thread import lock
 from minigrad.compiler.targets.cpu import native
 from minigrad.compiler.targets.cpu.runtime import Body, address_of, aligned_empty, compile_bodies
 from minigrad.compiler.threads import MOST_THREADS, after_fork
@@ -144,12 +145,12 @@ class Pool:
 
     def grow(self, threads: int) -> None:
         """See that there are enough helpers for this many threads, the leader included."""
-        with native.lock:
+        with lock:
             for number in range(self.threads, threads):
-                lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
-                _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+                sleep_lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
+                _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(sleep_lock, 1)
                 line = self.words[_line(number) :]
-                line[[LOCK, POOL, NUMBER]] = lock, self.address, number
+                line[[LOCK, POOL, NUMBER]] = sleep_lock, self.address, number
                 start = _python("PyThread_start_new_thread", ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void_p)
                 start(self.serve.address, address_of(line))  # if it fails, leaders do that helper's jobs
                 self.threads = number + 1
@@ -159,7 +160,6 @@ _pool: list[Pool] = []
 
 
 def pool() -> Pool:
-    with native.lock:
-        if not _pool:
-            _pool.append(Pool())
+    if not _pool:
+        _pool.append(Pool())  # if two threads get here at once, both go on to use the first pool
     return _pool[0]

@@ -2,6 +2,7 @@
 
 import re
 
+from minigrad.compiler.codegen.llvm_thread import in_llvm
 from minigrad.compiler.codegen.modules import foreign_machine, parse
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -14,5 +15,9 @@ def assemble(ir: str) -> bytes:
     for function in re.findall(r"^declare .*?@(.+?)\(", ir, re.MULTILINE):
         if not ALLOWED.match(function):
             raise NotImplementedError(f"{function} is not known to exist on a GPU")
+    return in_llvm(lambda: _emit(ir))
+
+
+def _emit(ir: str) -> bytes:
     machine = foreign_machine(TRIPLE, OLDEST_GPU)
     return machine.emit_assembly(parse(ir, machine)).encode()
