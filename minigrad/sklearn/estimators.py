@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from sklearn import neural_network
 
 from minigrad.sklearn.solvers import Descent, lbfgs
-from minigrad.staging.recording import tracing_lock
 
 
 def _init_with_device(base: Any) -> Callable[..., None]:
@@ -30,10 +29,6 @@ class _Solvers:
 
     def _fit_lbfgs(self, x: Any, y: Any, sample_weight: Any, *others: Any) -> None:
         lbfgs(self, x, y, sample_weight)
-
-    def _initialize(self, *arguments: Any) -> None:
-        with tracing_lock:  # as in `Descent`: the weights may be drawn from NumPy's global generator
-            super()._initialize(*arguments)  # type: ignore[misc]
 
 
 class MLPClassifier(_Solvers, neural_network.MLPClassifier):

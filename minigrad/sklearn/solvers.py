@@ -18,7 +18,6 @@ from minigrad.optim import SGD, Adam, Optimizer
 from minigrad.sklearn.network import Network
 from minigrad.sklearn.samples import DENSE_CELLS, Samples, round_up
 from minigrad.staging.jit import jit
-from minigrad.staging.recording import tracing_lock
 from minigrad.training.fit import fit
 
 AUTO_BATCH = 200
@@ -38,10 +37,9 @@ class Descent:
         self.epochs = 1 if incremental else estimator.max_iter
         weights = np.ones(len(y)) if weights is None else weights
         self.validation: tuple[Any, ...] = (None, None, None)
-        with tracing_lock:  # this may be NumPy's global generator, which a trace in another thread would be watching
-            if estimator.early_stopping:
-                x, y, weights = self._hold_out(x, y, weights)
-            self.random = np.random.default_rng(estimator._random_state.randint(2**31))
+        if estimator.early_stopping:
+            x, y, weights = self._hold_out(x, y, weights)
+        self.random = np.random.default_rng(estimator._random_state.randint(2**31))
         self.samples, alpha = _prepared(estimator, x, y, weights)
 
         rows, wanted = len(y), AUTO_BATCH if estimator.batch_size == "auto" else estimator.batch_size
