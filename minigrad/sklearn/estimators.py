@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from sklearn import neural_network
 
-from minigrad.sklearn.solvers import Descent, lbfgs
+from minigrad.sklearn.solvers import Descent, full_batch
 
 
 def _init_with_device(base: Any) -> Callable[..., None]:
@@ -28,7 +28,10 @@ class _Solvers:
         Descent(self, x, y, sample_weight, incremental=others[-1]).run()
 
     def _fit_lbfgs(self, x: Any, y: Any, sample_weight: Any, *others: Any) -> None:
-        lbfgs(self, x, y, sample_weight)
+        super()._fit_lbfgs(full_batch(self, x, y, sample_weight), y, sample_weight, *others)  # type: ignore[misc]
+
+    def _backprop(self, x: Any, *others: Any) -> Any:
+        return x()
 
 
 class MLPClassifier(_Solvers, neural_network.MLPClassifier):

@@ -3,11 +3,9 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import scipy.optimize
 from scipy.sparse import issparse
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
@@ -162,11 +160,11 @@ class Descent:
         self.optimizer.lr = rate
 
 
-def lbfgs(estimator: Any, x: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
-    """SciPy's search, as in scikit-learn, on a loss and gradient that are compiled for one block of rows."""
+def full_batch(estimator: Any, x: Any, y: np.ndarray, weights: np.ndarray | None) -> Callable[[], Any]:
+    """A function for the loss and the gradients at the estimator's present weights, compiled for a block of rows."""
     samples, alpha = _prepared(estimator, x, y, np.ones(len(y)) if weights is None else weights)
     network = Network(estimator, alpha / math.ceil(samples.rows / BLOCK), x.dtype)  # each block adds the penalty
-    parameters = network.parameters()
+    parameters = network.parameters()[0::2] + network.parameters()[1::2]
 
     def make_blocks() -> Iterable[list[Tensor]]:
         for part in samples.parts(np.arange(samples.rows), BLOCK):
@@ -176,27 +174,19 @@ def lbfgs(estimator: Any, x: Any, y: np.ndarray, weights: np.ndarray | None) -> 
     def measure(x: Tensor, weights: Tensor, y: Tensor) -> Tensor:
         descended, reported = network.totals(x, weights, y)
         descended.backward()
-        found = [reported.detach(), descended.detach(), *(parameter.grad for parameter in parameters)]
+        found = [reported.detach(), *(parameter.grad for parameter in parameters)]
         for parameter in parameters:
             parameter.grad = None
         return concatenate(found, axis=None)
 
-    def visit(point: np.ndarray) -> tuple[float, np.ndarray]:
-        for parameter, end in zip(parameters, accumulate(p.size for p in parameters), strict=True):
-            parameter.assign(point[end - parameter.size : end].reshape(parameter.shape))
+    def visit() -> tuple[float, list[np.ndarray], list[np.ndarray]]:
+        for parameter, value in zip(parameters, estimator.coefs_ + estimator.intercepts_, strict=True):
+            parameter.assign(value)
         means = sum((measure(*block).numpy() for block in kept or make_blocks()), np.zeros(1)) / samples.rows
-        estimator.loss_ = float(means[0])
-        return means[1], means[2:]
+        return means[0], [means[1:]], []
 
     kept = list(make_blocks()) if samples.fits_in_memory else None
-    options = {"maxiter": estimator.max_iter, "maxfun": estimator.max_fun, "gtol": estimator.tol}
-    start = concatenate(parameters, axis=None).numpy()
-    found = scipy.optimize.minimize(visit, start, method="L-BFGS-B", jac=True, options=options)
-    visit(found.x)
-    network.copy_to(estimator)
-    estimator.n_iter_ = min(found.nit, estimator.max_iter)
-    if not found.success:
-        _warn_unconverged(f"lbfgs failed to converge in {found.nit} iterations ({found.message})")
+    return visit
 
 
 def _prepared(estimator: Any, x: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Samples, float]:
