@@ -5,8 +5,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from sklearn import neural_network
+from sklearn.neural_network._multilayer_perceptron import BaseMultilayerPerceptron
 
-from minigrad.sklearn.solvers import Descent, full_batch
+from minigrad.sklearn.compiled import FullBatch
+from minigrad.sklearn.descent import Descent
+from minigrad.sklearn.samples import Samples, is_too_sparse
 
 
 def _init_with_device(base: Any) -> Callable[..., None]:
@@ -21,17 +24,26 @@ def _init_with_device(base: Any) -> Callable[..., None]:
     return __init__
 
 
-class _Solvers:
+class _Solvers(BaseMultilayerPerceptron):
     """The methods through which scikit-learn's `fit` and `partial_fit` train. They also pass it arrays to work in."""
 
     def _fit_stochastic(self, x: Any, y: Any, sample_weight: Any, *others: Any) -> None:
-        Descent(self, x, y, sample_weight, incremental=others[-1]).run()
+        if is_too_sparse(x):
+            super()._fit_stochastic(x, y, sample_weight, *others)
+        else:
+            Descent(self, x, y, sample_weight, incremental=others[-1]).run()
 
     def _fit_lbfgs(self, x: Any, y: Any, sample_weight: Any, *others: Any) -> None:
-        super()._fit_lbfgs(full_batch(self, x, y, sample_weight), y, sample_weight, *others)  # type: ignore[misc]
+        """The search stays scikit-learn's, which hands `x` on to `_backprop` untouched."""
+        if not is_too_sparse(x):
+            x = FullBatch(self, Samples(self, x, y, sample_weight))
+        super()._fit_lbfgs(x, y, sample_weight, *others)
 
-    def _backprop(self, x: Any, *others: Any) -> Any:
-        return x()
+    def _backprop(self, x: Any, *others: Any) -> tuple[float, list[Any], list[Any]]:
+        if not isinstance(x, FullBatch):
+            return super()._backprop(x, *others)
+        loss, gradient = x.loss_and_gradient(self)
+        return loss, [gradient], []  # the search joins the two lists into one vector
 
 
 class MLPClassifier(_Solvers, neural_network.MLPClassifier):

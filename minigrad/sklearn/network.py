@@ -1,61 +1,81 @@
-"""An estimator's weights as a model, and scikit-learn's objective on rows that each have a weight."""
+"""An estimator's weights as a model, with scikit-learn's objective."""
 
-from typing import Any
+import math
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad import losses
-from minigrad.autodiff import Tensor, exp, log, tensor, where
-from minigrad.nn import Buffer, Dense, Module, Parameter, Sequential
+from minigrad.autodiff import Tensor, exp, log, log_softmax, minimum, relu, sigmoid, tanh, where, zeros
+from minigrad.nn import Buffer, Module, Parameter
 
-ACTIVATIONS = {"identity": None, "logistic": "sigmoid", "tanh": "tanh", "relu": "relu"}
+ACTIVATIONS: dict[str, Any] = {"identity": lambda x: x, "logistic": sigmoid, "tanh": tanh, "relu": relu}
+
+
+class Design(NamedTuple):
+    """All that a network's compiled code depends on, other than the size of a batch."""
+
+    sizes: tuple[int, ...]
+    activation: str
+    link: str  #: scikit-learn's `out_activation_`
+    dtype: np.dtype
+    device: str
+
+    @classmethod
+    def of(cls, estimator: Any, dtype: np.dtype) -> "Design":
+        sizes = (len(estimator.coefs_[0]), *map(len, estimator.intercepts_))
+        return cls(sizes, estimator.activation, estimator.out_activation_, dtype, estimator.device)
 
 
 class Network(Module):
-    """From rows to logits, or to predictions before their link function. `alpha` scales the penalty."""
+    """From rows to logits, or to predictions before their link function. `load` gives it an estimator's weights."""
 
-    def __init__(self, estimator: Any, alpha: float, dtype: Any) -> None:
-        def dense(weight: np.ndarray, bias: np.ndarray, activation: str | None) -> Dense:
-            layer = Dense(len(weight), len(bias), activation, False, lambda _: tensor(weight, dtype=dtype))
-            layer.bias = Parameter(tensor(bias, dtype=dtype))
-            return layer
+    def __init__(self, design: Design) -> None:
+        self.activation, self.link = design.activation, design.link
+        self.coefs = [Parameter(zeros(shape, design.dtype)) for shape in pairwise(design.sizes)]
+        self.intercepts = [Parameter(zeros(size, design.dtype)) for size in design.sizes[1:]]
+        self.alpha = Buffer(zeros((), design.dtype))  # a float would be part of the machine code
+        self.largest_log_loss = -math.log(np.finfo(design.dtype).eps)
+        self.to(design.device)
 
-        activations = [ACTIVATIONS[estimator.activation]] * (len(estimator.coefs_) - 1) + [None]
-        self.layers = Sequential(*map(dense, estimator.coefs_, estimator.intercepts_, activations))
-        self.link = estimator.out_activation_
-        self.alpha = Buffer(tensor(alpha, dtype=dtype))  # a float would be part of the machine code
-        self.to(estimator.device)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x)
-
-    def totals(self, x: Tensor, weights: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The penalty plus the weighted sum of the rows' losses: as it is descended, and as it is reported.
-
-        The two differ because scikit-learn descends the sum of several outputs' squared errors, but reports their mean.
-        """
-        z = self(x)
-        if self.link == "softmax":
-            each = losses.cross_entropy(z, y, reduction="none")
-        elif self.link == "logistic":
-            each = losses.binary_cross_entropy(z, y, reduction="none").sum(1)
-        elif self.link == "exp":  # half the Poisson deviance
-            each = (exp(z) - y + y * (log(where(y > 0, y, 1)) - z)).sum(1)
-        else:
-            each = losses.mse(z, y, reduction="none").sum(1) / 2
-        error = (each * weights).sum()
-        penalty = self.alpha / 2 * sum((layer.weight * layer.weight).sum() for layer in self.layers)
-        return error + penalty, error / (z.shape[1] if self.link == "identity" else 1) + penalty
-
-    def objective(self, inputs: tuple[Tensor, Tensor], y: Tensor) -> Tensor:
-        """For `fit`. The gradient is that of the batch's weighted mean; the value is its total, to be summed."""
-        x, weights = inputs
-        descended, reported = self.totals(x, weights, y)
-        weight = weights.sum()
-        mean = descended * where(weight == 0, 0, 1 / weight)
-        return mean - mean.detach() + reported.detach()
+    def load(self, estimator: Any) -> None:
+        assign(
+            [self.alpha, *self.coefs, *self.intercepts], [estimator.alpha, *estimator.coefs_, *estimator.intercepts_]
+        )
 
     def copy_to(self, estimator: Any) -> None:
-        dtype = np.result_type(estimator.coefs_[0], np.float32)
-        arrays = [parameter.numpy().astype(dtype) for parameter in self.parameters()]
-        estimator.coefs_, estimator.intercepts_ = arrays[0::2], arrays[1::2]
+        dtype = np.result_type(estimator.coefs_[0].dtype, np.float32)
+        estimator.coefs_ = [coef.numpy().astype(dtype, copy=False) for coef in self.coefs]
+        estimator.intercepts_ = [intercept.numpy().astype(dtype, copy=False) for intercept in self.intercepts]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for coef, intercept in zip(self.coefs[:-1], self.intercepts[:-1], strict=True):
+            x = ACTIVATIONS[self.activation](x @ coef + intercept)
+        return x @ self.coefs[-1] + self.intercepts[-1]
+
+    def penalty(self) -> Tensor:
+        return self.alpha / 2 * sum((coef * coef).sum() for coef in self.coefs)
+
+    def errors(self, x: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The weighted sum of the rows' losses, twice: as scikit-learn descends it, and as it reports it.
+
+        Only in the report does it cap a log loss, and take the mean of several squared errors in place of their sum.
+        """
+        z = self(x)
+        if self.link == "identity":
+            each = (z - y) * (z - y) / 2
+            reported = each / z.shape[1]
+        elif self.link == "exp":  # half the Poisson deviance
+            each = reported = exp(z) - y + y * (log(where(y > 0, y, 1)) - z)
+        else:
+            is_softmax = self.link == "softmax"
+            each = -y * log_softmax(z, 1) if is_softmax else losses.binary_cross_entropy(z, y, reduction="none")
+            reported = minimum(each, self.largest_log_loss)
+        return (each.sum(1) * weights).sum(), (reported.detach().sum(1) * weights).sum()
+
+
+def assign(variables: Iterable[Parameter | Buffer], values: Iterable[Any]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)

@@ -1,43 +1,52 @@
-"""Training rows in shapes that do not depend on how many there are, so that one program serves every fold."""
+"""Training rows, served in batches of one shape, so that one program serves every fold of a search."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
-DENSE_CELLS = 2**24  # the most of a sparse matrix that is made dense at once
+from minigrad.autodiff import Tensor, from_dlpack
+
+BLOCK = 256  # rows
+LEAST_DENSITY = 0.05  # the share of a sparse matrix that must be filled for a dense product to be the quicker one
 
 
-class Samples(NamedTuple):
-    x: Any  #: an array or a CSR matrix
-    weights: np.ndarray
-    y: np.ndarray
+def is_too_sparse(x: Any) -> bool:
+    return issparse(x) and x.nnz < LEAST_DENSITY * x.shape[0] * x.shape[1]
 
-    @property
-    def rows(self) -> int:
-        return len(self.y)
 
-    @property
-    def fits_in_memory(self) -> bool:
-        """Whether `x` may be held dense as a whole."""
-        return not issparse(self.x) or self.rows * self.x.shape[1] <= DENSE_CELLS
+def padded_size(rows: int) -> int:
+    """The next power of two, or the next multiple of `BLOCK` if that is less."""
+    return min(2 ** (rows - 1).bit_length(), rows + -rows % BLOCK)
 
-    def padded(self, batch: int, dtype: Any) -> "Samples":
-        """Dense arrays with a whole number of batches. The rows that are added have no weight."""
 
-        def pad(given: Any) -> np.ndarray:
-            array = np.zeros((round_up(self.rows, batch), *given.shape[1:]), dtype)
-            array[: self.rows] = given.toarray() if issparse(given) else given
-            return array
+class Samples:
+    """Features, targets and sample weights, in the dtype that NumPy's arithmetic gives them in scikit-learn."""
 
-        return Samples(*map(pad, self))
+    def __init__(self, estimator: Any, x: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
+        if weights is not None and not weights.any():
+            raise ValueError("the sample weights of the training rows are all zero; give some rows a weight")
+        if estimator.out_activation_ == "exp" and y.min() < 0:
+            raise ValueError(f"loss='poisson' needs targets of 0 or more, but y has {y.min()}")
+        self.rows, self.device = len(y), estimator.device
+        coef_dtype = np.float64 if estimator.solver == "lbfgs" else estimator.coefs_[0].dtype
+        is_single = np.result_type(x.dtype, y.dtype, coef_dtype) == np.float32
+        self.dtype = np.dtype(np.float32 if is_single else np.float64)
+        self.x = x.toarray(order="C") if issparse(x) else np.ascontiguousarray(x)
+        self.y = np.ascontiguousarray(y)
+        self.weights = np.ones(self.rows, self.dtype) if weights is None else np.ascontiguousarray(weights)
 
-    def parts(self, order: np.ndarray, size: int) -> Iterator["Samples"]:
-        """The rows in this order, `size` at a time."""
+    def batches(self, order: np.ndarray, size: int) -> Iterator[tuple[int, list[Tensor]]]:
+        """The count of rows in each batch, and its features, targets and weights.
+
+        The last batch is filled up with copies of its last row, which have no weight.
+        """
         for start in range(0, self.rows, size):
-            yield Samples(*(column[order[start : start + size]] for column in self))
-
-
-def round_up(count: int, multiple: int) -> int:
-    return count + -count % multiple
+            chosen = order[start : start + size]
+            count = len(chosen)
+            if count < size:
+                chosen = np.concatenate([chosen, chosen[-1:].repeat(size - count)])
+            x, y, weights = self.x.take(chosen, 0), self.y.take(chosen, 0), self.weights.take(chosen)
+            weights[count:] = 0
+            yield count, [from_dlpack(part.astype(self.dtype, copy=False)).to(self.device) for part in (x, y, weights)]
