@@ -11,6 +11,7 @@ from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for
 from minigrad.autodiff.ops.arithmetic import add
 from minigrad.autodiff.ops.reductions import summed
 from minigrad.autodiff.ops.shapes import reshaped
+from minigrad.autodiff.pieces import Pieces
 from minigrad.autodiff.variable import Leaf
 from minigrad.backends import Shape
 
@@ -55,7 +56,7 @@ def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -
                 heappush(waiting, (-key, x))
         if type(grad) is Tensor and grad.shape != x.shape:
             grad = _sum_to(grad, x.shape)
-        grads[key] = _accumulate(grads[key], grad) if key in grads else grad
+        grads[key] = _accumulate(x, grads.get(key), grad) if key in grads or type(grad) is not Tensor else grad
 
     if output.history is not None:
         send(output, seed)
@@ -69,6 +70,8 @@ def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -
                 "compute the value again, or pass retain_graph=True to the first backward"
             )
         grad = grads.pop(history.serial)
+        if type(grad) is Pieces:
+            grad = grad.total()
         if callable(rules):  # one pullback for all inputs
             wanted = [x.requires_grad and (not has_graph(x) or x.history.serial >= since) for x in inputs]
             for place, found in enumerate(rules(grad, result, wanted) if any(wanted) else ()):
@@ -80,15 +83,21 @@ def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -
                     send(x, rules[place](grad, result))
         if not keep:
             result.history = History(history.serial)
-    return grads
+    return {key: grad.total() if type(grad) is Pieces else grad for key, grad in grads.items()}
 
 
-def _accumulate(earlier: Any, grad: Any) -> Any:
+def _accumulate(x: Tensor, total: Any, grad: Any) -> Any:
+    """What `x` has gathered so far, which may be None, with what a rule has just given."""
     if type(grad) is list:  # from the results of `attach_pullback`
-        return earlier + grad
-    if earlier.dtype is not grad.dtype or earlier.backend is not grad.backend:
+        return (total or []) + grad
+    if total is not None and (total.dtype is not x.dtype or total.backend is not x.backend):
         raise RuntimeError("a parameter was moved or cast in the middle of this computation")
-    return add(earlier, grad)
+    if type(total) is type(grad) is Tensor:
+        return add(total, grad)
+    if type(total) is not Pieces:
+        total = Pieces(x, total)
+    total.add(grad)
+    return total
 
 
 def _sum_to(grad: Tensor, shape: Shape) -> Tensor:

@@ -103,7 +103,7 @@ class NumPyBackend(Backend):
         return result
 
     def take(self, x: Array, rows: Array) -> Array:
-        return x.take(rows, 0)
+        return x.take(rows, 0) if x.flags.c_contiguous else x[rows]  # `take` would first copy all of a view
 
     def scatter_add(self, x: Array, rows: Array, size: int) -> Array:
         return _quiet().run(super().scatter_add, x, rows, size)

@@ -2,23 +2,40 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.core import Tensor, attach, method
 from minigrad.autodiff.operands import BOOL, INT64, TensorLike, apply, as_tensor, operand_for
 from minigrad.autodiff.ops.arithmetic import require, where
 from minigrad.autodiff.ops.shapes import border, reshape, transpose, window
+from minigrad.backends import Shape
 
 
-def take_rows(x: Tensor, rows: Tensor) -> Tensor:
-    """`x[rows]` for a one-dimensional int64 `rows` that is known to be in range."""
-    return apply("take", (x, rows), (lambda g, y: _add_rows(g, rows, len(x)),) * 2, (), x.dtype)
+class Taken(NamedTuple):
+    """A gradient that is zero but for some rows of `as_table(x, axes)`."""
+
+    axes: Shape
+    rows: Tensor
+    grad: Tensor
 
 
-def _add_rows(x: Tensor, rows: Tensor, size: int) -> Tensor:
-    return apply("scatter_add", (x, rows), (lambda g, y: take_rows(g, rows),) * 2, (size,), x.dtype)
+def as_table(x: Tensor, axes: Shape) -> Tensor:
+    """`x` with these axes moved to the front, and made one."""
+    rest = [axis for axis in range(x.ndim) if axis not in axes]
+    return reshape(transpose(x, *axes, *rest), math.prod(x.shape[i] for i in axes), *[x.shape[i] for i in rest])
+
+
+def take_rows(x: Tensor, rows: Tensor, axes: Shape = (0,)) -> Tensor:
+    """`as_table(x, axes)[rows]`, for a one-dimensional int64 `rows` that is known to be in range."""
+    taken = apply("take", (x if axes == (0,) else as_table(x, axes), rows), dtype=x.dtype)
+    return attach(taken, (x,), (lambda g, y: Taken(axes, rows, g),))
+
+
+def add_rows(x: Tensor, rows: Tensor, size: int) -> Tensor:
+    """`size` rows of zeros, with each `x[i]` added to row `rows[i]`."""
+    return apply("scatter_add", (x, rows), (lambda g, y: take_rows(g, rows),), (size,), x.dtype)
 
 
 def _out_of_range(index: int, axis: int, size: int) -> IndexError:
@@ -116,10 +133,8 @@ def _gather(x: Tensor, arrays: dict[int, Tensor], start: int) -> Tensor:
     rows = arrays[first]
     for axis in others:
         rows = rows * x.shape[axis] + arrays[axis]
-    rest = [axis for axis in range(x.ndim) if axis not in arrays]
-    rest_shape = [x.shape[axis] for axis in rest]
-    table = reshape(transpose(x, *arrays, *rest), math.prod(x.shape[axis] for axis in arrays), *rest_shape)
-    result = reshape(take_rows(table, rows.flatten()), (*picked, *rest_shape))
+    taken = take_rows(x, rows.flatten(), tuple(arrays))
+    result = reshape(taken, (*picked, *taken.shape[1:]))
     order = list(range(len(picked), result.ndim))
     order[start:start] = range(len(picked))
     return transpose(result, order)

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from minigrad.autodiff.ops.arithmetic import pass_through
 from minigrad.backends import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
+Ranges: TypeAlias = tuple[range, ...]  # some positions along each axis
+
+
+class Sliced(NamedTuple):
+    """A gradient that is zero but for one slice."""
+
+    ranges: Ranges
+    grad: Tensor
 
 
 def axis_of(axis: int, ndim: int) -> int:
@@ -133,13 +141,7 @@ def window(x: Tensor, ranges: Sequence[range]) -> Tensor:
     ranges = tuple(range(r[0], r[-1] + (1 if r.step > 0 else -1), r.step) if r else r for r in ranges)
     if ranges == tuple(map(range, x.shape)):
         return x
-
-    def spread(g: Tensor, y: Tensor) -> Tensor:
-        for axis, (kept, size) in enumerate(zip(ranges, x.shape, strict=True)):
-            g = _put_back(g, axis, kept, size)
-        return g
-
-    return apply("slice", (x,), (spread,), (ranges,))
+    return apply("slice", (x,), (lambda g, y: Sliced(ranges, g),), (ranges,))
 
 
 def along(x: Tensor, axis: int, part: slice) -> Tensor:
@@ -147,19 +149,10 @@ def along(x: Tensor, axis: int, part: slice) -> Tensor:
     return window(x, [range(size)[part] if i == axis else range(size) for i, size in enumerate(x.shape)])
 
 
-def _put_back(x: Tensor, axis: int, kept: range, size: int) -> Tensor:
-    """An axis of `size`, with the entries of `x` at the positions `kept` and zeros between."""
-    if kept.step < 0:
-        x, kept = along(x, axis, slice(None, None, -1)), kept[::-1]
-    if kept.step > 1 and len(kept) > 1:
-        before, after = x.shape[:axis], x.shape[axis + 1 :]
-        x = border(reshape(x, *before, len(kept), 1, *after), axis + 1, 0, kept.step - 1)
-        x = along(reshape(x, *before, len(kept) * kept.step, *after), axis, slice(kept[-1] - kept[0] + 1))
-    return border(x, axis, kept.start, size - kept.start - x.shape[axis])
-
-
 def border(x: Tensor, axis: int, before: int, after: int, value: float = 0) -> Tensor:
     """One axis lengthened at both ends with a constant."""
+    if not before and not after:
+        return x
     first, last = (
         filled((*x.shape[:axis], size, *x.shape[axis + 1 :]), value, x.dtype, x.backend) for size in (before, after)
     )
