@@ -1,6 +1,7 @@
 """Tensors, their ops and their gradients."""
 
 from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.loops import scan, while_loop
 from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import astype
 from minigrad.autodiff.ops.arithmetic import clip, log, maximum, minimum, require, sqrt, where
@@ -83,6 +84,7 @@ __all__ = [
     "relu",
     "require",
     "reshape",
+    "scan",
     "seed",
     "sigmoid",
     "silu",
@@ -99,6 +101,7 @@ __all__ = [
     "value_and_grad",
     "var",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]
