@@ -133,6 +133,61 @@ def test_partial_fit_goes_on_also_after_pickling_and_copying(solver, device):
     assert b"minigrad.autodiff" not in pickle.dumps(ours)  # so it loads where the device is missing
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_partial_fit_takes_each_kind_of_target(target):
+    kind, y = TARGETS[target]
+    estimators = pair(kind, **EXACT)
+    for each in estimators:
+        each.fit(X, y)
+        for rows in slice(1), slice(1, 4), slice(None, None, -2):
+            each.partial_fit(X[rows], y[rows], sample_weight=WEIGHTS[rows])
+    assert_same(*estimators)
+
+
+LABELS = np.arange(70) % 3
+ODD_BATCHES = {
+    "NaN in x": (np.where(X > 2, np.nan, X), LABELS),
+    "NaN in y": (X, np.where(LABELS, LABELS, np.nan)),
+    "a column short": (X[:, 1:], LABELS),
+    "a target short": (X, LABELS[1:]),
+    "no rows": (X[:0], LABELS[:0]),
+    "a new class": (X, LABELS + 1),
+    "one class": (X, LABELS * 0),
+    "fractions": (X, LABELS / 2),
+    "whole floats": (X, LABELS * 1.0),
+    "text": (X, np.array(list("abc"))[LABELS]),
+    "a column of targets": (X, LABELS[:, None]),
+    "whole numbers in x": (X.astype(int), LABELS),
+    "float32": (X.astype("float32"), LABELS),
+}
+
+
+@pytest.mark.parametrize("batch", ODD_BATCHES)
+@pytest.mark.parametrize("start", ["array", "frame", "warm_start"])
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
+def test_partial_fit_accepts_warns_and_refuses_as_scikit_learn_does(kind, start, batch):
+    def outcome(estimator):
+        estimator.fit(pd.DataFrame(X, columns=list("abcde")) if start == "frame" else X, LABELS)
+        try:
+            return estimator.partial_fit(*ODD_BATCHES[batch]).loss_
+        except (ValueError, TypeError):
+            return "refused"
+        except Warning as warning:
+            return str(warning)
+
+    ours, theirs = map(outcome, pair(kind, warm_start=start == "warm_start", **EXACT | {"max_iter": 1}))
+    assert ours == pytest.approx(theirs)
+
+
+def test_partial_fit_writes_into_no_array_that_was_handed_out():
+    estimator = MLPRegressor(**EXACT).partial_fit(X, X[:, 0])
+    handed_out, copies = estimator.coefs_, copy.deepcopy(estimator.coefs_)
+    handed_out[0].flags.writeable = False  # as after joblib.load(..., mmap_mode="r")
+    estimator.partial_fit(X, X[:, 0])
+    np.testing.assert_equal(handed_out, copies)
+    assert not np.array_equal(estimator.coefs_[0], copies[0])
+
+
 def test_warm_start_goes_on_from_weights_that_were_set():
     estimators = pair(MLPRegressor, warm_start=True, **EXACT)
     for each in estimators:
@@ -142,17 +197,19 @@ def test_warm_start_goes_on_from_weights_that_were_set():
 
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
-@pytest.mark.parametrize(("density", "width"), [(0.4, 23), (0.01, 24)])
-def test_sparse_input_is_compiled_unless_it_is_nearly_empty(solver, density, width, compiled):
-    x = sparse.random_array((300, 50), density=density, format="csc", rng=0)
-    estimators = pair(MLPRegressor, solver=solver, batch_size=32, **EXACT | {"hidden_layer_sizes": width})
+@pytest.mark.parametrize(
+    ("columns", "density", "is_compiled"), [(51, 0.01, True), (201, 0.4, True), (202, 0.01, False)]
+)
+def test_sparse_input_is_compiled_unless_it_is_wide_and_nearly_empty(solver, columns, density, is_compiled, compiled):
+    x = sparse.random_array((300, columns), density=density, format="csc", rng=0)
+    estimators = pair(MLPRegressor, solver=solver, batch_size=32, **EXACT)
     assert_same(*(each.fit(x, x.sum(1)) for each in estimators))
-    assert bool(compiled) == (density > 0.05)
+    assert bool(compiled) == is_compiled
 
 
 @pytest.mark.parametrize("solver", ["adam", "sgd"])
 def test_partial_fit_shares_its_state_between_dense_and_sparse_batches(solver):
-    x = sparse.random_array((70, 50), density=0.02, format="csr", rng=0)
+    x = sparse.random_array((70, 200), density=0.02, format="csr", rng=0)
     estimators = pair(MLPRegressor, solver=solver, learning_rate="invscaling", **EXACT)
     for batch in [x.toarray(), x] * 2:
         for each in estimators:
@@ -176,6 +233,13 @@ def test_fits_in_threads_give_what_they_do_alone():
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(curve, range(9))) == list(map(curve, range(9)))
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_a_large_network_on_few_rows(solver):
+    x = np.random.default_rng(0).normal(size=(11, 900))
+    estimators = pair(MLPRegressor, solver=solver, **EXACT | {"hidden_layer_sizes": 600, "max_iter": 2})
+    assert_same(*(each.fit(x, x[:, 0]) for each in estimators))
 
 
 def test_frames_in_a_pipeline_in_a_search():

@@ -3,21 +3,20 @@
 import functools
 import threading
 from collections.abc import Callable, Hashable
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
 from minigrad.autodiff import Tensor, concatenate, where
 from minigrad.sklearn.network import Design, Network
-from minigrad.sklearn.samples import BLOCK, Samples
+from minigrad.sklearn.samples import BLOCK, Samples, padded_size
 from minigrad.sklearn.updates import Rule
 from minigrad.staging.jit import jit
 
 Made = TypeVar("Made")
 
 KEPT_NETWORKS = 16
-MOST_KEPT_WEIGHTS = 2**18  # a larger network would hold much memory, and tracing it again costs less than a step
+MOST_KEPT_WEIGHTS = 2**19  # a larger network would hold much memory, and tracing it again costs less than a step
 
 
 class Stepper:
@@ -59,7 +58,7 @@ class BlockGradient:
 
 def reused(make: Callable[..., Made], design: Design, *settings: Hashable, rows: int) -> Made:
     """`make(design, *settings)`, for batches of so many rows. A thread keeps its latest, to trace each only once."""
-    if sum(inputs * outputs for inputs, outputs in pairwise(design.sizes)) > MOST_KEPT_WEIGHTS:
+    if design.weight_count > MOST_KEPT_WEIGHTS:
         return make(design, *settings)
     return _kept(make, (design, *settings), rows, threading.get_ident())
 
@@ -73,8 +72,10 @@ class FullBatch:
     """The loss and the gradient over all rows, summed block by block."""
 
     def __init__(self, estimator: Any, samples: Samples) -> None:
-        self.gradient = reused(BlockGradient, Design.of(estimator, samples.dtype), rows=BLOCK)
-        self.blocks = [block for _, block in samples.batches(np.arange(samples.rows), BLOCK)]
+        design = Design.of(estimator, samples.dtype)
+        size = min(BLOCK, padded_size(samples.rows, design))
+        self.gradient = reused(BlockGradient, design, rows=size)
+        self.blocks = [block for _, block in samples.batches(np.arange(samples.rows), size)]
         self.total_weight = samples.weights.sum(dtype=np.float64)
 
     def loss_and_gradient(self, estimator: Any) -> tuple[float, np.ndarray]:

@@ -11,7 +11,7 @@ from sklearn.neural_network._stochastic_optimizers import AdamOptimizer, SGDOpti
 
 from minigrad.sklearn.compiled import Stepper, reused
 from minigrad.sklearn.network import Design
-from minigrad.sklearn.samples import BLOCK, Samples, padded_size
+from minigrad.sklearn.samples import Samples, padded_size
 from minigrad.sklearn.updates import Adam, Momentum
 
 AUTO_BATCH = 200
@@ -28,14 +28,15 @@ class Descent:
         if estimator.early_stopping:
             x, y, weights = self._hold_out(x, y, weights)
         self.samples = Samples(estimator, x, y, weights)
-        self.batch_size = self._batch_size()
+        design = Design.of(estimator, self.samples.dtype)
+        self.batch_size = self._batch_size(design)
 
         if not (incremental and hasattr(estimator, "_optimizer")):
             estimator._optimizer = self._new_optimizer()
         self.optimizer = estimator._optimizer  # scikit-learn's: it sets the rate, and holds the state between calls
         kind = Adam if isinstance(self.optimizer, AdamOptimizer) else Momentum
         constants = tuple(float(getattr(self.optimizer, name)) for name in kind.constant_names)
-        self.stepper = reused(Stepper, Design.of(estimator, self.samples.dtype), kind, constants, rows=self.batch_size)
+        self.stepper = reused(Stepper, design, kind, constants, rows=self.batch_size)
 
     def _hold_out(self, x: Any, y: np.ndarray, weights: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray | None]:
         estimator = self.estimator
@@ -52,14 +53,14 @@ class Descent:
         self.validation = x[held], held_y, None if weights is None else weights[held]
         return x[kept], y[kept], None if weights is None else weights[kept]
 
-    def _batch_size(self) -> int:
-        """With its padding, which gives all small folds one size. `partial_fit` pads less, as rows may come singly."""
+    def _batch_size(self, design: Design) -> int:
+        """The rows in each batch, padding included."""
         wanted, rows = self.estimator.batch_size, self.samples.rows
         if wanted == "auto":
             wanted = AUTO_BATCH
         elif wanted > rows:
             warnings.warn(f"batch_size={wanted} is more than the {rows} rows, so it is clipped", stacklevel=2)
-        return min(int(wanted), padded_size(rows if self.incremental else max(rows, BLOCK)))
+        return min(int(wanted), padded_size(rows, design, self.incremental))
 
     def _new_optimizer(self) -> Any:
         estimator = self.estimator

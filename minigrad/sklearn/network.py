@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad import losses
-from minigrad.autodiff import Tensor, exp, log, log_softmax, minimum, relu, sigmoid, tanh, where, zeros
+from minigrad.autodiff import Tensor, exp, from_dlpack, log, log_softmax, minimum, relu, sigmoid, tanh, where, zeros
 from minigrad.nn import Buffer, Module, Parameter
 
 ACTIVATIONS: dict[str, Any] = {"identity": lambda x: x, "logistic": sigmoid, "tanh": tanh, "relu": relu}
@@ -28,6 +28,10 @@ class Design(NamedTuple):
         sizes = (len(estimator.coefs_[0]), *map(len, estimator.intercepts_))
         return cls(sizes, estimator.activation, estimator.out_activation_, dtype, estimator.device)
 
+    @property
+    def weight_count(self) -> int:
+        return sum(inputs * outputs for inputs, outputs in pairwise(self.sizes))
+
 
 class Network(Module):
     """From rows to logits, or to predictions before their link function. `load` gives it an estimator's weights."""
@@ -41,9 +45,8 @@ class Network(Module):
         self.to(design.device)
 
     def load(self, estimator: Any) -> None:
-        assign(
-            [self.alpha, *self.coefs, *self.intercepts], [estimator.alpha, *estimator.coefs_, *estimator.intercepts_]
-        )
+        self.alpha.assign(estimator.alpha)
+        assign(self.coefs + self.intercepts, estimator.coefs_ + estimator.intercepts_)
 
     def copy_to(self, estimator: Any) -> None:
         dtype = np.result_type(estimator.coefs_[0].dtype, np.float32)
@@ -77,5 +80,6 @@ class Network(Module):
 
 
 def assign(variables: Iterable[Parameter | Buffer], values: Iterable[Any]) -> None:
+    """Assign arrays without copying them. Compiled code makes its own copy of one that it changes."""
     for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+        variable.assign(from_dlpack(np.ascontiguousarray(value, variable.dtype)).to(variable.device))

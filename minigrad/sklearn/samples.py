@@ -7,18 +7,29 @@ import numpy as np
 from scipy.sparse import issparse
 
 from minigrad.autodiff import Tensor, from_dlpack
+from minigrad.sklearn.network import Design
 
 BLOCK = 256  # rows
-LEAST_DENSITY = 0.05  # the share of a sparse matrix that must be filled for a dense product to be the quicker one
+SMALL_NETWORK = 2**14  # weights; up to this, a block of padding costs less than compiling for another size
+LEAST_DENSITY = 0.2
+FEW_COLUMNS, FEW_CELLS = 128, 2**24
 
 
 def is_too_sparse(x: Any) -> bool:
-    return issparse(x) and x.nnz < LEAST_DENSITY * x.shape[0] * x.shape[1]
+    """Whether sparse products would be quicker than dense ones, or a dense copy far larger than `x`."""
+    if not issparse(x):
+        return False
+    rows, columns = x.shape
+    is_small = columns <= FEW_COLUMNS and rows * columns <= FEW_CELLS
+    return not is_small and x.nnz < LEAST_DENSITY * rows * columns
 
 
-def padded_size(rows: int) -> int:
-    """The next power of two, or the next multiple of `BLOCK` if that is less."""
-    return min(2 ** (rows - 1).bit_length(), rows + -rows % BLOCK)
+def padded_size(rows: int, design: Design, incremental: bool = False) -> int:
+    """The size of a batch that holds all the rows: a multiple of `BLOCK`, or a smaller power of two if that pays."""
+    whole_blocks = rows + -rows % BLOCK
+    if design.weight_count <= SMALL_NETWORK and not incremental:
+        return whole_blocks
+    return min(whole_blocks, 2 ** (rows - 1).bit_length())
 
 
 class Samples:
