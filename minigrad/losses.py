@@ -5,13 +5,23 @@ from typing import Any
 
 from minigrad.autodiff import Tensor, abs, exp, log_softmax, maximum, minimum, require, softplus, where
 from minigrad.autodiff.core import attach
-from minigrad.autodiff.operands import TensorLike, as_tensor, floating, operand_for, positions, promote
+from minigrad.autodiff.operands import (
+    FLOAT32,
+    FLOAT64,
+    TensorLike,
+    as_tensor,
+    floating,
+    operand_for,
+    positions,
+    promote,
+)
 from minigrad.autodiff.ops.arithmetic import chain
 from minigrad.autodiff.ops.functions import is_sigmoid
 from minigrad.autodiff.ops.probabilities import is_softmax
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of
+from minigrad.nn.pooled import note_binary_logits, summed, weighted_mean
 
 __all__ = ["binary_cross_entropy", "cross_entropy", "huber", "mae", "mse"]
 
@@ -29,6 +39,16 @@ def paired(outputs: TensorLike, targets: TensorLike) -> tuple[Tensor, Tensor]:
     """Outputs, and targets of the same shape, dtype and device."""
     outputs = floating(outputs)
     return outputs, _fitted(as_tensor(operand_for(outputs, targets), outputs.dtype), outputs.shape, outputs)
+
+
+def _error(predictions: TensorLike, targets: TensorLike) -> Tensor:
+    """`predictions - targets`. Tensors of two dtypes meet in float64, as float32 would round large whole numbers."""
+    predictions = as_tensor(predictions)
+    if not isinstance(targets, Tensor) or (targets.dtype is predictions.dtype and targets.dtype.kind == "f"):
+        predictions, targets = paired(predictions, targets)
+        return predictions - targets
+    wide, targets = paired(predictions.astype(FLOAT64), targets)
+    return (wide - targets).astype(FLOAT64 if predictions.dtype is FLOAT64 else FLOAT32)
 
 
 def classified(logits: TensorLike, labels: TensorLike) -> tuple[Tensor, Tensor, int]:
@@ -55,12 +75,12 @@ def probabilities(targets: Tensor) -> Tensor:
     return targets
 
 
-def _reduce(losses: Tensor, reduction: str, count: Any = None) -> Tensor:
+def _reduce(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
     if reduction == "mean":
-        return losses.sum() / (losses.size if count is None else count)
+        return losses.sum() / losses.size if weight is None else weighted_mean(losses.sum(), weight)
     if reduction not in ("sum", "none"):
         raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
-    return losses.sum() if reduction == "sum" else losses
+    return summed(losses.sum()) if reduction == "sum" else losses
 
 
 def cross_entropy(
@@ -74,7 +94,8 @@ def cross_entropy(
     """`-log(softmax(logits)[label])`, for logits of shape (n, classes, ...) and labels of shape (n, ...).
 
     Labels of the logits' own shape are read as probabilities. `label_smoothing` spreads that fraction of each target
-    evenly over the classes. `weight` has a factor for each class; the mean then divides by the labels' total weight.
+    evenly over the classes. `weight` has a factor for each class. The mean then divides by the labels' total weight,
+    unless that is zero; for probabilities it still divides by the number of rows.
 
     >>> mg.losses.cross_entropy([[0.0, 0.0]], [1])
     tensor(0.6931472)
@@ -85,7 +106,7 @@ def cross_entropy(
     classes = logits.shape[axis]
     across = (classes, *[1] * (len(logits.shape) - axis - 1))
     hard = labels.dtype.kind != "f"
-    targets, count = labels, None
+    targets, total_weight = labels, None
     if hard:
         labels = reshaped(labels, (*logits.shape[:axis], 1, *logits.shape[axis + 1 :]))
         targets = labels == reshaped(positions(classes, logits.backend), across)
@@ -98,12 +119,12 @@ def cross_entropy(
             raise ValueError(f"class weights of shape {weight.shape} do not fit logits of shape {logits.shape}")
         require(weight >= 0, weight, lambda value: ValueError(f"a class weight is 0 or more, not {value}"))
         surprise = chain(surprise, weight.reshape(across))
-        count = where(targets, weight.reshape(across), 0).sum() if hard else None
+        total_weight = where(targets, weight.reshape(across), 0).sum() if hard else None
     losses = (where(targets, surprise, 0) if hard else chain(targets, surprise)).sum(axis)
     if label_smoothing:
         spread = amount_of("label_smoothing", label_smoothing, 1)
         losses = losses * (1 - spread) + surprise.sum(axis) * (spread / classes)
-    return _reduce(losses, reduction, count)
+    return _reduce(losses, reduction, total_weight)
 
 
 def _mean_surprise(logits: Tensor, hits: Tensor, axis: int) -> Tensor:
@@ -126,6 +147,7 @@ def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: 
     z, t = paired(logits, targets)
     if is_sigmoid(z):
         raise ValueError("binary_cross_entropy takes logits and applies sigmoid itself; remove the last sigmoid")
+    note_binary_logits(z)
     t = probabilities(t)
     positive = z > 0  # on each side of zero, the form in which nothing cancels
     return _reduce(softplus(where(positive, -z, z)) + chain(where(positive, 1 - t, -t), z), reduction)
@@ -137,8 +159,7 @@ def mse(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean"
     >>> mg.losses.mse([[1.0], [5.0]], [1.0, 2.0])
     tensor(4.5)
     """
-    predictions, targets = paired(predictions, targets)
-    error = predictions - targets
+    error = _error(predictions, targets)
     if reduction != "mean" or not error.size:
         return _reduce(error * error, reduction)
     rules = (lambda g, y: chain(error, g * (2 / error.size)),)  # a third of the ops that the parts' own rules take
@@ -151,8 +172,7 @@ def mae(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean"
     >>> mg.losses.mae([1.0, 5.0], [1.0, 2.0])
     tensor(1.5)
     """
-    predictions, targets = paired(predictions, targets)
-    return _reduce(abs(predictions - targets), reduction)
+    return _reduce(abs(_error(predictions, targets)), reduction)
 
 
 def huber(predictions: TensorLike, targets: TensorLike, *, delta: float = 1.0, reduction: str = "mean") -> Tensor:
@@ -163,8 +183,7 @@ def huber(predictions: TensorLike, targets: TensorLike, *, delta: float = 1.0, r
     """
     if not delta > 0:
         raise ValueError(f"delta must be above 0, not {delta!r}")
-    predictions, targets = paired(predictions, targets)
-    error = predictions - targets
+    error = _error(predictions, targets)
     slope = minimum(maximum(error, -delta), delta)
     rules = (lambda g, y: chain(g, slope), lambda g, y: chain(g, abs(error - slope)))
     return _reduce(attach(slope * (error - slope * 0.5), promote(error, delta), rules), reduction)

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import concatenate, random, where
+from minigrad.autodiff import Tensor, concatenate, ones_like, random, where
+from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import CPU, FLOAT64, as_tensor, filled
 from minigrad.autodiff.variable import Buffer, Variable, assign_together
 from minigrad.distributed.world import World
+from minigrad.nn.pooled import Ratio, WeightedLoss
 from minigrad.training.steps import Steps
 from minigrad.training.sweep import EVALUATION_ROWS, Step, Sweep
 
@@ -51,10 +53,21 @@ def count_rows(world: World, sweep: Sweep, name: str) -> list[int]:
 
 
 def pool_totals(world: World, *sweeps: Sweep) -> None:
+    """Give each rank the sums over all ranks. One with no rows learns only here which sums there are."""
     totals = [total for sweep in sweeps for total in sweep.totals]
-    gathered = world.meet("the sum of the metrics", [total.item() for total in totals])
-    for total, values in zip(totals, zip(*gathered, strict=True), strict=True):
-        total.assign(np.float64(sum(values)))
+    own = [{name: buffer.item() for name, buffer in total.sums.items()} for total in totals]
+    gathered = world.meet("the sum of the metrics", own)
+    for total, by_rank in zip(totals, zip(*gathered, strict=True), strict=True):
+        for name in {name for sums in by_rank for name in sums}:
+            total.buffer(name).assign(np.float64(sum(sums.get(name, 0) for sums in by_rank)))
+
+
+def _as_ratio(loss: Tensor, rows: int) -> Ratio:
+    """This rank's part of a batch's loss, in a form that can be added to the other ranks' parts."""
+    if isinstance(loss, WeightedLoss) and len(loss.ratios) == 1:
+        total, weight = loss.ratios[0]
+        return Ratio(total + weight.detach() * loss.rest, weight.detach())
+    return Ratio(loss.value() * rows, filled((), rows, loss.dtype, loss.backend))
 
 
 class SharedSteps(Steps):
@@ -70,7 +83,7 @@ class SharedSteps(Steps):
     def epoch(self, compile: bool) -> list[Step]:
         """This makes no call of MPI, since one rank may have to trace again while the others do not."""
         self._sent = [place for place, parameter in enumerate(self.optimizer.parameters) if parameter.requires_grad]
-        # The rows, the loss, whether each parameter has a gradient, and the gradients; each times the rows.
+        # The loss's weight and total, whether each parameter has a gradient, and the gradients of that total.
         sizes = [1, 1, *[1] * len(self._sent), *(self.optimizer.parameters[place].size for place in self._sent)]
         self._fields = [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
         self.message = Buffer(filled((sum(sizes),), 0, self.task.floats, self.task.backend))
@@ -89,7 +102,7 @@ class SharedSteps(Steps):
         for sweep in self.sweeps[1:]:
             plan += sweep.batches(sweep.evaluate, EVALUATION_ROWS)
         pool = functools.partial(pool_totals, self.world, *self.sweeps)
-        return [*plan, Step(pool, traceable=False, undone=False), Step(self.end_epoch)]
+        return [*plan, Step(pool, traceable=False, undone=False), Step(self.end_epoch, traceable=False)]
 
     def _send_part(self, count: int, least: int) -> None:
         takers = min(self.world.size, max(count // least, 1))
@@ -102,14 +115,15 @@ class SharedSteps(Steps):
         batch = self.training.next_batch(count, part) if count else None
         if batch is None or not own:
             return self.message.assign(filled(self.message.shape, 0, floats, backend))
-        loss = self.measure(batch)
-        grads = self.gradients(loss)
-        fields = [filled((), 1, floats, backend), loss.detach()]
+        with using(grad_enabled=True):
+            total, weight = _as_ratio(self.measure(batch), len(own))
+        grads = self.gradients(total)
+        fields = [weight, total.detach()]
         fields += [filled((), grads[place] is not None, floats, backend) for place in self._sent]
         for place in self._sent:
             grad = grads[place]
             fields.append(filled(parameters[place].shape, 0, floats, backend) if grad is None else grad)
-        self.message.assign(concatenate([field.astype(floats).flatten() * len(own) for field in fields]))
+        self.message.assign(concatenate([field.astype(floats).flatten() for field in fields]))
 
     def _exchange(self) -> None:
         if self.message.private and self.message.backend is CPU:  # compiled code reads and writes this very array
@@ -118,14 +132,15 @@ class SharedSteps(Steps):
         self.message.assign(array)
 
     def _receive(self) -> None:
-        rows, loss, *fields = (self.message[field] for field in self._fields)
-        rows, parameters = rows.reshape(()), self.optimizer.parameters
-        self.require_finite(loss / rows)
+        weight, total, *fields = (self.message[field] for field in self._fields)
+        parameters = self.optimizer.parameters
+        scale = Ratio(ones_like(weight), weight).value().reshape(())
+        self.require_finite(total * scale)
         grads: list[Any] = [None] * len(parameters)
         before = []
         for place, used, grad in zip(self._sent, fields, fields[len(self._sent) :], strict=False):
             parameter = parameters[place]
-            grads[place] = (grad.reshape(parameter.shape) * (1 / rows)).astype(parameter.dtype)
+            grads[place] = (grad.reshape(parameter.shape) * scale).astype(parameter.dtype)
             own = (parameter, *self.optimizer.states[place].values())
             before += [(variable, variable.detach(), used.reshape(()) > 0) for variable in own]
         self.update(grads)

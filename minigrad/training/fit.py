@@ -18,6 +18,7 @@ from minigrad.training.history import History
 from minigrad.training.model import training_mode
 from minigrad.training.progress import progress
 from minigrad.training.runner import Runner
+from minigrad.training.steps import Steps
 from minigrad.training.task import Function, Metrics, Task
 from minigrad.training.team import ALONE, Team
 
@@ -100,9 +101,10 @@ def _train(
             try:
                 for fraction in runner.run(1 if callbacks else run.epochs - runner.done):
                     show(runner.done + fraction)
-            finally:
-                for name, values in zip(steps.names, steps.logged(history.epochs), strict=True):
-                    history[name] += values
+                _read_log(steps, history, runner.done)
+            except BaseException:
+                _read_log(steps, history, steps.epochs_done())
+                raise
             history.compiled = runner.compiled  # a device may have refused the code
             show(runner.done)
             fallback.renew(runner.done)
@@ -115,6 +117,11 @@ def _train(
             if callbacks:
                 runner.follow_changes()
     require_finite_weights(run.optimizer, runner.done)
+
+
+def _read_log(steps: Steps, history: History, epochs_done: int) -> None:
+    for name, values in zip(steps.names, steps.logged(history.epochs, epochs_done), strict=True):
+        history[name] += values
 
 
 def checked_optimizer(optimizer: object) -> Optimizer:

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.operands import CPU, INT64, as_dtype, as_tensor
+from minigrad.autodiff.operands import CPU, FLOAT64, INT64, as_dtype, as_tensor
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.backends import Backend, DType
 from minigrad.data import split, to_array
 from minigrad.staging.refusal import outside_frame
+
+FLOAT32_WHOLE = 2**24  # beyond this, float32 skips whole numbers
 
 
 @dataclass(eq=False)
@@ -43,7 +45,7 @@ class Rows:
 
 
 def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str = "", least: int = 1) -> Rows:
-    """Check `x` and `y`, and cast floats to `floats`. The rows are only gathered from, so they need be no copy."""
+    """Check `x` and `y`, and cast floats to `floats` unless that changes large numbers. The rows may be no copy."""
     several = isinstance(x, tuple)
     named = {f"{prefix}x[{i}]": part for i, part in enumerate(x)} if several else {f"{prefix}x": x}
     if not named:
@@ -65,9 +67,11 @@ def is_finite(x: Tensor) -> bool:
 
 def _on_device(data: Any, name: str, backend: Backend, floats: DType, least: int) -> Tensor:
     if isinstance(data, Tensor) and data.backend is backend is not CPU and data.shape and len(data) >= least:
-        rows = data.detach().astype(floats if data.dtype.kind == "f" else data.dtype)
-        if is_finite(rows):
+        rows = data.detach()
+        if rows.dtype.kind != "f":
             return rows
+        if not rows.size or abs(rows).max() <= FLOAT32_WHOLE:
+            return rows.astype(floats)
     array = _checked(data, name, floats, least)
     return Tensor(backend.from_numpy(array), as_dtype(array.dtype), backend)
 
@@ -79,18 +83,27 @@ def _checked(data: Any, name: str, floats: DType, least: int) -> np.ndarray:
     if not given.ndim or len(given) < least:
         raise ValueError(f"{name} has no rows: its shape is {given.shape}")
     dtype = floats if given.dtype.kind == "f" else as_dtype(given.dtype)
-    array = np.require(given if given.dtype == dtype else CPU.astype(given, dtype), requirements=["C", "ALIGNED"])
-    if dtype.kind == "f" and not np.isfinite(array).all():
-        row, *rest = map(int, np.unravel_index(np.isfinite(array).argmin(), array.shape))
-        value = given[row, *rest]
-        place = f"row {row}" + (f", column {rest[0] if len(rest) == 1 else tuple(rest)}" if rest else "")
-        if np.isfinite(value):
-            raise ValueError(f"{name} has {value} at {place}, which is too large for {dtype}")
-        raise ValueError(
-            f"{name} has {'NaN' if np.isnan(value) else value} at {place} (counted from 0); "
-            "mg.data.drop_missing drops the rows with gaps, and mg.data.Encoder fills them"
-        )
-    return array
+    array = given if given.dtype == dtype else CPU.astype(given, dtype)
+    if dtype.kind == "f" and array.size and not -FLOAT32_WHOLE < array.min() <= array.max() < FLOAT32_WHOLE:
+        _require_finite(array, given, name)
+        if (abs(given[array != given]) > FLOAT32_WHOLE).any():  # ids or timestamps, which the cast would change
+            array = given.astype(FLOAT64, copy=False)
+    return np.require(array, requirements=["C", "ALIGNED"])
+
+
+def _require_finite(array: np.ndarray, given: np.ndarray, name: str) -> None:
+    finite = np.isfinite(array)
+    if finite.all():
+        return
+    row, *rest = map(int, np.unravel_index(finite.argmin(), array.shape))
+    value = given[row, *rest]
+    place = f"row {row}" + (f", column {rest[0] if len(rest) == 1 else tuple(rest)}" if rest else "")
+    if np.isfinite(value):
+        raise ValueError(f"{name} has {value} at {place}, which is too large for {array.dtype}")
+    raise ValueError(
+        f"{name} has {'NaN' if np.isnan(value) else value} at {place} (counted from 0); "
+        "mg.data.drop_missing drops the rows with gaps, and mg.data.Encoder fills them"
+    )
 
 
 def can_split(rows: int, fraction: float) -> bool:

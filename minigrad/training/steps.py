@@ -52,12 +52,16 @@ class Steps:
             plan += sweep.batches(sweep.evaluate, EVALUATION_ROWS)
         return [*plan, Step(self.end_epoch)]
 
+    def updates_once(self) -> bool:
+        """Whether an epoch is one update, so that its training logs are those of the weights that it began with."""
+        return isinstance(self.optimizer, LBFGS) or self.training.size.item() < self.batch_size + self.fewest_rows()
+
     def fewest_rows(self) -> int:
-        """Of a training batch."""
+        """The fewest rows that a training batch may have."""
         return max((module.min_batch for module in modules_of(self.task.model) if module.training), default=1)
 
     def train(self, count: int) -> None:
-        loss = self.measure(self.training.next_batch(count))
+        loss = self.measure(self.training.next_batch(count)).value()
         self.require_finite(loss)
         self.update(self.gradients(loss))
 
@@ -98,7 +102,7 @@ class Steps:
         task, rows = Task(self.task.model, self.task.loss, self.task.objective, ()), self.training.rows
 
         def closure() -> Tensor:
-            return task.measure(rows)[0]
+            return task.measure(rows)[0].value()
 
         def measure() -> None:
             self.require_finite(self.measure(self.training.next_batch(len(rows))))
@@ -117,17 +121,17 @@ class Steps:
     def epochs_done(self) -> int:
         return int(self._glance(self.finished))
 
-    def logged(self, start: int) -> list[list[float]]:
-        """For each of `names`, its values from the epoch `start`, counted from 0, to the latest."""
-        return self._glance(self.log).take(np.arange(start, self.epochs_done()), 0, mode="wrap").T.tolist()
+    def logged(self, start: int, stop: int) -> list[list[float]]:
+        """For each of `names`, its values in this range of epochs, counted from 0."""
+        return self._glance(self.log).take(np.arange(start, stop), 0, mode="wrap").T.tolist()
 
     def _glance(self, buffer: Buffer) -> np.ndarray:
         """A value to be used at once. Unlike `numpy`, this leaves compiled code free to go on writing in place."""
         return buffer.backend.to_numpy(buffer.current.array)
 
     def variables(self) -> list[Variable]:
-        """All that a step may assign to."""
-        own = [self.finished, self.log, *(part for sweep in self.sweeps for part in (sweep.cursor, *sweep.totals))]
+        """All that a step may assign to, but for the totals, which are dropped if a step fails."""
+        own = [self.finished, self.log, *(sweep.cursor for sweep in self.sweeps)]
         learned = dict.fromkeys([*model_state(self.task.model), *self.optimizer.parameters])
         return [*own, *learned, *self.optimizer.named_state().values(), *stream_state()]
 

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from minigrad.autodiff import Tensor, random, sqrt, where
+from minigrad.autodiff import Tensor, random, where
 from minigrad.autodiff.mode import mode, no_grad
-from minigrad.autodiff.operands import FLOAT64, INT64, UINT32, as_tensor, filled, floating, positions
+from minigrad.autodiff.operands import FLOAT64, INT64, UINT32, as_tensor, filled, positions
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Buffer
 from minigrad.ir.graph import Graph, Node
@@ -19,6 +19,7 @@ from minigrad.staging.tracer import Tracer
 from minigrad.training.model import eval_mode
 from minigrad.training.rows import Rows
 from minigrad.training.task import Task
+from minigrad.training.totals import Total
 
 EVALUATION_ROWS = 256  # in a batch that is only measured
 
@@ -37,7 +38,7 @@ class Sweep:
         self.task, self.rows, self.shuffle = task, rows, shuffle
         backend = task.backend
         self.cursor, self.key = (Buffer(filled((), 0, UINT32, backend)) for _ in range(2))
-        self.totals = [Buffer(filled((), 0, FLOAT64, backend)) for _ in task.names]
+        self.totals = [Total(metric, backend) for metric in task.logs]
         # Sizes are tensors and not numbers, so that the machine code does not depend on them.
         self.size = as_tensor(len(rows), FLOAT64, backend)
         self.shuffle_sizes = [Buffer(as_tensor(size, UINT32, backend)) for size in random.shuffle_sizes(len(rows))]
@@ -70,24 +71,20 @@ class Sweep:
             self._order = random.shuffled(places, stream.peek(backend.name), *self.shuffle_sizes)
         return take_rows(self._order, _run_from(start, count))
 
-    def add(self, measured: Sequence[Tensor], count: int) -> None:
+    def add(self, measured: Sequence[Any], count: int) -> None:
         for total, values in zip(self.totals, measured, strict=True):
-            values = floating(values.detach())
-            total.assign(total + (values.sum() if values.shape else values).astype(FLOAT64) * (count / values.size))
+            total.add(values, count)
 
     def evaluate(self, count: int) -> None:
         with eval_mode(self.task.model), no_grad():
             self.add(self.task.measure(self.next_batch(count)), count)
 
     def finish(self) -> list[Tensor]:
-        """The mean of the loss and of each metric. The next pass starts afresh."""
-        loss, *means = (total / self.size for total in self.totals)
-        for buffer in (self.cursor, *self.totals):
-            buffer.assign(0)
+        """The loss and each metric, for all rows. The next pass starts afresh."""
+        self.cursor.assign(0)
         if self.shuffle:
             random.streams()["shuffle"].advance()
-        metrics = zip(self.task.metrics.values(), means, strict=True)
-        return [loss, *(sqrt(mean) if metric.is_root else mean for metric, mean in metrics)]
+        return [total.finish(self.size) for total in self.totals]
 
 
 def trace_steps(plan: Sequence[Step], task: Task, *watched: Any) -> tuple[list[Trace | None], Guards]:

@@ -3,34 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from minigrad import losses
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import no_grad
-from minigrad.autodiff.operands import CPU, FLOAT32, FLOAT64, TensorLike, as_tensor
+from minigrad.autodiff.operands import CPU, FLOAT32, FLOAT64, TensorLike
 from minigrad.autodiff.random import streams
 from minigrad.autodiff.variable import Variable
-from minigrad.metrics import correct
+from minigrad.metrics import accuracy
+from minigrad.nn.pooled import WeightedLoss, measuring
+from minigrad.staging.jit import Jitted
 from minigrad.training.history import VALIDATION
 from minigrad.training.model import model_state
 from minigrad.training.rows import Rows, read_rows
+from minigrad.training.totals import Metric, built_in_metrics
 
 Function = Callable[..., TensorLike]
 Metrics = Iterable[str | Function] | Mapping[str, str | Function]
-
-
-class Metric(NamedTuple):
-    measure: Function  # from outputs and targets to values, of which the mean is taken
-    is_root: bool = False  # whether the square root of the whole epoch's mean is wanted
-
-
-METRICS = {
-    "accuracy": Metric(correct),
-    "mae": Metric(losses.mae),
-    "mse": Metric(losses.mse),
-    "rmse": Metric(losses.mse, is_root=True),
-}
 
 
 class Task:
@@ -48,9 +37,10 @@ class Task:
             raise ValueError("give either loss=, a function of (outputs, y), or objective=, one of (model, x, y)")
         if not callable(loss or objective):
             raise ValueError(f"the loss must be a function, such as mg.losses.mse, not {loss or objective!r}")
-        self.model, self.loss, self.objective = model, loss, objective
-        self.metrics = _named(metrics)
+        self.model, self.loss, self.objective = model, _not_jitted(loss), _not_jitted(objective)
+        self.metrics = _named(metrics, built_in_metrics(self.loss))
         self.names = ["loss", *self.metrics]
+        self.logs = [Metric(self.loss or self.objective), *self.metrics.values()]  #: one for each name
         self.variables = variables = list(dict.fromkeys([*model_state(model), *others]))
         self.backend = variables[0].backend if variables else CPU
         self.floats = FLOAT64 if any(variable.dtype is FLOAT64 for variable in variables) else FLOAT32
@@ -60,8 +50,9 @@ class Task:
             raise ValueError(f"{prefix}y is None, but loss= and metrics need targets; only objective= can do without")
         return read_rows(x, y, self.backend, self.floats, prefix, least)
 
-    def measure(self, batch: Rows) -> list[Tensor]:
-        """The loss, with its gradient graph, and then the values of each metric."""
+    @measuring()
+    def measure(self, batch: Rows) -> list[Any]:
+        """The loss, with its gradient graph, and then what each metric measures."""
         if self.loss is not None:
             outputs = self.model(*batch.inputs)
             loss = self.loss(outputs, batch.targets)
@@ -73,7 +64,7 @@ class Task:
             raise ValueError(f"the loss must be a tensor of one value, such as a mean over the rows, not {found}")
         with no_grad():
             values = [metric.measure(outputs, batch.targets) for metric in self.metrics.values()]
-        return [loss.value(), *(as_tensor(value, backend=self.backend) for value in values)]
+        return [loss if isinstance(loss, WeightedLoss) else loss.value(), *values]
 
     def _outputs_without_effects(self, batch: Rows) -> Any:
         """An objective keeps its outputs to itself, so metrics need a call that leaves no mark on the state."""
@@ -89,17 +80,24 @@ def stream_state() -> list[Variable]:
     return [stream.counter for stream in streams().values()]
 
 
-def _named(metrics: Metrics) -> dict[str, Metric]:
+def _not_jitted(function: Any) -> Any:
+    """The whole step is compiled anyway, and only the function itself can give a `WeightedLoss`."""
+    return function.__wrapped__ if isinstance(function, Jitted) else function
+
+
+def _named(metrics: Metrics, built_in: Mapping[str, Metric]) -> dict[str, Metric]:
     if isinstance(metrics, str) or callable(metrics):
         metrics = [metrics]
     pairs = metrics.items() if isinstance(metrics, Mapping) else [(_name_of(metric), metric) for metric in metrics]
     named: dict[str, Metric] = {}
     for name, metric in pairs:
-        if isinstance(metric, type) or not (callable(metric) or metric in METRICS):
-            raise ValueError(f"a metric is a function of (outputs, y), or one of {', '.join(METRICS)}; not {metric!r}")
+        if isinstance(metric, type) or not (callable(metric) or metric in built_in):
+            raise ValueError(f"a metric is a function of (outputs, y), or one of {', '.join(built_in)}; not {metric!r}")
         if name in named or name == "loss" or name.startswith(VALIDATION):
             raise ValueError(f"the name {name!r} is taken; name your metrics in a dict, as in {{'worst': function}}")
-        named[name] = METRICS[metric] if isinstance(metric, str) else Metric(metric)
+        if metric is accuracy:  # which by itself would see only one batch
+            metric = "accuracy"
+        named[name] = built_in[metric] if isinstance(metric, str) else Metric(_not_jitted(metric))
     return named
 
 

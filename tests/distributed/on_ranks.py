@@ -62,7 +62,7 @@ def shares_match_one_process_with_one_message_a_step():
         history = assert_as_one_process(*share((X, Y)), held_out=share((X[:7], Y[:7])), **options)
     assert messages == [51 + 4 + 2] * 4 * 3
     if mg.zeros((), device=DEVICE).backend.target:
-        assert history.compiled and len(built) == 5  # two sizes of batch, the update, validation and the log
+        assert history.compiled and len(built) == 4  # two sizes of batch, the update and validation
 
 
 def all_rows_on_every_rank_match_one_shuffled_process():

@@ -1,0 +1,128 @@
+"""What a loss tells `fit` and `evaluate` beyond its value, so that their logs do not depend on the batches.
+
+Most losses are means over rows, and their batches pool by their numbers of rows. A weighted mean and a sum do not.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from minigrad.autodiff import Tensor, where
+from minigrad.autodiff.mode import mode
+from minigrad.autodiff.operands import TensorLike, as_tensor
+
+
+class Ratio(NamedTuple):
+    """Two sums over rows. Batches pool by adding up each."""
+
+    total: Tensor
+    weight: Tensor
+
+    def value(self) -> Tensor:
+        """A weight of zero divides by one, so a plain sum is a ratio too."""
+        return self.total / where(self.weight > 0, self.weight, 1)
+
+
+class WeightedLoss(Tensor):
+    """A loss that equals its `ratios` plus a `rest`, which is a mean over rows. Adding and scaling keep that form."""
+
+    __slots__ = ("_plain", "ratios", "rest")
+
+    def __init__(self, value: Tensor, ratios: Sequence[Ratio], rest: TensorLike = 0.0) -> None:
+        super().__init__(value.array, value.dtype, value.backend, value.history)
+        self._plain, self.ratios, self.rest = value, ratios, rest
+
+    def value(self) -> Tensor:
+        return self._plain
+
+    def __add__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+        if isinstance(other, WeightedLoss):
+            return WeightedLoss(self._plain + other._plain, [*self.ratios, *other.ratios], self.rest + other.rest)
+        return WeightedLoss(self._plain + other, self.ratios, self.rest + other)
+
+    def _scaled(self, value: Tensor, factor: TensorLike) -> Tensor:
+        factor = as_tensor(factor, self.dtype, self.backend)
+        ratios = [Ratio(total * factor, weight) for total, weight in self.ratios]
+        return WeightedLoss(value, ratios, factor * self.rest)
+
+    def __mul__(self, factor: TensorLike) -> Tensor:  # type: ignore[override]
+        return self._scaled(self._plain * factor, factor)
+
+    def __truediv__(self, divisor: TensorLike) -> Tensor:  # type: ignore[override]
+        return self._scaled(self._plain / divisor, 1 / divisor)
+
+    def __neg__(self) -> Tensor:  # type: ignore[override]
+        return self * -1
+
+    def __sub__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+        return self + -other
+
+    def __rsub__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+        return -self + other
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+class SummedLoss(WeightedLoss):
+    """A sum over rows. Arithmetic gives a plain tensor, since it may well make a mean, as in `loss / len(y)`."""
+
+    __slots__ = ()
+
+    def __add__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+        if isinstance(other, SummedLoss):
+            return summed(self._plain + other._plain)
+        return self._plain + as_tensor(other, backend=self.backend)
+
+    def _scaled(self, value: Tensor, factor: TensorLike) -> Tensor:
+        return value
+
+    __radd__ = __add__
+
+
+class _ThisThread(threading.local):
+    measured_by: Any = False  # inside `measuring`, the tracer or None
+    binary_logits: Any = None  # a weak reference
+
+
+_this_thread = _ThisThread()
+
+
+@contextmanager
+def measuring() -> Iterator[None]:
+    """A block in which `fit` or `evaluate` measures a batch. Anywhere else, a loss is a plain tensor."""
+    outer = _this_thread.measured_by
+    try:
+        _this_thread.measured_by, _this_thread.binary_logits = mode.tracer, None
+        yield
+    finally:
+        _this_thread.measured_by = outer
+
+
+def _is_measuring() -> bool:
+    return _this_thread.measured_by is mode.tracer
+
+
+def note_binary_logits(logits: Tensor) -> None:
+    """Accuracy cannot always tell logits from probabilities by their values, but a loss knows which it takes."""
+    _this_thread.binary_logits = weakref.ref(logits)
+
+
+def are_binary_logits(outputs: Tensor) -> bool:
+    """Whether the latest binary loss took these outputs; or, while a batch is measured, whether there was one."""
+    noted = _this_thread.binary_logits
+    return noted is not None and (_is_measuring() or noted() is outputs)
+
+
+def weighted_mean(total: Tensor, weight: Tensor) -> Tensor:
+    ratio = Ratio(total, weight)
+    return WeightedLoss(ratio.value(), [ratio]) if _is_measuring() else ratio.value()
+
+
+def summed(total: Tensor) -> Tensor:
+    if not _is_measuring():
+        return total
+    return SummedLoss(total, [Ratio(total, as_tensor(0, total.dtype, total.backend))])
