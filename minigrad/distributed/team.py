@@ -27,13 +27,20 @@ class Ranks(Team):
         self.world = world
 
     def rows(self, task: Task, x: Any, y: Any, prefix: str = "") -> Rows:
-        rows = task.read(x, y, prefix, least=0)
+        rows = self._read(task, x, y, prefix)
         return self._share(rows) if self._do_all_hold(rows) else rows
 
     def training_rows(self, task: Task, x: Any, y: Any) -> Rows:
-        rows = task.read(x, y, least=0)
+        rows = self._read(task, x, y)
         self.whole = self._do_all_hold(rows)
         return rows
+
+    def _read(self, task: Task, x: Any, y: Any, prefix: str = "") -> Rows:
+        """Every rank takes its columns in the order of rank 0's."""
+        columns = task.columns
+        columns.learn(x, y)
+        columns.inputs, columns.targets = self.world.meet("the names of columns", (columns.inputs, columns.targets))[0]
+        return task.read(x, y, prefix, least=0)
 
     def _share(self, rows: Rows) -> Rows:
         return rows.map(lambda x: x[self.world.rank :: self.world.size])

@@ -39,7 +39,7 @@ class WeightedLoss(Tensor):
     def value(self) -> Tensor:
         return self._plain
 
-    def __add__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+    def __add__(self, other: TensorLike) -> Tensor:
         if isinstance(other, WeightedLoss):
             return WeightedLoss(self._plain + other._plain, [*self.ratios, *other.ratios], self.rest + other.rest)
         return WeightedLoss(self._plain + other, self.ratios, self.rest + other)
@@ -49,19 +49,19 @@ class WeightedLoss(Tensor):
         ratios = [Ratio(total * factor, weight) for total, weight in self.ratios]
         return WeightedLoss(value, ratios, factor * self.rest)
 
-    def __mul__(self, factor: TensorLike) -> Tensor:  # type: ignore[override]
+    def __mul__(self, factor: TensorLike) -> Tensor:
         return self._scaled(self._plain * factor, factor)
 
-    def __truediv__(self, divisor: TensorLike) -> Tensor:  # type: ignore[override]
+    def __truediv__(self, divisor: TensorLike) -> Tensor:
         return self._scaled(self._plain / divisor, 1 / divisor)
 
-    def __neg__(self) -> Tensor:  # type: ignore[override]
+    def __neg__(self) -> Tensor:
         return self * -1
 
-    def __sub__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+    def __sub__(self, other: TensorLike) -> Tensor:
         return self + -other
 
-    def __rsub__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+    def __rsub__(self, other: TensorLike) -> Tensor:
         return -self + other
 
     __radd__, __rmul__ = __add__, __mul__
@@ -72,7 +72,7 @@ class SummedLoss(WeightedLoss):
 
     __slots__ = ()
 
-    def __add__(self, other: TensorLike) -> Tensor:  # type: ignore[override]
+    def __add__(self, other: TensorLike) -> Tensor:
         if isinstance(other, SummedLoss):
             return summed(self._plain + other._plain)
         return self._plain + as_tensor(other, backend=self.backend)

@@ -3,33 +3,31 @@
 import math
 import os
 import time
-from pathlib import Path
 from typing import Any
 
 from minigrad.nn import Module
 from minigrad.pages.frame import FOLDER, render
 from minigrad.storage.atomic import write_atomically
-from minigrad.training.callback_base import Callback, Run
+from minigrad.training.callback_base import Display, Run, fixed_path
 from minigrad.training.history import Logs
 
 REWRITE_SECONDS = 0.5
 MOST_POINTS = 2000  # of a curve; more than a screen can show
 
 
-class Report(Callback):
+class Report(Display):
     """Keep one HTML file up to date with the model's summary and a chart of each log. It needs no server or network.
 
     Open it at any time: while training runs, the page reloads itself every second.
     """
 
-    writes = True
-
     def __init__(self, path: str | os.PathLike[str], title: str = "Training report") -> None:
-        self.path, self.title = Path(path).expanduser(), str(title)
+        self.path, self.title = fixed_path(path), str(title)
 
     def begin(self, run: Run) -> None:
         super().begin(run)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._writing(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
         self._write(running=True)
         self._written_at = -math.inf
 
@@ -59,7 +57,8 @@ class Report(Callback):
             ],
         }
         text = render("Training report", FOLDER / "report.html", [FOLDER / "report.js"], report)
-        write_atomically(self.path, text.encode())
+        with self._writing(self.path):
+            write_atomically(self.path, text.encode())
         self._written_at = time.monotonic()
 
 

@@ -16,6 +16,7 @@ from minigrad.pages.memory import PageModule
 from minigrad.pages.prediction import Names
 from minigrad.staging.refusal import Untraceable
 from minigrad.storage import write_atomically
+from minigrad.training.columns import Columns, inputs_in_order
 from minigrad.training.fit import checked_optimizer
 from minigrad.training.task import Function, Metrics, Task
 from minigrad.training.team import ALONE
@@ -76,6 +77,7 @@ def web(
     module = PageModule()
     page: dict[str, Any] = {"download": download.describe(module, model, encoder), "summary": model.summary()}
     page["title"] = str(title or ("Predict with a neural network" if x is None else "Train a neural network"))
+    (x, y), example = Columns(model).matched(x, y), inputs_in_order(model, example)  # the labels follow their order
     labels = prediction.Labels(feature_names, target_names, class_names, encoder, example if x is None else x, y)
     try:
         if x is None:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from minigrad.optim import Optimizer
+from minigrad.staging.refusal import outside_frame
 from minigrad.training.history import History, Logs
+from minigrad.training.steps import Steps
 
 AfterEpoch = Callable[[int, Logs], Any]
 
@@ -20,6 +26,7 @@ class Run:
     optimizer: Optimizer
     epochs: int
     history: History  #: grows as the epochs end
+    _steps: Steps = field(repr=False)
 
 
 class Callback:
@@ -35,5 +42,36 @@ class Callback:
         """After each epoch, counted from 1. Return True to stop training."""
         return None
 
+    def _before_epoch(self) -> None:
+        """Just before an epoch's first step, when every callback has made its changes."""
+
+    def _before_end(self) -> None:
+        """When training has stopped, before any callback's `end` can change the weights."""
+
     def end(self, error: BaseException | None) -> None:
         """After the last epoch, or after the error that stopped training."""
+
+
+def fixed_path(path: str | os.PathLike[str]) -> Path:
+    """A path that means the same wherever the working folder moves later."""
+    return Path(path).expanduser().absolute()
+
+
+class Display(Callback):
+    """Writes files that only show how training goes. They are not worth the run, so a failure is a warning."""
+
+    writes = True
+
+    def begin(self, run: Run) -> None:
+        super().begin(run)
+        self._has_warned = False
+
+    @contextmanager
+    def _writing(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            if not self._has_warned:
+                self._has_warned = True
+                message = f"{type(self).__name__} cannot write to {path}, but training goes on: {error}"
+                warnings.warn(message, stacklevel=outside_frame()[1])

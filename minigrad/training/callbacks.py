@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import math
 import os
+import time
+import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from minigrad import storage
-from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.variable import Variable, assign_together
+from minigrad.autodiff.variable import Variable
 from minigrad.extras import require
 from minigrad.nn.checks import amount_of, count_of
-from minigrad.training.callback_base import Callback, Run
-from minigrad.training.divergence import require_finite_weights
+from minigrad.storage.archive import read
+from minigrad.training.callback_base import Callback, Display, Run, fixed_path
+from minigrad.training.divergence import are_finite, require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
 from minigrad.training.model import model_state
+from minigrad.training.notes import read_note, write_note
+from minigrad.training.states import State, going_back_to, put_back, state_of
 
+FLUSH_SECONDS = 5.0
+LINEAGE = "lineage"  # a random id, by which a checkpoint knows a model that goes on from its file
 BEST_IS = {"loss": "min", "mae": "min", "mse": "min", "rmse": "min", "accuracy": "max"}
 
 
@@ -39,21 +48,59 @@ class _Monitor(Callback):
         self.best = self._last_progress = self._sign * math.inf
         self.best_epoch = self._waited = 0
 
-    def _is_best(self, epoch: int, logs: Logs) -> bool:
-        """Take note of an epoch. Only a gain of more than `min_delta` ends the wait, but any gain is a new best."""
-        value = logs[self._name]
+    def _count_wait(self, value: float) -> None:
+        """Only a gain of more than `min_delta` ends the wait."""
         self._waited += 1
         if self._sign * (self._last_progress - value) > self.min_delta:
             self._last_progress, self._waited = value, 0
-        if self._sign * value < self._sign * self.best:
+
+    def _beats_best(self, value: float) -> bool:
+        return self._sign * value < self._sign * self.best
+
+
+class _BestKeeper(_Monitor):
+    """Keeps the state that had the best value."""
+
+    def begin(self, run: Run) -> None:
+        super().begin(run)
+        self._measured_at_start = not self._name.startswith(VALIDATION) and run._steps.updates_once()
+        self._epoch_start: State = {}
+        self._epochs_seen = 0
+
+    def _variables(self) -> list[Variable]:
+        return [*model_state(self.run.model), *self.run.optimizer.parameters]
+
+    def _keep(self, value: float) -> None:
+        """Keep the state of a new best: `_epoch_start` if there is one, or else the present."""
+        raise NotImplementedError
+
+    def _before_epoch(self) -> None:
+        if self._measured_at_start:
+            self._epoch_start = state_of(self._variables())
+
+    def _see(self, epoch: int, logs: Logs) -> None:
+        value = logs[self._name]
+        if self._beats_best(value) and self._are_weights_sound(logs):
+            self._keep(value)
             self.best, self.best_epoch = value, epoch
-        return self.best_epoch == epoch
+        self._epochs_seen = epoch
+
+    def _are_weights_sound(self, logs: Logs) -> bool:
+        """A finite loss vouches for the weights that it was measured on. Others must be looked at."""
+        is_vouched_for = self._measured_at_start or math.isfinite(logs.get("val_loss", math.nan))
+        return is_vouched_for or are_finite(each for each in self.run.optimizer.parameters if each.requires_grad)
+
+    def _before_end(self) -> None:
+        history = self.run.history
+        if history.epochs > self._epochs_seen:  # Ctrl-C or another callback's error came between the epoch and us
+            self._see(history.epochs, history.logs(history.epochs))
+        self._epoch_start = {}
 
 
-class EarlyStopping(_Monitor):
+class EarlyStopping(_BestKeeper):
     """Stop after `patience` epochs in a row that gain no more than `min_delta`, and go back to the best weights.
 
-    They are restored also if the epochs run out first. Afterwards `best` and `best_epoch` describe them.
+    They are restored however the run ends, by an error or Ctrl-C too. Afterwards `best` and `best_epoch` describe them.
 
     >>> model, x = mg.nn.Dense(1, 1), np.ones((4, 1))
     >>> stuck, stop = mg.optim.SGD(model.parameters(), lr=0), mg.callbacks.EarlyStopping(patience=3)
@@ -74,17 +121,22 @@ class EarlyStopping(_Monitor):
 
     def begin(self, run: Run) -> None:
         super().begin(run)
-        self._kept: dict[Variable, Tensor] = {}
+        self._measured_at_start &= self.restore_best
+        self._kept: State = {}
+
+    def _keep(self, value: float) -> None:
+        if self.restore_best:
+            self._kept = self._epoch_start or state_of(self._variables())
 
     def __call__(self, epoch: int, logs: Logs) -> bool:
-        if self._is_best(epoch, logs) and self.restore_best:
-            learned = {*model_state(self.run.model), *self.run.optimizer.parameters}
-            self._kept = {variable: variable.detach() for variable in learned}
+        self._see(epoch, logs)
+        self._count_wait(logs[self._name])
         return self._waited >= max(self.patience, 1)
 
     def end(self, error: BaseException | None) -> None:
-        if error is None:
-            assign_together(self._kept)
+        put_back(self._kept)
+        if error is not None and self._kept:
+            error.add_note(f"EarlyStopping has restored the best weights, those of epoch {self.best_epoch}.")
         self._kept = {}
 
 
@@ -106,7 +158,10 @@ class ReduceOnPlateau(_Monitor):
         self.factor, self.patience, self.min_lr = factor, count_of("patience", patience, least=0), min_lr
 
     def __call__(self, epoch: int, logs: Logs) -> None:
-        self._is_best(epoch, logs)
+        value = logs[self._name]
+        if self._beats_best(value):
+            self.best, self.best_epoch = value, epoch
+        self._count_wait(value)
         if self._waited >= max(self.patience, 1):
             self._waited = 0
             optimizer = self.run.optimizer
@@ -114,8 +169,11 @@ class ReduceOnPlateau(_Monitor):
                 optimizer.lr = max(optimizer.lr * self.factor, self.min_lr)
 
 
-class Checkpoint(_Monitor):
-    """Save the model and optimizer with `mg.save`: every `every` epochs and the last, or at each best `monitor`."""
+class Checkpoint(_BestKeeper):
+    """Save the model and optimizer with `mg.save`: every `every` epochs and the last, or at each best `monitor`.
+
+    A model that goes on from an earlier run, in this process or after loading, must beat the best in that run's file.
+    """
 
     writes = True
 
@@ -130,40 +188,90 @@ class Checkpoint(_Monitor):
         super().__init__(monitor, mode)
         if monitor and every != 1:
             raise ValueError("a checkpoint is made either at each best `monitor` or `every` so many epochs, not both")
-        self.path, self.every, self.encoder = Path(path).expanduser(), count_of("every", every), encoder
+        self.path, self.every, self.encoder = fixed_path(path), count_of("every", every), encoder
 
     def begin(self, run: Run) -> None:
         super().begin(run)
+        self._measured_at_start &= bool(self.monitor)
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.monitor:
+            write_note(run.model, LINEAGE, read_note(run.model, LINEAGE) or uuid.uuid4().hex)
+            with suppress(FileNotFoundError, ValueError):  # there is no model in the file to lose
+                self.best = self._best_in_file()
+
+    def _best_in_file(self) -> float:
+        lineage, score = storage.read_notes(self.path).get(LINEAGE), storage.read_score(self.path)
+        if score and score[0] == self._name and lineage == read_note(self.run.model, LINEAGE):
+            return score[1]
+        if _has_weights_of(self.run.model, self.path):  # such as a file of `mg.save`, which has no score
+            value = self.run._steps.measure_now(self._name)
+            return self.best if math.isnan(value) else value
+        return self.best
+
+    def _variables(self) -> list[Variable]:
+        return self.run._steps.resumed_variables()
+
+    def _keep(self, value: float) -> None:
+        with going_back_to(self._epoch_start):
+            self._save(score=(self._name, value))
 
     def __call__(self, epoch: int, logs: Logs) -> None:
-        if self._is_best(epoch, logs) if self.monitor else epoch % self.every == 0:
+        if self.monitor:
+            self._see(epoch, logs)
+        elif epoch % self.every == 0:
             self._save()
+
+    def _before_end(self) -> None:
+        if self.monitor:
+            super()._before_end()
 
     def end(self, error: BaseException | None) -> None:
         if error is None and self.run.history.epochs % self.every:
             self._save()
 
-    def _save(self) -> None:
-        require_finite_weights(self.run.optimizer, self.run.history.epochs)  # or they would replace good ones
-        storage.save(self.run.model, self.path, optimizer=self.run.optimizer, encoder=self.encoder)
+    def _save(self, score: tuple[str, float] | None = None) -> None:
+        model, optimizer = self.run.model, self.run.optimizer
+        require_finite_weights(optimizer, self.run.history.epochs)  # or they would replace good ones
+        self.path.parent.mkdir(parents=True, exist_ok=True)  # again, in case the folder was moved meanwhile
+        storage.save(model, self.path, optimizer=optimizer, encoder=self.encoder, score=score)
 
 
-class TensorBoard(Callback):
+def _has_weights_of(model: Any, path: Path) -> bool:
+    saved, present = read(path).tensors, storage.to_archive(model).tensors
+    return all(name in saved and np.array_equal(saved[name], array) for name, array in present.items())
+
+
+class TensorBoard(Display):
     """Write each epoch's logs to `folder`, for `tensorboard --logdir folder`."""
 
-    writes = True
-
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder, self._open = os.fspath(folder), require("tensorboardX", "tensorboardX").SummaryWriter
+        self.folder = fixed_path(folder)
+        require("tensorboardX", "tensorboardX")
 
     def begin(self, run: Run) -> None:
+        # Not `SummaryWriter`: a failure to write ends its thread, and its queue then fills and blocks for ever.
+        from tensorboardX.event_file_writer import EventsWriter
+
         super().begin(run)
-        self._writer = self._open(self.folder, flush_secs=5)
+        self._writer, self._flushed_at = None, -math.inf
+        with self._writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._writer = EventsWriter(str(self.folder / "events"), f".{time.time_ns()}")
 
     def __call__(self, epoch: int, logs: Logs) -> None:
-        for name, value in logs.items():
-            self._writer.add_scalar(name, value, epoch)
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
+
+        if self._writer is None:
+            return
+        with self._writing(self.folder):
+            for name, value in logs.items():
+                self._writer.write_event(Event(wall_time=time.time(), step=epoch, summary=scalar(name, value)))
+            if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
+                self._flushed_at = time.monotonic()
+                self._writer.flush()
 
     def end(self, error: BaseException | None) -> None:
-        self._writer.close()
+        if self._writer is not None:
+            with self._writing(self.folder):
+                self._writer.close()

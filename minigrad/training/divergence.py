@@ -1,10 +1,14 @@
 """Noticing NaN and infinity in the weights, and going back to earlier weights after that or after bad data."""
 
+import functools
+import math
+import operator
 import time
+from collections.abc import Iterable
 
-from minigrad.autodiff.variable import assign_together
+from minigrad.autodiff.variable import Variable
 from minigrad.optim import Optimizer
-from minigrad.training.rows import is_finite
+from minigrad.training.states import put_back, state_of
 from minigrad.training.task import Task
 
 KEEP_SECONDS = 1.0
@@ -20,8 +24,14 @@ class Diverged(FloatingPointError, ValueError):
         )
 
 
+def are_finite(variables: Iterable[Variable]) -> bool:
+    """Whether there is no NaN and no infinity. The device finds out, so that only one answer comes to the host."""
+    answers = [abs(x.detach()).max() < math.inf for x in variables if x.dtype.kind == "f" and x.size]
+    return not answers or bool(functools.reduce(operator.and_, answers))
+
+
 def _is_finite(optimizer: Optimizer) -> bool:
-    return all(is_finite(weight) for weight in optimizer.parameters if weight.requires_grad)
+    return are_finite(weight for weight in optimizer.parameters if weight.requires_grad)
 
 
 def require_finite_weights(optimizer: Optimizer, epoch: int) -> None:
@@ -42,7 +52,7 @@ class Fallback:
 
     def _keep(self, epoch: int) -> None:
         self.epoch, self.kept_at = epoch, time.monotonic()
-        self.values = {variable: variable.value() for variable in self.variables}
+        self.values = state_of(self.variables)
 
     def renew(self, epoch: int) -> None:
         if time.monotonic() - self.kept_at >= KEEP_SECONDS:
@@ -57,7 +67,9 @@ class Fallback:
         is_spoilt = not _is_finite(self.optimizer)
         is_bad_data = not epochs_done and isinstance(error, ValueError | IndexError) and not isinstance(error, Diverged)
         if is_spoilt or is_bad_data:
-            assign_together({variable: value.to(variable.device) for variable, value in self.values.items()})
+            put_back(self.values)
+        elif not are_finite(moments := self.optimizer.named_state().values()):  # a callback has restored the weights
+            put_back({variable: self.values[variable] for variable in moments if variable in self.values})
         if is_spoilt:
             when = f"after epoch {self.epoch}" if self.epoch else "before this run"
             error.add_note(f"The weights were not finite, so the model and optimizer are back as they were {when}.")

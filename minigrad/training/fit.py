@@ -51,7 +51,8 @@ def fit(
     their own, which go on where they stopped if the optimizer is fitted again with that seed. `team` is the hook
     by which `mg.distributed.fit` shares the run among processes.
 
-    After an error or Ctrl-C, the weights are those after a whole step, and the exception has the `.history` so far.
+    The model keeps the names of a frame's columns, and later frames are matched to them. After an error or Ctrl-C, the
+    weights are those after a whole step, and the exception has the `.history` so far.
 
     >>> model, x = mg.nn.Dense(1, 1), np.linspace(-1, 1, 64)[:, None]
     >>> optimizer = mg.optim.SGD(model.parameters(), lr=0.5)
@@ -77,15 +78,19 @@ def fit(
     ):
         optimizer.zero_grad()
         callbacks, fallback = team.callbacks(given), Fallback(task, optimizer)
-        run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}))
+        run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}), steps)
         try:
             with ExitStack() as endings:
-                for callback in callbacks:
-                    if isinstance(callback, Callback):
-                        endings.enter_context(_told_of(callback, run))
+                objects = [callback for callback in callbacks if isinstance(callback, Callback)]
+                for callback in objects:
+                    endings.enter_context(_begun_and_ended(callback, run))
+                for callback in objects:
+                    endings.callback(callback._before_end)
                 _train(run, Runner(steps, compile), callbacks, verbose, team, fallback)
         except BaseException as error:
             fallback.rescue(error, run.history.epochs)
+            if isinstance(error, KeyboardInterrupt):  # the model may have learned from part of an epoch
+                task.columns.remember()
             vars(error)["history"] = run.history
             raise
     return run.history
@@ -98,6 +103,9 @@ def _train(
     with progress(history, run.epochs, verbose) as show:
         while True:
             history.compiled = runner.compiled
+            for callback in callbacks:
+                if isinstance(callback, Callback):
+                    callback._before_epoch()
             try:
                 for fraction in runner.run(1 if callbacks else run.epochs - runner.done):
                     show(runner.done + fraction)
@@ -120,8 +128,11 @@ def _train(
 
 
 def _read_log(steps: Steps, history: History, epochs_done: int) -> None:
-    for name, values in zip(steps.names, steps.logged(history.epochs, epochs_done), strict=True):
-        history[name] += values
+    if epochs_done and not history.epochs:  # the columns have proved to fit the model
+        steps.task.columns.remember()
+    logged = zip(steps.names, steps.logged(history.epochs, epochs_done), strict=True)
+    for name, values in reversed(list(logged)):  # "loss" counts the epochs, so it grows last, in case of Ctrl-C
+        history[name][history.epochs :] = values
 
 
 def checked_optimizer(optimizer: object) -> Optimizer:
@@ -143,7 +154,7 @@ def streams_for(optimizer: Optimizer, seed: int | None) -> Streams | None:
 
 
 @contextmanager
-def _told_of(callback: Callback, run: Run) -> Iterator[None]:
+def _begun_and_ended(callback: Callback, run: Run) -> Iterator[None]:
     callback.begin(run)
     try:
         yield

@@ -51,4 +51,4 @@ class History(dict[str, list[float]]):
         figure, panels = plots.figure(len(charts), shown=path is None)
         for axes, (name, curves) in zip(panels, charts.items(), strict=True):
             plots.curves(axes, curves, name)
-        return plots.finish(figure, path)
+        return plots.finish(figure, None if path is None else os.path.expanduser(path))

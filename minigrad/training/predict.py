@@ -22,6 +22,7 @@ from minigrad.staging.cache import NOT_REPLAYED, Cache, Entry, attached
 from minigrad.staging.rowwise import row_axes
 from minigrad.staging.trace import Trace
 from minigrad.staging.trees import map_leaves
+from minigrad.training.columns import inputs_in_order
 from minigrad.training.model import backend_of, eval_mode, modules_of, traced_outputs
 
 BLOCKS = (16, 128)  # the numbers of rows that are compiled, beside one
@@ -32,7 +33,8 @@ DEVICE_ELEMENTS = 2**24  # but with these, no value may have more elements than 
 def predict(model: Callable[..., Any], x: Any) -> Any:
     """The model's output for the rows of `x`, as a NumPy array. It runs in eval mode, compiled, on its own device.
 
-    `x` is an array, tensor, list or frame, or a tuple of them for a model with several inputs.
+    `x` is an array, tensor, list or frame, or a tuple of them for a model with several inputs. If the model was
+    fitted on a frame, a frame's columns are matched by name.
 
     >>> mg.predict(mg.nn.Dense(4, 3), np.ones((5, 4))).shape
     (5, 3)
@@ -48,6 +50,7 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
     if mode.tracer is not None:
         mode.tracer.refuse("mg.predict gives NumPy arrays; call the model instead")
     owner, method = (model.__self__, model.__func__) if type(model) is MethodType else (model, None)
+    x = inputs_in_order(model, x)
     arrays = [_read(part, owner) for part in (x if isinstance(x, tuple) else (x,))]
     signature = _signature(arrays)
     caches = attached(owner)

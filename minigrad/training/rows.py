@@ -60,11 +60,6 @@ def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str = "",
     return Rows(tuple(tensors[:count]), None if y is None else tensors[-1], several)
 
 
-def is_finite(x: Tensor) -> bool:
-    """Whether there is no NaN and no infinity. The device finds out, so that only the answer comes to the host."""
-    return x.dtype.kind != "f" or not x.size or bool(abs(x.detach()).max() < np.inf)
-
-
 def _on_device(data: Any, name: str, backend: Backend, floats: DType, least: int) -> Tensor:
     if isinstance(data, Tensor) and data.backend is backend is not CPU and data.shape and len(data) >= least:
         rows = data.detach()

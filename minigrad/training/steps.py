@@ -18,6 +18,7 @@ from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION
 from minigrad.training.model import model_state, modules_of
 from minigrad.training.rows import Rows
+from minigrad.training.states import going_back_to, state_of
 from minigrad.training.sweep import EVALUATION_ROWS, Step, Sweep, trace_steps
 from minigrad.training.task import Task, stream_state
 
@@ -132,8 +133,23 @@ class Steps:
     def variables(self) -> list[Variable]:
         """All that a step may assign to, but for the totals, which are dropped if a step fails."""
         own = [self.finished, self.log, *(sweep.cursor for sweep in self.sweeps)]
+        return [*own, *self.resumed_variables()]
+
+    def resumed_variables(self) -> list[Variable]:
+        """The state that outlives the run: the model's, the optimizer's and the random streams'."""
         learned = dict.fromkeys([*model_state(self.task.model), *self.optimizer.parameters])
-        return [*own, *learned, *self.optimizer.named_state().values(), *stream_state()]
+        return [*learned, *self.optimizer.named_state().values(), *stream_state()]
+
+    def measure_now(self, name: str) -> float:
+        """One of the logs for the present weights, in eval mode. Nothing is changed."""
+        sweep = Sweep(self.task, self.sweeps[name.startswith(VALIDATION)].rows)
+        if not len(sweep.rows):
+            return np.nan
+        with going_back_to(state_of(self.resumed_variables())):
+            for step in sweep.batches(sweep.evaluate, EVALUATION_ROWS):
+                for _ in range(step.times):
+                    step.run()
+        return sweep.finish()[self.task.names.index(name.removeprefix(VALIDATION))].item()
 
     def trace(self, plan: Sequence[Step]) -> tuple[list[Trace | None], Guards]:
         """A trace of each traceable step, and the checks that tell whether they still hold. May raise `Untraceable`."""

@@ -13,6 +13,7 @@ from minigrad.autodiff.variable import Variable
 from minigrad.metrics import accuracy
 from minigrad.nn.pooled import WeightedLoss, measuring
 from minigrad.staging.jit import Jitted
+from minigrad.training.columns import Columns
 from minigrad.training.history import VALIDATION
 from minigrad.training.model import model_state
 from minigrad.training.rows import Rows, read_rows
@@ -41,6 +42,7 @@ class Task:
         self.metrics = _named(metrics, built_in_metrics(self.loss))
         self.names = ["loss", *self.metrics]
         self.logs = [Metric(self.loss or self.objective), *self.metrics.values()]  #: one for each name
+        self.columns = Columns(model)
         self.variables = variables = list(dict.fromkeys([*model_state(model), *others]))
         self.backend = variables[0].backend if variables else CPU
         self.floats = FLOAT64 if any(variable.dtype is FLOAT64 for variable in variables) else FLOAT32
@@ -48,6 +50,7 @@ class Task:
     def read(self, x: Any, y: Any, prefix: str = "", least: int = 1) -> Rows:
         if y is None and (self.objective is None or self.metrics):
             raise ValueError(f"{prefix}y is None, but loss= and metrics need targets; only objective= can do without")
+        x, y = self.columns.matched(x, y, prefix)
         return read_rows(x, y, self.backend, self.floats, prefix, least)
 
     @measuring()

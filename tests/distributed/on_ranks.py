@@ -1,5 +1,6 @@
 """Checks that run on every rank: `mpiexec -n 2 python on_ranks.py DEVICE CHECK...`, in an empty folder."""
 
+import functools
 import os
 import sys
 import warnings
@@ -79,6 +80,28 @@ def uneven_and_empty_shares_count_by_their_rows():
         expected = mg.evaluate(model, X, X[:, :3], **options)
         assert mg.distributed.evaluate(model, x, x[:, :3], **options) == pytest.approx(expected, rel=1e-5)
         assert_alike(train(model, optimizer, x, y, batch_size=5, validation=0.2, epochs=1))
+
+
+def weighted_and_summed_losses_match_one_process():
+    x, y = X[Y.argsort()], np.sort(Y)
+    weighted = functools.partial(mg.losses.cross_entropy, weight=[0, 1, 9])
+    losses = (
+        lambda z, y: weighted(z, y, label_smoothing=0.1) / 2 + 1,
+        functools.partial(mg.losses.cross_entropy, reduction="sum", weight=[0.01, 0.02, 0.03]),
+    )
+    for loss, edge in zip(losses, (15, 0), strict=True):
+        own = slice(edge, None) if rank == 1 else slice(0 if rank else edge)
+        assert_as_one_process(x, y, (x, y), (x[own], y[own]), loss=loss, validation=(x, y), compile=True)
+        model, _ = network()
+        expected = loss(model(x), y).item()
+        assert mg.distributed.evaluate(model, x[own], y[own], loss=loss)["loss"] == pytest.approx(expected, rel=1e-5)
+    assert_as_one_process(x, y, (x, y), loss=weighted, batch_size=3, shuffle=False)
+
+
+def every_rank_takes_the_columns_in_one_order():
+    x, y = share((X, Y))
+    places = range(4) if rank == 0 else reversed(range(4))
+    assert_as_one_process({f"x{place}": x[:, place] for place in places}, y, shuffle=False)
 
 
 def what_has_no_gradient_is_left_alone():

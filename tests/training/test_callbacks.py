@@ -167,3 +167,121 @@ def test_tensorboard_says_how_to_install_it(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     with pytest.raises(ImportError, match="pip install"):
         mg.callbacks.TensorBoard(tmp_path)
+
+
+def place_in(path):
+    return mg.load(path, into=Walker()).place.item()
+
+
+def best_checkpoint(path):
+    return mg.callbacks.Checkpoint(path, "val_off_by", "min")
+
+
+@pytest.mark.parametrize("way", ["same callback", "new callback", "loaded", "loaded from a later file", "no score"])
+def test_a_run_that_goes_on_must_beat_the_best_in_the_file(way, tmp_path):
+    path, checkpoint = tmp_path / "best", best_checkpoint(tmp_path / "best")
+    model, _ = walk([checkpoint, mg.callbacks.Checkpoint(tmp_path / "last")], 5)
+    if way == "no score":
+        mg.save(mg.load(path, into=Walker()), path, notes={"lineage": None})
+    if "callback" not in way:
+        model = mg.load(tmp_path / ("last" if "later" in way else "best"), into=Walker())
+    walk([checkpoint if way == "same callback" else best_checkpoint(path)], 2, model)
+    assert place_in(path) == 3
+
+
+def test_a_better_run_and_an_unrelated_one_do_save(tmp_path):
+    model, _ = walk([best_checkpoint(tmp_path / "best")], 2)
+    walk([best_checkpoint(tmp_path / "best")], 4, model)
+    assert place_in(tmp_path / "best") == 3
+    walk([best_checkpoint(tmp_path / "best")], 1)
+    assert place_in(tmp_path / "best") == 1
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+@pytest.mark.parametrize("when", [3, 6], ids=["in the best epoch", "later"])
+def test_the_best_survives_an_earlier_callbacks_error(error, when, tmp_path):
+    def fail(epoch, logs):
+        if epoch == when:
+            raise error
+
+    model, stop = Walker(), mg.callbacks.EarlyStopping("val_off_by", mode="min")
+    with pytest.raises(error):
+        walk([fail, best_checkpoint(tmp_path / "best"), stop], model=model)
+    assert model.place.item() == place_in(tmp_path / "best") == stop.best_epoch == 3
+
+
+@both_ways
+@pytest.mark.parametrize("monitor", ["val_off_by", "off_by"])
+def test_the_best_survives_divergence(monitor, compile):
+    def cliff(outputs, y):  # at place 5 the loss is finite, and its slope is not
+        return climb(outputs, y) + mg.where(outputs > 4.5, mg.sqrt(outputs - 5), 0).mean()
+
+    model, stop = Walker(), mg.callbacks.EarlyStopping(monitor, mode="min")
+    optimizer = mg.optim.SGD(model.parameters(), lr=1, momentum=1e-30)
+    with pytest.raises(FloatingPointError, match="has restored the best"):
+        walk([stop], model=model, optimizer=optimizer, loss=cliff, compile=compile)
+    assert model.place.item() == (3 if monitor == "val_off_by" else 1)
+    assert all(np.isfinite(value.numpy()).all() for value in optimizer.named_state().values())
+
+
+def test_weights_that_are_not_finite_are_never_the_best():
+    model, stop = Walker(), mg.callbacks.EarlyStopping()
+    with pytest.raises(FloatingPointError):  # the second step of epoch 3 is from place 5
+        cliff = lambda z, y: climb(z, y) + mg.where(z > 4.5, mg.sqrt(z - 5), 0).mean()  # noqa: E731
+        walk([stop], model=model, loss=cliff, batch_size=2, validation=None)
+    assert (model.place.item(), stop.best_epoch) == (4, 2)
+
+
+@both_ways
+@pytest.mark.parametrize("make", [lambda p: mg.optim.Adam(p, lr=0.9), lambda p: mg.optim.LBFGS(p, max_iter=1)])
+def test_a_full_batch_keeps_the_weights_that_had_the_best_loss(make, compile, tmp_path):
+    def run(callbacks):
+        mg.seed(0)
+        model = mg.nn.Sequential(mg.nn.Dense(1, 3, "tanh"), mg.nn.Dense(3, 1))
+        options = {"optimizer": make(model.parameters()), "epochs": 9, "verbose": False, "compile": compile}
+        return model, mg.fit(model, x, x**2, loss=mg.losses.mse, callbacks=callbacks, **options)
+
+    x, stop = np.linspace(-1, 1, 20)[:, None], mg.callbacks.EarlyStopping()
+    model, history = run([mg.callbacks.Checkpoint(tmp_path / "best", "loss"), stop])
+    assert stop.best == min(history["loss"]) and history == run([])[1]
+    for kept in (model, mg.load(tmp_path / "best")):
+        assert mg.evaluate(kept, x, x**2, loss=mg.losses.mse)["loss"] == pytest.approx(stop.best, rel=1e-4)
+
+
+def test_a_report_that_cannot_be_written_is_one_warning(tmp_path):
+    def rename(epoch, logs):
+        if epoch == 1:
+            (tmp_path / "sub").rename(tmp_path / "moved")
+
+    with pytest.warns(UserWarning, match="Report cannot write") as caught:
+        _, history = walk([rename, mg.callbacks.Report(tmp_path / "sub" / "report.html")])
+    assert len(caught) == 1 and history.epochs == 10
+
+
+def test_a_tensorboard_log_that_cannot_be_written_is_one_warning(tmp_path, monkeypatch):
+    writers = pytest.importorskip("tensorboardX.record_writer")
+
+    def fill_the_disk(epoch, logs):
+        monkeypatch.setattr(writers.RecordWriter, "write", lambda *_: (tmp_path / "no" / "room").touch())
+
+    (tmp_path / "file").touch()
+    for folder in (tmp_path / "file" / "logs", tmp_path / "logs"):
+        with pytest.warns(UserWarning, match="TensorBoard cannot write") as caught:
+            _, history = walk([mg.callbacks.TensorBoard(folder), fill_the_disk], 30)
+        assert len(caught) == 1 and history.epochs == 30
+        monkeypatch.undo()
+
+
+@pytest.mark.parametrize("folder", ["~/made", "made"])
+@pytest.mark.parametrize("name", ["Checkpoint", "Report", "TensorBoard"])
+def test_a_path_means_what_it_did_when_it_was_given(name, folder, tmp_path, monkeypatch):
+    pytest.importorskip("tensorboardX")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    callback = getattr(mg.callbacks, name)(f"{folder}/it")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    walk([callback], 2)[1].plot("~/made/history.png")
+    assert sorted(path.name for path in (tmp_path / "made").iterdir()) == ["history.png", "it"]
+    assert not list((tmp_path / "elsewhere").iterdir())
