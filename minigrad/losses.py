@@ -42,13 +42,18 @@ def paired(outputs: TensorLike, targets: TensorLike) -> tuple[Tensor, Tensor]:
 
 
 def _error(predictions: TensorLike, targets: TensorLike) -> Tensor:
-    """`predictions - targets`. Tensors of two dtypes meet in float64, as float32 would round large whole numbers."""
+    """`predictions - targets`. Tensors that float32 could round, such as large whole numbers, meet in float64."""
     predictions = as_tensor(predictions)
-    if not isinstance(targets, Tensor) or (targets.dtype is predictions.dtype and targets.dtype.kind == "f"):
+    could_round = isinstance(targets, Tensor) and not (_fits_float32(predictions) and _fits_float32(targets))
+    if predictions.dtype is FLOAT64 or not could_round:
         predictions, targets = paired(predictions, targets)
         return predictions - targets
     wide, targets = paired(predictions.astype(FLOAT64), targets)
-    return (wide - targets).astype(FLOAT64 if predictions.dtype is FLOAT64 else FLOAT32)
+    return (wide - targets).astype(FLOAT32)
+
+
+def _fits_float32(x: Tensor) -> bool:
+    return x.dtype is FLOAT32 or x.dtype.itemsize < 4
 
 
 def classified(logits: TensorLike, labels: TensorLike) -> tuple[Tensor, Tensor, int]:

@@ -64,6 +64,9 @@ class WeightedLoss(Tensor):
     def __rsub__(self, other: TensorLike) -> Tensor:
         return -self + other
 
+    def mean(self, *axes: Any, **options: Any) -> Tensor:
+        return self._plain.mean(*axes, **options) if self.shape or axes or options else self
+
     __radd__, __rmul__ = __add__, __mul__
 
 

@@ -197,16 +197,17 @@ class Checkpoint(_BestKeeper):
         if self.monitor:
             write_note(run.model, LINEAGE, read_note(run.model, LINEAGE) or uuid.uuid4().hex)
             with suppress(FileNotFoundError, ValueError):  # there is no model in the file to lose
-                self.best = self._best_in_file()
+                self._take_best_from_file()
 
-    def _best_in_file(self) -> float:
+    def _take_best_from_file(self) -> None:
         lineage, score = storage.read_notes(self.path).get(LINEAGE), storage.read_score(self.path)
         if score and score[0] == self._name and lineage == read_note(self.run.model, LINEAGE):
-            return score[1]
-        if _has_weights_of(self.run.model, self.path):  # such as a file of `mg.save`, which has no score
+            self.best = score[1]
+        elif _has_weights_of(self.run.model, self.path):  # such as a file of `mg.save`, which has no score
             value = self.run._steps.measure_now(self._name)
-            return self.best if math.isnan(value) else value
-        return self.best
+            if self._beats_best(value):
+                self.best = value
+                self._keep(value)  # so that later runs know the score too
 
     def _variables(self) -> list[Variable]:
         return self.run._steps.resumed_variables()

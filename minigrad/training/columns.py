@@ -16,6 +16,8 @@ START_AFRESH = "to go by position, pass an array; to train on other columns, fir
 
 def inputs_in_order(model: Any, x: Any) -> Any:
     """`x`, with the columns of its frames as the model was fitted on them."""
+    if _has_index(x) and not is_table(x):
+        return _row_in_order(x, getattr(holder_of(model), "column_names", None))
     parts = x if isinstance(x, tuple) else (x,)
     if len(parts) > 1 or isinstance(x, Mapping):
         require_same_row_order({"x": x})
@@ -78,6 +80,13 @@ def _in_order(x: Any, names: list[Names] | None, label: str) -> Any:
     return tuple(_selected(part, names[i], f"{label}[{i}]") if i < len(names) else part for i, part in enumerate(x))
 
 
+def _row_in_order(series: Any, names: list[Names] | None) -> Any:
+    """A pandas Series whose labels are the names of the columns is one row, such as `frame.iloc[0]`."""
+    if names and names[0] and len(series) == len(names[0]) and set(series.index) == set(names[0]):
+        return series[names[0]]
+    return series
+
+
 def _selected(data: Any, names: Names, label: str) -> Any:
     if names is None or not is_table(data):
         return data
@@ -101,12 +110,16 @@ def require_same_row_order(named: Mapping[str, Any]) -> None:
                 )
 
 
+def _has_index(data: Any) -> bool:
+    return hasattr(getattr(data, "index", None), "equals")
+
+
 def _indexes(named: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, data in named.items():
         if isinstance(data, tuple | Mapping):
             parts = data.items() if isinstance(data, Mapping) else enumerate(data)
             found |= _indexes({f"{name}[{key!r}]": part for key, part in parts})
-        elif hasattr(getattr(data, "index", None), "equals"):
+        elif _has_index(data):
             found[name] = data.index
     return found

@@ -185,8 +185,9 @@ def test_a_run_that_goes_on_must_beat_the_best_in_the_file(way, tmp_path):
         mg.save(mg.load(path, into=Walker()), path, notes={"lineage": None})
     if "callback" not in way:
         model = mg.load(tmp_path / ("last" if "later" in way else "best"), into=Walker())
-    walk([checkpoint if way == "same callback" else best_checkpoint(path)], 2, model)
-    assert place_in(path) == 3
+    for _ in range(2):
+        walk([checkpoint if way == "same callback" else best_checkpoint(path)], 2, model)
+        assert place_in(path) == 3
 
 
 def test_a_better_run_and_an_unrelated_one_do_save(tmp_path):

@@ -57,6 +57,12 @@ def test_a_missing_column_is_refused_by_name(frame):
     assert model.column_names == [["a", "c"]] and mg.evaluate(model, other, other, loss=mse)["loss"] < 1e-6
 
 
+def test_a_row_of_a_frame_is_matched_too():
+    model = mg.nn.Dense(2, 1)
+    train(model, pd.DataFrame(X), Y["sum"])
+    assert mg.predict(model, pd.DataFrame(turned(X)).iloc[0]) == pytest.approx(Y["sum"][0], abs=1e-2)
+
+
 def test_a_fit_that_is_refused_leaves_no_names():
     model = mg.nn.Dense(1, 2)
     with pytest.raises(ValueError, match="Dense"):

@@ -8,6 +8,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.losses import binary_cross_entropy, cross_entropy, huber, mae, mse
+from tests.backends import fake_cupy
 
 both_ways = pytest.mark.parametrize("compile", [True, False], ids=["compiled", "eager"])
 LOGITS = np.random.default_rng(0).normal(size=(300, 3)).astype(np.float32)
@@ -41,7 +42,7 @@ LOSSES = {
     "zero weight": partial(cross_entropy, weight=[0, 1, 1]),
     "zero weight, smoothed": partial(cross_entropy, weight=[0, 1, 1], label_smoothing=0.1),
     "soft labels": lambda z, y: weighted(z, (y[:, None] == mg.arange(3)) * 0.7 + 0.1),
-    "with a penalty": lambda z, y: (z * z).mean() + 2 * weighted(z, y) / 3 - 1,
+    "with a penalty": lambda z, y: (z * z).mean() + 2 * weighted(z, y).mean() / 3 - 1,
     "two weights": lambda z, y: sum([weighted(z, y), mse(z[:, 0], y)]) - cross_entropy(z, y, weight=[5, 1, 0]) * 0.1,
     "sum": partial(weighted, reduction="sum"),
     "two sums": lambda z, y: mse(z[:, 0], y, reduction="sum") + huber(z[:, 1], y, reduction="sum"),
@@ -159,6 +160,14 @@ def test_large_targets_and_timestamps_keep_their_value(dtype):
     scale = mg.nn.Standardize.from_data(times)
     logs = mg.evaluate(lambda x: scale(x), times, (times - times.mean()) / times.std(), loss=mae)
     assert logs["loss"] < 1e-6
+
+
+def test_a_callback_costs_a_gpu_two_copies_an_epoch():
+    model, counts = Echo().to("standin"), []
+    options = {"optimizer": mg.optim.SGD(model.parameters(), lr=0), "epochs": 4, "verbose": False}
+    count = [lambda epoch, logs: counts.append(fake_cupy._transfers["to host"])]
+    mg.fit(model, ONE, ONE, loss=mse, callbacks=count, **options)
+    assert min(np.diff(counts)) <= 2  # whether the steps passed their checks, and the log
 
 
 def test_ordinary_floats_still_take_the_models_dtype():
