@@ -3,7 +3,7 @@
 import minigrad as mg
 from minigrad.compiler.passes.schedule import make_program
 from minigrad.compiler.program import Machine
-from tests.op_cases import trace
+from tests.op_cases import compiled, trace
 
 MACHINE = Machine(vector_bytes=32, accumulators=12, tile_vectors=2, span=1024)
 
@@ -67,3 +67,13 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_length():
     for function in (chain, mg.grad(chain)):
         _, kernels = program_of(lambda x, function=function: [function(x)], mg.ones(9))
         assert max(len(kernel.inner.nodes + kernel.outer.nodes) for kernel in kernels) < 600
+
+
+def test_a_chain_of_views_may_be_deeper_than_pythons_stack():
+    def chain(x):
+        for _ in range(1500):
+            x = x.reshape(4, 6).T
+        return [x]
+
+    x = mg.arange(24.0)
+    assert compiled(chain, x)(x)[0].tolist() == chain(x)[0].tolist()

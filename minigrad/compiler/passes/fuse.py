@@ -7,17 +7,19 @@ element, unless that makes a cycle. So a bias, an activation or an optimizer's u
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 
 from minigrad.compiler.passes.tiling import instructions
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
-VIEWS = ("view", "reshape")  # all that `simplify` leaves of them
+STRIDED = ("view", "reshape")  # the views that `simplify` leaves: only their strides are new
 OWN_LOOP = (*REDUCTIONS, "scatter_add", "concat")  # these read their arguments at other indices than their own
 MOST_INSTRUCTIONS = 600  # in an expression or a group, since LLVM's time grows faster than a kernel's length
+MOST_SEARCHED = 200  # groups, in looking for a cycle: past that, one is assumed, so that compile time stays linear
 
 
 @dataclass(eq=False)
@@ -27,7 +29,8 @@ class Group:
     number: int
     roots: list[Node] = field(default_factory=list)
     instructions: int = 0
-    ancestors: int = 0  #: a bit for each group that must run earlier
+    needs: set[Group] = field(default_factory=set)  #: the groups that it waits for directly
+    needed_by: list[Group] = field(default_factory=list)
     reads: set[Node] = field(default_factory=set)  #: the stored nodes and inputs that it reads
     reads_elsewhere: set[Node] = field(default_factory=set)  #: those that it reads at another index than it writes
 
@@ -40,11 +43,13 @@ class Fused:
     destinations: dict[Node, tuple[str, int]]
 
 
-def base(node: Node) -> Node:
-    """The node whose memory a view looks at."""
-    while node.op in VIEWS:
-        node = node.args[0]
-    return node
+def bases(nodes: Iterable[Node]) -> dict[Node, Node]:
+    """For each view among some nodes in order, the node whose memory it looks at."""
+    found: dict[Node, Node] = {}
+    for node in nodes:
+        if node.op in STRIDED:
+            found[node] = found.get(node.args[0], node.args[0])
+    return found
 
 
 def _like(op: str, node: Node) -> Node:
@@ -57,19 +62,19 @@ def fuse(graph: Graph) -> Fused:
     results.update(dict.fromkeys(verdict, ("ok", 0)))
     # A new state is always computed first and stored second, so that `a, b = b, a` can be ordered.
     updates = {
-        _like("store", _like("copy", value) if value.op in (*VIEWS, "input", "full", "arange") else value): state
+        _like("store", _like("copy", value) if value.op in (*STRIDED, "input", "full", "arange") else value): state
         for state, value in graph.updates.items()
         if 0 not in state.shape and value is not state
     }
     nodes = [node for node in in_order([*results, *updates]) if node not in updates]
-    grouper = _Grouper(_roots(nodes, [store.args[0] for store in updates]))
+    grouper = _Grouper(_roots(nodes, [store.args[0] for store in updates]), bases(nodes))
     for node in nodes:
         if node in grouper.roots:
             grouper.place(node)
 
     checks = {grouper.group_of[store] for store in verdict}
     for store, state in updates.items():
-        readers = {group for group in grouper.groups if state in group.reads}
+        readers = grouper.readers[state]
         grouper.place(store, readers, checks | {group for group in readers if state in group.reads_elsewhere})
     places = {node: i for i, node in enumerate(graph.inputs)}
     results.update({store: ("input", places[state]) for store, state in updates.items()})
@@ -80,21 +85,22 @@ def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
     """The roots, each with the instructions of its expression."""
     uses = Counter(arg for node in nodes for arg in set(node.args))
     roots = {node for node in nodes if node.op in (*OWN_LOOP, "store") or uses[node] > 1}
-    roots.update(new_states, (node.args[0] for node in nodes if node.op in (*VIEWS, "take")))
+    roots.update(new_states, (node.args[0] for node in nodes if node.op in (*STRIDED, "take")))
     lengths: dict[Node, int] = {}
     for node in nodes:
-        inlined = [] if node.op in VIEWS else [lengths[arg] for arg in set(node.args) if arg not in roots]
+        inlined = [] if node.op in STRIDED else [lengths[arg] for arg in set(node.args) if arg not in roots]
         lengths[node] = instructions([node]) + sum(inlined)
         if lengths[node] > MOST_INSTRUCTIONS:
             roots.add(node)
-    return {node: lengths[node] for node in roots if node.op not in (*VIEWS, "input", "full", "arange")}
+    return {node: lengths[node] for node in roots if node.op not in (*STRIDED, "input", "full", "arange")}
 
 
 class _Grouper:
-    def __init__(self, roots: dict[Node, int]) -> None:
-        self.roots = roots
+    def __init__(self, roots: dict[Node, int], bases: dict[Node, Node]) -> None:
+        self.roots, self.bases = roots, bases
         self.groups: list[Group] = []
         self.group_of: dict[Node, Group] = {}
+        self.readers: dict[Node, set[Group]] = defaultdict(set)
 
     def sources(self, root: Node) -> tuple[set[Node], set[Node]]:
         """The stored nodes that a root's expression reads at the root's own index, and those it reads elsewhere."""
@@ -104,8 +110,8 @@ class _Grouper:
         while stack:
             node = stack.pop()
             for arg in set(node.args):
-                if arg.op in VIEWS or (node.op == "take" and arg is node.args[0]):
-                    elsewhere.add(base(arg))
+                if arg.op in STRIDED or (node.op == "take" and arg is node.args[0]):
+                    elsewhere.add(self.bases.get(arg, arg))
                 elif arg in self.roots or arg.op == "input":
                     (elsewhere if root.op in OWN_LOOP else here).add(arg)
                 else:
@@ -119,19 +125,9 @@ class _Grouper:
         here, elsewhere = self.sources(root)
         earlier = self.groups_of(elsewhere).union(strictly_after)
         needs = self.groups_of(here).union(earlier, not_before)
-        behind = 0
-        for group in needs:
-            behind |= group.ancestors
-        candidates = [
-            group
-            for group in self.groups_of(here) - earlier
-            if not behind >> group.number & 1
-            and group.roots[0].op not in ("scatter_add", "concat")
-            and group.instructions < MOST_INSTRUCTIONS
-        ]
-        if candidates:
-            home = max(candidates, key=lambda group: group.number)
-        else:
+        candidates = sorted(self.groups_of(here) - earlier, key=lambda group: -group.number)
+        home = next((group for group in candidates if _can_join(group, needs)), None)
+        if home is None:
             home = Group(len(self.groups))
             self.groups.append(home)
         home.roots.append(root)
@@ -139,15 +135,32 @@ class _Grouper:
         home.reads |= here | elsewhere
         home.reads_elsewhere |= elsewhere
         self.group_of[root] = home
-
-        needs.discard(home)
-        gained = (behind | sum(1 << group.number for group in needs)) & ~home.ancestors
-        home.ancestors |= gained
-        if gained and candidates:
-            for group in self.groups:
-                if group.ancestors >> home.number & 1:
-                    group.ancestors |= gained
+        for node in here | elsewhere:
+            self.readers[node].add(home)
+        for group in needs - home.needs - {home}:
+            home.needs.add(group)
+            group.needed_by.append(home)
 
     def ordered(self) -> list[Group]:
-        """Each group after those that it needs: it has more ancestors than any of them."""
-        return sorted(self.groups, key=lambda group: (group.ancestors.bit_count(), group.number))
+        """Each group after those that it needs."""
+        depths: dict[Group, int] = {}
+        for group in TopologicalSorter({group: group.needs for group in self.groups}).static_order():
+            depths[group] = 1 + max([depths[needed] for needed in group.needs], default=0)
+        return sorted(self.groups, key=depths.__getitem__)
+
+
+def _can_join(group: Group, needs: set[Group]) -> bool:
+    """Whether a group has room for a root with these needs, none of which may in turn wait for the group."""
+    if group.roots[0].op in ("scatter_add", "concat") or group.instructions >= MOST_INSTRUCTIONS:
+        return False
+    if needs <= {group, *group.needs}:
+        return True
+    later, seen = [group], {group}
+    for waiting in later:
+        for following in waiting.needed_by:
+            if following in needs or len(later) > MOST_SEARCHED:
+                return False
+            if following not in seen:
+                seen.add(following)
+                later.append(following)
+    return True

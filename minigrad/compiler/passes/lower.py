@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.copies import Copies
-from minigrad.compiler.passes.fuse import VIEWS, Fused, Group, base
+from minigrad.compiler.passes.fuse import STRIDED, Fused, Group, bases
 from minigrad.compiler.passes.tiling import choose_tile
 from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, View
-from minigrad.ir.graph import Graph, Node
+from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
 Run: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
@@ -37,29 +37,32 @@ class _Lowering:
         self.views = {x: _dense(x, buffer) for x, buffer in zip(graph.inputs, self.inputs, strict=True)}
         self.copies = Copies(machine, self.kernels)
         self.shared = {node for group in fused.groups for node in group.reads.difference(group.roots)}
-        self.reshaped = {base(node) for node in graph.nodes if node.op == "reshape"}  # padding would force a copy
+        # These are not padded, as their reshape would then need a copy.
+        self.reshaped = {base for node, base in bases(graph.nodes).items() if node.op == "reshape"}
 
     def view(self, node: Node) -> View:
         """Where a stored node, an input or a view of one is, with a stride for each of the node's axes."""
+        for unknown in in_order([node], self.views):
+            self.views[unknown] = self.new_view(unknown)
+        return self.views[node]
+
+    def new_view(self, node: Node) -> View:
         if node.op == "arange":
             return View(None, (1,))
-        if node not in self.views:
-            (source,) = node.args
-            view = self.view(source)
-            if node.op == "view":
-                strides, offset = [0] * len(node.shape), view.offset
-                for (axis, start, step), stride in zip(node.settings, view.strides, strict=True):
-                    offset += start * stride
-                    if axis is not None:
-                        strides[axis] = step * stride
-                self.views[node] = View(view.buffer, tuple(strides), offset)
-            elif (found := layout.reshaped(source.shape, view.strides, node.shape)) is not None:
-                self.views[node] = view._replace(strides=found)
-            else:
-                copy = _dense(source)
-                self.store(source, copy)
-                self.views[node] = _dense(node, copy.buffer)
-        return self.views[node]
+        (source,) = node.args
+        view = self.views[source]
+        if node.op == "view":
+            strides, offset = [0] * len(node.shape), view.offset
+            for (axis, start, step), stride in zip(node.settings, view.strides, strict=True):
+                offset += start * stride
+                if axis is not None:
+                    strides[axis] = step * stride
+            return View(view.buffer, tuple(strides), offset)
+        if (found := layout.reshaped(source.shape, view.strides, node.shape)) is not None:
+            return view._replace(strides=found)
+        copy = _dense(source)
+        self.store(source, copy)
+        return _dense(node, copy.buffer)
 
     def expression(self, results: Sequence[Node], own: Sequence[Node], axes: Sequence[int], rank: int) -> Expression:
         """What computes `results`, loading all roots but `own`. The nodes' axes are `axes` of `rank` in the kernel."""
@@ -68,7 +71,7 @@ class _Lowering:
         stack, mine = list(results)[::-1], set(own)
         while stack:
             node = stack[-1]
-            loaded = node.op in (*VIEWS, "input", "arange") or (node in self.fused.roots and node not in mine)
+            loaded = node.op in (*STRIDED, "input", "arange") or (node in self.fused.roots and node not in mine)
             args = () if loaded or node.op in REDUCTIONS else node.args[1:] if node.op == "take" else node.args
             if missing := [arg for arg in args if arg not in nodes]:
                 stack += missing[::-1]

@@ -1,6 +1,6 @@
 """Which thread does which items. Reading what another core wrote can cost more than the arithmetic does."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -18,26 +18,31 @@ Share: TypeAlias = tuple[Kernel, int, int]  # a kernel and a range of its items
 def choose_cuts(kernels: Sequence[Kernel]) -> None:
     """Order each large kernel's items so that a thread's range of them mostly reads what that thread wrote."""
     kernels = [kernel for kernel in kernels if kernel.cost >= WORTH_SPLITTING and kernel.items > 1]
-    writers: dict[Buffer | None, tuple[Kernel, View]] = {}
-    readers: dict[Buffer | None, list[tuple[Kernel, View]]] = defaultdict(list)
-    for kernel in kernels:
-        writers |= {view.buffer: (kernel, view) for view in kernel.stores.values()}
-        for view in (*kernel.inner.loads.values(), *kernel.outer.loads.values()):
-            readers[view.buffer].append((kernel, view))
+    writers = {view.buffer: (kernel, view) for kernel in kernels for view in kernel.stores.values()}
+    read_spans: dict[Buffer | None, Counter[int]] = defaultdict(Counter)  # how many loads have each span
 
-    def foreign_bytes(buffer: Buffer) -> float:
-        """That one of two threads reads of the other's half."""
+    def count_loads(kernel: Kernel, change: int) -> None:
+        for view in (*kernel.inner.loads.values(), *kernel.outer.loads.values()):
+            read_spans[view.buffer][_span(kernel, view)] += change
+
+    def bytes_exchanged(buffer: Buffer) -> float:
+        """With two threads: roughly how much of a buffer one of them reads that the other wrote."""
         if buffer not in writers:
             return 0
         written = _span(*writers[buffer])
-        spans = {_span(*reader) for reader in readers[buffer]} - {written}
+        spans = set(+read_spans[buffer]) - {written}
         overshoot = min(OVERSHOOT / (abs(written) * buffer.dtype.itemsize or 1), 1) * (2 * abs(written) <= buffer.size)
         return buffer.bytes * (overshoot + (0.5 if 0 in spans else 0.25 * bool(spans)))
 
     def cut(kernel: Kernel, axis: int) -> float:
+        """Share a kernel out along this axis. Returns the bytes that then pass between threads."""
+        count_loads(kernel, -1)
         kernel.tile.outermost = axis
-        return sum(map(foreign_bytes, kernel.buffers))
+        count_loads(kernel, 1)
+        return sum(map(bytes_exchanged, kernel.buffers))
 
+    for kernel in kernels:
+        count_loads(kernel, 1)
     for kernel in [*kernels, *kernels[::-1], *kernels]:
         if kernel.tile.rows == 1 or not any(_is_swept(kernel, view) for view in kernel.inner.loads.values()):
             costs = {axis: cut(kernel, axis) for axis in kernel.order[::-1]}
@@ -45,13 +50,13 @@ def choose_cuts(kernels: Sequence[Kernel]) -> None:
 
 
 def _span(kernel: Kernel, view: View) -> int:
-    """The stretch of a buffer that is dealt out among the threads; 0 if each of them touches all of it."""
+    """The elements of a buffer that the shared-out axis steps across; 0 if every thread touches the same ones."""
     axis = kernel.order[-1]
     return view.strides[axis] * kernel.shape[axis]
 
 
 def _is_swept(kernel: Kernel, view: View) -> bool:
-    """Whether every row of tiles reads all of a large operand, so that they had better go a panel at a time."""
+    """Whether every row of tiles reads all of a large operand. Such a kernel keeps its order, which suits the cache."""
     return view.buffer is not None and not view.strides[kernel.tile.row_axis or 0] and view.buffer.bytes > NEAR_BYTES
 
 
