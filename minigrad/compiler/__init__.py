@@ -1,1 +1,1 @@
-"""Tracing, and turning traces into machine code."""
+"""From a graph to something that runs. Start reading at `pipeline.py`."""

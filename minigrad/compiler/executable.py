@@ -12,7 +12,6 @@ from minigrad.ir.graph import Graph
 
 CACHED_PROGRAMS = 128
 Result = TypeVar("Result")
-Step = TypeVar("Step")
 
 
 class Executable:
@@ -66,7 +65,7 @@ def per_structure(compile: Callable[..., Result]) -> Callable[..., Result]:
     return cached
 
 
-def runs_of(steps: Sequence[Step]) -> Callable[[int], list[tuple[Step, int]]]:
+def runs_of(steps: Sequence[Any]) -> Callable[[int], list[tuple[Any, int]]]:
     """A function from a number of rounds to each step in turn, with how many times in a row it runs."""
     runs = [(step, len(list(run))) for step, run in itertools.groupby(steps)]
     return lambda rounds: runs * rounds if len(runs) > 1 else [(steps[0], len(steps) * rounds)]

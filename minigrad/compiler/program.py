@@ -28,7 +28,7 @@ class Machine:
 
 
 @dataclass(eq=False)
-class Buffer:
+class MemoryBuffer:
     """Memory. Inputs and outputs are dense, row-major arrays; scratch buffers share one arena."""
 
     dtype: DType
@@ -49,7 +49,7 @@ class Buffer:
 class View(NamedTuple):
     """The element at an index is `buffer[offset + sum(index * strides)]`; with no buffer, it is that sum itself."""
 
-    buffer: Buffer | None
+    buffer: MemoryBuffer | None
     strides: Shape
     offset: int = 0
     padded: bool = False  #: whether a whole vector may be stored where a row ends
@@ -134,15 +134,15 @@ class Kernel:
         return math.prod(self.counts)
 
     @property
-    def reads(self) -> list[Buffer]:
+    def reads(self) -> list[MemoryBuffer]:
         return [view.buffer for part in (self.inner, self.outer) for view in part.loads.values() if view.buffer]
 
     @property
-    def writes(self) -> list[Buffer]:
+    def writes(self) -> list[MemoryBuffer]:
         return [view.buffer for view in self.stores.values() if view.buffer]
 
     @property
-    def buffers(self) -> list[Buffer]:
+    def buffers(self) -> list[MemoryBuffer]:
         return list(dict.fromkeys(self.reads + self.writes))
 
 
@@ -152,5 +152,5 @@ class Program:
 
     phases: list[list[Kernel]]
     arena_bytes: int
-    ok: Buffer | None  #: a truth value: whether every check passed
+    ok: MemoryBuffer | None  #: a truth value: whether every check passed
     checked_after: int  #: the number of phases after which `ok` is known; none of those writes to state

@@ -5,13 +5,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from minigrad.ir.types import BOOL, Array, DType, Shape
+from minigrad.ir.types import BOOL, FLOAT32, FLOAT64, Array, DType, Shape
 
 Kind: TypeAlias = Literal["elementwise", "reduction", "view", "other"]
 Result: TypeAlias = tuple[Shape, DType]
 
 # Sets of dtypes, in the letters of NumPy's `dtype.kind`.
 FLOATS, INTEGERS, NUMBERS, BITS, ALL = "f", "iu", "fiu", "iub", "fiub"
+LONG_SUM = 512  # terms: a library may add them one at a time, and float32 would then lose too much
 
 
 class Primitive(NamedTuple):
@@ -85,3 +86,8 @@ def of_kind(kind: Kind) -> tuple[str, ...]:
 
 
 ELEMENTWISE, REDUCTIONS, VIEWS = of_kind("elementwise"), of_kind("reduction"), of_kind("view")
+
+
+def accumulator(op: str, dtype: DType, steps: int, most: int = LONG_SUM) -> DType:
+    """The dtype of a reduction's running total: float64 for a float32 sum of more than `most` steps in a row."""
+    return FLOAT64 if op == "sum" and dtype == FLOAT32 and steps > most else dtype

@@ -1,7 +1,7 @@
 """What the passes make of a graph."""
 
 import minigrad as mg
-from minigrad.compiler.passes.schedule import make_program
+from minigrad.compiler.pipeline import make_program
 from minigrad.compiler.program import Machine
 from tests.op_cases import compiled, trace
 

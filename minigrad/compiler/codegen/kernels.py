@@ -12,12 +12,12 @@ from minigrad.compiler.codegen.memory import Address, Cursor, Lanes
 from minigrad.compiler.codegen.primitives import LOWERINGS
 from minigrad.compiler.codegen.reductions import Reducer
 from minigrad.compiler.passes.tiling import rows_vary
-from minigrad.compiler.program import ALIGNMENT, Buffer, Expression, Kernel, Machine, View
+from minigrad.compiler.program import ALIGNMENT, Expression, Kernel, Machine, MemoryBuffer, View
 from minigrad.ir.graph import Node
 
 
 def emit_kernel(
-    code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str], first: Any, last: Any
+    code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[MemoryBuffer, str], first: Any, last: Any
 ) -> None:
     """Write the code for the items `range(first, last)`: at least one. With no `last`, just the first."""
     emitter = Emitter(code, kernel, machine, pointers)
@@ -28,7 +28,7 @@ def emit_kernel(
 
 
 class Emitter:
-    def __init__(self, code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[Buffer, str]) -> None:
+    def __init__(self, code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[MemoryBuffer, str]) -> None:
         self.code, self.kernel, self.tile, self.pointers = code, kernel, kernel.tile, pointers
         self.whole = Lanes(code, self.tile.axis, self.tile.lanes, self.tile.lanes, machine.masks)
 
@@ -137,7 +137,7 @@ class Emitter:
         if len(totals) > 1:
             per_row = len(totals) // tile.rows * totals[0].lanes
             strides = {tile.row_axis: per_row, tile.axis: 1}
-            buffer = Buffer(totals[0].dtype, per_row * tile.rows)
+            buffer = MemoryBuffer(totals[0].dtype, per_row * tile.rows)
             spilled = View(buffer, tuple([strides.get(axis, 0) for axis in range(len(kernel.shape))]), 0, True)
             memory = code.allocate(buffer.bytes, ALIGNMENT)
             start = Cursor.start(code, [spilled], {buffer: memory}).addresses[spilled]

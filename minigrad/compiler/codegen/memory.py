@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.backends import DType
 from minigrad.compiler.codegen.ir import Code, Value, element_type, vector_type
-from minigrad.compiler.program import Buffer, View
+from minigrad.compiler.program import MemoryBuffer, View
 
 BYTE = np.dtype("uint8")
 
@@ -46,7 +46,7 @@ class Cursor:
         self.code, self.addresses = code, addresses
 
     @classmethod
-    def start(cls, code: Code, views: Iterable[View], pointers: Mapping[Buffer, str]) -> Cursor:
+    def start(cls, code: Code, views: Iterable[View], pointers: Mapping[MemoryBuffer, str]) -> Cursor:
         def origin(view: View) -> Address:
             if view.buffer is None:
                 return Address("0", view.offset, None)

@@ -13,15 +13,16 @@ from minigrad.compiler.codegen.memory import Cursor, Lanes
 from minigrad.compiler.codegen.primitives import combine, neutral
 from minigrad.compiler.program import Expression, Kernel
 from minigrad.ir.graph import Node
-from minigrad.ir.types import FLOAT32, FLOAT64
+from minigrad.ir.primitives import accumulator
+from minigrad.ir.types import FLOAT64
 
 # A float32 sum of more steps is taken in pieces of this many, which are added in float64. A tile of several rows has
 # no registers to spare for that, and is a matrix product, of which a BLAS is no more careful.
-LONG_SUM, LONG_PRODUCT = 128, 1024
+SUM_PIECE, PRODUCT_PIECE = 128, 1024
 
 
 class Reducer:
-    """For one tile. Where vectors lie along a kept axis, the tile is `width` across."""
+    """Writes the reduction of one tile. Where vectors lie along a kept axis, the tile is `width` across."""
 
     def __init__(self, kernel: Kernel, whole: Lanes, evaluate: Callable[..., dict[Node, Value]], width: int) -> None:
         assert kernel.reduction is not None
@@ -30,14 +31,13 @@ class Reducer:
         self.width = width if kernel.across else kernel.tile.width
         self.fused = bool(kernel.factors)
         self.inner = Expression(kernel.inner.nodes[:-1], kernel.inner.loads) if self.fused else kernel.inner
-        self.long = LONG_SUM if kernel.tile.rows == 1 else LONG_PRODUCT
+        self.long = SUM_PIECE if kernel.tile.rows == 1 else PRODUCT_PIECE
 
     def results(self, cursor: Cursor) -> list[Value]:
-        """Row by row: vectors if they lie along a kept axis, else scalars."""
+        """The results of each row in turn: vectors if they lie along a kept axis, else scalars."""
         kernel, tile = self.kernel, self.tile
         axes = sorted(range(kernel.kept, len(kernel.shape)), key=lambda axis: axis == tile.axis)
-        is_long = self.op == "sum" and self.dtype == FLOAT32 and self.steps(axes) > self.long
-        totals = self.nest(cursor, axes, self.fresh(FLOAT64 if is_long else self.dtype))
+        totals = self.nest(cursor, axes, self.fresh(accumulator(self.op, self.dtype, self.steps(axes), self.long)))
         if kernel.across:
             totals = [x if x.lanes == tile.lanes else x.shuffle(range(tile.lanes), x.like(0)) for x in totals]
         else:
@@ -85,7 +85,7 @@ class Reducer:
         return plus(loop.carried, self.add(at.moved(axis, stop), fresh, rest)) if rest else loop.carried
 
     def span(self, at: Cursor, axes: Sequence[int], totals: list[Value], start: Any, stop: Any) -> list[Value]:
-        """Likewise, for a range of the first axis."""
+        """As `nest`, for the positions from `start` up to `stop` of the first axis."""
         with self.code.loop(start, stop, self.step(axes[0]), totals) as loop:
             loop.carried = self.nest(at.moved(axes[0], loop.index), axes[1:], loop.carried)
         return loop.carried

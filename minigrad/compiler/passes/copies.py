@@ -5,7 +5,7 @@ import math
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes.strides import arranged
 from minigrad.compiler.passes.tiling import is_product, rows_vary, transposing_cost
-from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, Tile, View
+from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Tile, View
 from minigrad.ir.graph import Node
 
 # An operand of a matrix product is packed if it has this many bytes, and each element is used this many times.
@@ -17,7 +17,7 @@ class Copies:
 
     def __init__(self, machine: Machine, kernels: list[Kernel]) -> None:
         self.machine, self.kernels = machine, kernels
-        self.made: dict[tuple[object, ...], tuple[Buffer, dict[int, int]]] = {}
+        self.made: dict[tuple[object, ...], tuple[MemoryBuffer, dict[int, int]]] = {}
 
     def prepare_loads(self, kernel: Kernel) -> None:
         """Point the loads of a tiled kernel at copies, where that helps."""
@@ -55,7 +55,7 @@ class Copies:
             order = sorted(range(len(old)), key=lambda i: (old[i] == view.strides[axis], -abs(old[i])))
             lanes = self.machine.lanes(node.dtype.itemsize, extents[axis])
             new, size = arranged(sizes, order, lanes, node.dtype.itemsize)
-            buffer = Buffer(node.dtype, size)
+            buffer = MemoryBuffer(node.dtype, size)
             source = View(view.buffer, old, view.offset)
             self.kernels.append(self.transposer(sizes, source, View(buffer, new, 0, True), node.dtype))
             self.made[key] = buffer, dict(zip(old, new, strict=True))
@@ -79,7 +79,7 @@ class Copies:
         if own == tile.row_axis:
             return self.turned(kernel, node, view, 2)
         width = math.ceil(tile.width / tile.lanes) * tile.lanes
-        buffer = Buffer(node.dtype, kernel.counts[own] * depth * width)
+        buffer = MemoryBuffer(node.dtype, kernel.counts[own] * depth * width)
         source, target = view._replace(strides=(view.strides[2], 1)), View(buffer, (width, 1), 0, True, depth * width)
         packer = Kernel("map", (depth, shape[own]), 2, *_copying(source, target, node.dtype))
         packer.tile, packer.cost = Tile(1, tile.lanes, tile.width), 4 * buffer.size / tile.lanes

@@ -9,14 +9,14 @@ from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.copies import Copies
 from minigrad.compiler.passes.fuse import STRIDED, Fused, Group, bases
 from minigrad.compiler.passes.tiling import choose_tile
-from minigrad.compiler.program import Buffer, Expression, Kernel, Machine, View
+from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, View
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
-Run: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
+JoinedAxes: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
 
 
-def lower(graph: Graph, fused: Fused, machine: Machine) -> tuple[list[Kernel], Buffer | None]:
+def lower(graph: Graph, fused: Fused, machine: Machine) -> tuple[list[Kernel], MemoryBuffer | None]:
     """The kernels in an order in which they can run, and the buffer that says whether the checks passed."""
     lowering = _Lowering(graph, fused, machine)
     for group in fused.groups:
@@ -24,16 +24,16 @@ def lower(graph: Graph, fused: Fused, machine: Machine) -> tuple[list[Kernel], B
     return lowering.kernels, lowering.ok
 
 
-def _dense(node: Node, buffer: Buffer | None = None) -> View:
-    return View(buffer or Buffer(node.dtype, math.prod(node.shape)), layout.dense(node.shape))
+def _dense(node: Node, buffer: MemoryBuffer | None = None) -> View:
+    return View(buffer or MemoryBuffer(node.dtype, math.prod(node.shape)), layout.dense(node.shape))
 
 
 class _Lowering:
     def __init__(self, graph: Graph, fused: Fused, machine: Machine) -> None:
         self.fused, self.machine = fused, machine
         self.kernels: list[Kernel] = []
-        self.ok: Buffer | None = None
-        self.inputs = [Buffer(x.dtype, math.prod(x.shape), "input", i) for i, x in enumerate(graph.inputs)]
+        self.ok: MemoryBuffer | None = None
+        self.inputs = [MemoryBuffer(x.dtype, math.prod(x.shape), "input", i) for i, x in enumerate(graph.inputs)]
         self.views = {x: _dense(x, buffer) for x, buffer in zip(graph.inputs, self.inputs, strict=True)}
         self.copies = Copies(machine, self.kernels)
         self.shared = {node for group in fused.groups for node in group.reads.difference(group.roots)}
@@ -98,11 +98,11 @@ class _Lowering:
             self.views[first] = _dense(first)
             options.append([self.kernel([first], {first: self.views[first]}), self.kernel(rest, stores)])
         *earlier, last = min(options, key=lambda option: sum(kernel.cost for kernel, _ in option))
-        for kernel, runs in earlier:
-            self.finish(kernel, runs)
+        for kernel, joined in earlier:
+            self.finish(kernel, joined)
         self.finish(*last, [node for node in group.roots[len(earlier) :] if node in self.shared])
 
-    def kernel(self, roots: Sequence[Node], stores: dict[Node, View]) -> tuple[Kernel, list[Run]]:
+    def kernel(self, roots: Sequence[Node], stores: dict[Node, View]) -> tuple[Kernel, list[JoinedAxes]]:
         """A tiled kernel for roots of one shape, of which the first may be a reduction."""
         first = roots[0]
         shape, kept, inner = first.shape, len(first.shape), Expression([], {})
@@ -122,8 +122,8 @@ class _Lowering:
         if kind == "input":
             return _dense(store, self.inputs[place])
         if kind == "output":
-            return _dense(store, Buffer(store.dtype, math.prod(store.shape), "output", place))
-        self.ok = Buffer(store.dtype, 1)
+            return _dense(store, MemoryBuffer(store.dtype, math.prod(store.shape), "output", place))
+        self.ok = MemoryBuffer(store.dtype, 1)
         return _dense(store, self.ok)
 
     def store(self, node: Node, view: View) -> None:
@@ -151,12 +151,12 @@ class _Lowering:
         shape = (*node.shape[1:], *source.shape[: rank - columns])
         self.finish(*self.tiled(Kernel("scatter_add", shape, columns, Expression([], {}), {node: store}, inner, node)))
 
-    def tiled(self, kernel: Kernel) -> tuple[Kernel, list[Run]]:
-        runs = _join_axes(kernel)
+    def tiled(self, kernel: Kernel) -> tuple[Kernel, list[JoinedAxes]]:
+        joined = _join_axes(kernel)
         choose_tile(kernel, self.machine, partial(self.copies.turning_cost, kernel))
-        return kernel, runs
+        return kernel, joined
 
-    def finish(self, kernel: Kernel, runs: Sequence[Run], results: Sequence[Node] = ()) -> None:
+    def finish(self, kernel: Kernel, joined: Sequence[JoinedAxes], results: Sequence[Node] = ()) -> None:
         """Give buffers to the `results` that others read, and add the kernel with the copies that it needs."""
         self.copies.prepare_loads(kernel)
         axis, later = kernel.tile.axis, []
@@ -168,9 +168,9 @@ class _Lowering:
         for node in results:
             view = kernel.stores[node] = self.allocate(kernel, node)
             strides = {
-                axis: stride * math.prod([node.shape[inner] for inner in run[i + 1 :]])
-                for run, stride in zip(runs[: kernel.kept], view.strides, strict=False)
-                for i, axis in enumerate(run)
+                axis: stride * math.prod([node.shape[inner] for inner in axes[i + 1 :]])
+                for axes, stride in zip(joined[: kernel.kept], view.strides, strict=False)
+                for i, axis in enumerate(axes)
             }
             self.views[node] = View(view.buffer, tuple([strides[axis] for axis in range(len(node.shape))]))
         self.kernels += [kernel, *later]
@@ -183,17 +183,19 @@ class _Lowering:
         order = sorted(kept, key=lambda axis: (axis == tile.axis, -abs(guide[axis])))
         padded = tile.axis in kept and (node not in self.reshaped or kernel.kept == 1)
         strides, size = layout.arranged(kernel.shape, order, tile.lanes if padded else 1, node.dtype.itemsize)
-        return View(Buffer(node.dtype, size), strides, 0, padded)
+        return View(MemoryBuffer(node.dtype, size), strides, 0, padded)
 
 
-def _join_axes(kernel: Kernel) -> list[Run]:
-    """Make one axis of each run that all the kernel's views walk as one. Returns the old axes of each new one."""
+def _join_axes(kernel: Kernel) -> list[JoinedAxes]:
+    """Merge the axes that every view of the kernel walks as one. Returns the old axes of each new one."""
     tables = (kernel.inner.loads, kernel.outer.loads, kernel.stores)
     shape, all_strides = kernel.shape, [view.strides for table in tables for view in table.values()]
-    kept = layout.runs(range(kernel.kept), shape, all_strides)
-    runs = kept + layout.runs(range(kernel.kept, len(shape)), shape, all_strides)
-    kernel.shape, kernel.kept = tuple([math.prod([shape[axis] for axis in run]) for run in runs]), len(kept)
+    kept = layout.joinable(range(kernel.kept), shape, all_strides)
+    joined = kept + layout.joinable(range(kernel.kept, len(shape)), shape, all_strides)
+    kernel.shape, kernel.kept = tuple([math.prod([shape[axis] for axis in axes]) for axes in joined]), len(kept)
     for table in tables:
         for node, view in table.items():
-            table[node] = view._replace(strides=(*[view.strides[run[-1]] for run in runs], *view.strides[len(shape) :]))
-    return runs
+            table[node] = view._replace(
+                strides=(*[view.strides[axes[-1]] for axes in joined], *view.strides[len(shape) :])
+            )
+    return joined

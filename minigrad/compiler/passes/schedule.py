@@ -1,27 +1,21 @@
-"""From a graph to a program: the passes in turn, then phases and a plan for memory."""
+"""From kernels in order to a program: phases, and a plan for memory."""
 
 from collections import defaultdict
 
-from minigrad.compiler.passes.fuse import fuse
-from minigrad.compiler.passes.lower import lower
-from minigrad.compiler.passes.simplify import simplify
-from minigrad.compiler.program import ALIGNMENT, Buffer, Kernel, Machine, Program
-from minigrad.ir.graph import Graph
+from minigrad.compiler.program import ALIGNMENT, Kernel, MemoryBuffer, Program
 
 SLACK = 2 * ALIGNMENT  # kernels may read, but not use, up to a vector past the end of a scratch buffer
 
 
-def make_program(graph: Graph, machine: Machine) -> Program:
-    graph = simplify(graph)
-    kernels, ok = lower(graph, fuse(graph), machine)
+def schedule(kernels: list[Kernel], ok: MemoryBuffer | None) -> Program:
     phases, checked_after = _phases(kernels, ok)
     return Program(phases, _place_scratch(phases, ok), ok, checked_after)
 
 
-def _phases(kernels: list[Kernel], ok: Buffer | None) -> tuple[list[list[Kernel]], int]:
+def _phases(kernels: list[Kernel], ok: MemoryBuffer | None) -> tuple[list[list[Kernel]], int]:
     """Each kernel in the first phase after what it reads is written, and after what it overwrites is read."""
-    written: dict[Buffer | None, int] = defaultdict(int)  # the number of phases after which that is so
-    read: dict[Buffer, int] = defaultdict(int)
+    written: dict[MemoryBuffer | None, int] = defaultdict(int)  # the number of phases up to its last write
+    read: dict[MemoryBuffer, int] = defaultdict(int)
     phases: list[list[Kernel]] = []
     for kernel in kernels:
         waits = [written[buffer] for buffer in kernel.reads]
@@ -37,11 +31,11 @@ def _phases(kernels: list[Kernel], ok: Buffer | None) -> tuple[list[list[Kernel]
     return phases, written[ok]
 
 
-def _place_scratch(phases: list[list[Kernel]], ok: Buffer | None) -> int:
+def _place_scratch(phases: list[list[Kernel]], ok: MemoryBuffer | None) -> int:
     """Give each scratch buffer its offset, reusing those of dead buffers of its size. Returns the arena's size."""
     used = [[b for kernel in phase for b in kernel.buffers if b.kind == "scratch"] for phase in phases]
     last_use = {buffer: phase for phase, buffers in enumerate(used) for buffer in buffers if buffer is not ok}
-    placed: set[Buffer] = set()
+    placed: set[MemoryBuffer] = set()
     free: dict[int, list[int]] = defaultdict(list)
     end = 0
     for phase, buffers in enumerate(used):

@@ -48,7 +48,7 @@ def _new_axes(shape: Sequence[int]) -> list[int | None]:
 
 
 def _then(walk: Walk, later: Sequence[Walk]) -> Walk:
-    """How a view of a view walks one axis of the first one's source."""
+    """Two views in a row as one: `walk` is of the first view, and `later` are those of the second."""
     axis, start, step = walk
     if axis is None:
         return None, start, 0

@@ -29,7 +29,7 @@ def reshaped(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
     """Strides that show the same memory in a new shape, if there are any. No axis has size 1."""
     result: list[int] = []
     old = list(zip(shape, strides, strict=True))
-    left, stride = 1, 0  # the elements that remain of the run of old axes being split, and the stride among them
+    left, stride = 1, 0  # of the old axes taken so far: the elements not yet given to a new axis, and their stride
     for size in reversed(new_shape):
         if left == 1:
             left, stride = old.pop()
@@ -43,8 +43,8 @@ def reshaped(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
     return tuple(result[::-1])
 
 
-def runs(axes: Iterable[int], shape: Shape, all_strides: Sequence[Shape]) -> list[list[int]]:
-    """The axes, joined into runs that each of `all_strides` walks as if it were one axis."""
+def joinable(axes: Iterable[int], shape: Shape, all_strides: Sequence[Shape]) -> list[list[int]]:
+    """The axes in lists, such that each of `all_strides` walks a list as if it were one axis."""
     joined = [[axis] for axis in axes]
     for outer in list(joined):
         for inner in joined:

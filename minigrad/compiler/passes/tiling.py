@@ -34,7 +34,7 @@ def is_product(kernel: Kernel) -> bool:
 
 
 def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View, int], float | None]) -> None:
-    """Set the cheapest tile. `turning` is the cost of a copy that lays a view along an axis, if there can be one."""
+    """Set the cheapest tile. `turning` gives the cost of transposing a view to lie along an axis, or None."""
     axes = range(kernel.kept if kernel.kind == "scatter_add" else len(kernel.shape))
     if not machine.vector_bytes:  # neighbouring items should then touch neighbouring memory
         axes = range(kernel.kept)[-1:]

@@ -12,7 +12,7 @@ import minigrad as mg
 from minigrad.backends.base import PRIMITIVES
 from minigrad.compiler.codegen.memory import Lanes
 from minigrad.compiler.passes import copies
-from minigrad.compiler.passes.schedule import make_program
+from minigrad.compiler.pipeline import make_program
 from minigrad.compiler.targets.cpu import native, pool, runtime
 from tests.compiler.cpu.fenced import FencedExecutable
 from tests.compiler.programs import Program, assert_program_compiles, programs, random_program

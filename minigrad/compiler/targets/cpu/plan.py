@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from minigrad.compiler.passes.schedule import make_program
+from minigrad.compiler.pipeline import make_program
 from minigrad.compiler.program import Kernel
 from minigrad.compiler.targets.cpu.native import Processor, compile_functions
 from minigrad.compiler.targets.cpu.pool import pool

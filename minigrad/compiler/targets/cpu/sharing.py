@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from minigrad.compiler.program import Buffer, Kernel, View
+from minigrad.compiler.program import Kernel, MemoryBuffer, View
 
 # In vector instructions, of which a core runs several thousand a microsecond.
 PHASE_PER_THREAD = 1_500
@@ -19,13 +19,13 @@ def choose_cuts(kernels: Sequence[Kernel]) -> None:
     """Order each large kernel's items so that a thread's range of them mostly reads what that thread wrote."""
     kernels = [kernel for kernel in kernels if kernel.cost >= WORTH_SPLITTING and kernel.items > 1]
     writers = {view.buffer: (kernel, view) for kernel in kernels for view in kernel.stores.values()}
-    read_spans: dict[Buffer | None, Counter[int]] = defaultdict(Counter)  # how many loads have each span
+    read_spans: dict[MemoryBuffer | None, Counter[int]] = defaultdict(Counter)  # how many loads have each span
 
     def count_loads(kernel: Kernel, change: int) -> None:
         for view in (*kernel.inner.loads.values(), *kernel.outer.loads.values()):
             read_spans[view.buffer][_span(kernel, view)] += change
 
-    def bytes_exchanged(buffer: Buffer) -> float:
+    def bytes_exchanged(buffer: MemoryBuffer) -> float:
         """With two threads: roughly how much of a buffer one of them reads that the other wrote."""
         if buffer not in writers:
             return 0

@@ -36,7 +36,7 @@ class Mapping(NamedTuple):
 
     @property
     def gaps(self) -> list[int]:
-        """Between a tile's results."""
+        """The distance from one result of a tile to the next, along each kept axis."""
         return [size // results for size, results in zip(self.kernel.shape, self.tile, strict=False)]
 
     @property
@@ -59,7 +59,7 @@ class Mapping(NamedTuple):
         return math.prod([results for results, stride in zip(self.tile, view.strides, strict=False) if stride])
 
     def cycles(self, processors: int, latency: int) -> tuple[float, float]:
-        """For which a multiprocessor is busy with this kernel, and for which it waits."""
+        """The cycles that a multiprocessor spends computing this kernel, and those that it spends waiting."""
         kernel, results = self.kernel, math.prod(self.tile)
 
         def lines(view: View, along: int) -> int:

@@ -12,8 +12,8 @@ from typing import TypeAlias
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.memory import BYTE
 from minigrad.compiler.codegen.modules import module_text
-from minigrad.compiler.passes.schedule import make_program
-from minigrad.compiler.program import Buffer
+from minigrad.compiler.pipeline import make_program
+from minigrad.compiler.program import MemoryBuffer
 from minigrad.compiler.targets.cuda.mapping import FAR, NEAR, RESIDENT_WARPS, WARP, Mapping, choose
 from minigrad.compiler.targets.cuda.stages import Product, Stage, Stages
 from minigrad.compiler.targets.cuda.thread_code import MACHINE, Thread, add_atomically
@@ -58,7 +58,7 @@ def needs_wide_indices(graph: Graph) -> bool:
 
 
 class Plan:
-    """It holds no data, so any number of executables share it."""
+    """The code and the launches for one graph. It holds no data, so any number of executables share it."""
 
     def __init__(self, graph: Graph, processors: int, wide_indices: bool) -> None:
         program = make_program(graph, MACHINE)
@@ -134,7 +134,7 @@ class Plan:
             add_atomically(code, counter, code.constant(1, INT32))
         code.return_if(failed)
 
-    def _pointer(self, code: Code, buffer: Buffer) -> str:
+    def _pointer(self, code: Code, buffer: MemoryBuffer) -> str:
         if buffer.kind == "scratch":
             arena = code.register("addrspacecast ptr addrspace(3) @scratch to ptr") if self.in_shared else "%arena"
             return code.register(f"getelementptr i8, ptr {arena}, i64 {buffer.place}")
@@ -142,6 +142,6 @@ class Plan:
         address = code.register(f"load ptr addrspace(1), ptr {entry}")
         return code.register(f"addrspacecast ptr addrspace(1) {address} to ptr")
 
-    def place(self, buffer: Buffer) -> int:
-        """Of an input or an output in the table."""
+    def place(self, buffer: MemoryBuffer) -> int:
+        """Where the table holds the address of an input or an output."""
         return buffer.place + self.first_output * (buffer.kind == "output")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes import strides as layout
-from minigrad.compiler.program import Buffer, Expression, Kernel, Program, View
+from minigrad.compiler.program import Expression, Kernel, MemoryBuffer, Program, View
 from minigrad.ir.graph import Node
 from minigrad.ir.types import FLOAT64
 
@@ -19,7 +19,7 @@ PIECE = 1024
 class Matrix(NamedTuple):
     """A dense, row-major matrix in a buffer, or the transpose of one."""
 
-    buffer: Buffer
+    buffer: MemoryBuffer
     offset: int
     shape: Shape
     transposed: bool
@@ -58,8 +58,8 @@ class Stages(list[Stage]):
             self.append(Stage())
         self[gate].gated = True
 
-    def _scratch(self, dtype: DType, size: int) -> Buffer:
-        buffer = Buffer(dtype, size, "scratch", self.arena_bytes)
+    def _scratch(self, dtype: DType, size: int) -> MemoryBuffer:
+        buffer = MemoryBuffer(dtype, size, "scratch", self.arena_bytes)
         self.arena_bytes += buffer.aligned_bytes
         return buffer
 

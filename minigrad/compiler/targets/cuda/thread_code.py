@@ -9,9 +9,10 @@ from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.kernels import Emitter
 from minigrad.compiler.codegen.memory import Cursor, Lanes
 from minigrad.compiler.codegen.primitives import combine, neutral
-from minigrad.compiler.codegen.reductions import LONG_PRODUCT
-from minigrad.compiler.program import Buffer, Machine
+from minigrad.compiler.codegen.reductions import PRODUCT_PIECE
+from minigrad.compiler.program import Machine, MemoryBuffer
 from minigrad.compiler.targets.cuda.mapping import WARP, Mapping
+from minigrad.ir.primitives import accumulator
 from minigrad.ir.types import FLOAT32, FLOAT64, INT32, INT64
 
 MACHINE = Machine(vector_bytes=0, accumulators=1, tile_vectors=1, span=1)
@@ -36,7 +37,7 @@ def _exchanged(x: Value, distance: int) -> Value:
 class Thread:
     """One of the threads of a mapping. All threads of a warp must enter `run` together."""
 
-    def __init__(self, code: Code, mapping: Mapping, pointers: dict[Buffer, str], number: Value) -> None:
+    def __init__(self, code: Code, mapping: Mapping, pointers: dict[MemoryBuffer, str], number: Value) -> None:
         self.code, self.mapping, self.kernel, self.pointers = code, mapping, mapping.kernel, pointers
         self.emitter, self.lane = Emitter(code, self.kernel, MACHINE, pointers), Lanes(code, None, 1, 1, False)
         team, self.member = number.divmod(mapping.team)
@@ -86,8 +87,7 @@ class Thread:
         op, dtype, axis, team = kernel.reduction.op, kernel.reduction.dtype, mapping.axis, mapping.team
         extent, step = kernel.shape[axis], team * mapping.unroll
         whole = extent // step * step
-        is_long = op == "sum" and dtype == FLOAT32 and math.prod(kernel.shape[kernel.kept :]) > LONG_PRODUCT * team
-        held = FLOAT64 if is_long else dtype
+        held = accumulator(op, dtype, math.prod(kernel.shape[kernel.kept :]), PRODUCT_PIECE * team)
         totals = [code.constant(neutral(op, held), held)] * math.prod(mapping.tile)
         at = _moved(Cursor.start(code, kernel.inner.loads.values(), self.pointers), self.places)
         at = at.moved(axis, self.member)

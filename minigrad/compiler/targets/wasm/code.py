@@ -11,7 +11,7 @@ from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.codegen.kernels import emit_kernel
 from minigrad.compiler.codegen.memory import BYTE
 from minigrad.compiler.codegen.modules import foreign_machine, module_text, parse
-from minigrad.compiler.program import Buffer, Kernel, Machine, Program
+from minigrad.compiler.program import Kernel, Machine, MemoryBuffer, Program
 from minigrad.ir.types import INT32
 
 TRIPLE = "wasm32-unknown-unknown"
@@ -22,7 +22,7 @@ MACHINE = Machine(vector_bytes=16, accumulators=8, tile_vectors=4, span=1024)
 
 class Placed(NamedTuple):
     program: Program
-    address_of: Callable[[Buffer], int]
+    address_of: Callable[[MemoryBuffer], int]
 
 
 def assemble(exports: Mapping[str, Placed]) -> bytes:

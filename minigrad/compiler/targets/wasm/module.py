@@ -11,8 +11,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from minigrad.compiler.passes.schedule import make_program
-from minigrad.compiler.program import ALIGNMENT, Buffer, Program
+from minigrad.compiler.pipeline import make_program
+from minigrad.compiler.program import ALIGNMENT, MemoryBuffer, Program
 from minigrad.compiler.targets.wasm.code import MACHINE, Placed, assemble
 from minigrad.ir.graph import Graph
 
@@ -65,7 +65,7 @@ class WasmModule:
         size = arena + max((program.arena_bytes for program, _ in self.programs.values()), default=0)
         _require_room(size)
 
-        def address_of(regions: dict[str, list[Region]], buffer: Buffer) -> int:
+        def address_of(regions: dict[str, list[Region]], buffer: MemoryBuffer) -> int:
             return arena + buffer.place if buffer.kind == "scratch" else regions[buffer.kind][buffer.place]["address"]
 
         exports = {
