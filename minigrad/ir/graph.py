@@ -6,14 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import indent
 from typing import Any, NamedTuple
 
-from minigrad.ir.primitives import PRIMITIVES
-from minigrad.ir.types import BOOL, Array, DType, Shape
+from minigrad.ir.primitives import PRIMITIVES, Result
+from minigrad.ir.types import BOOL, INT64, Array, DType, Shape
 
 
 class Node:
-    """One call of a primitive, or an `"input"`. It stands in for an array while a function is traced."""
+    """An `"input"`, or one call of a primitive. It stands in for an array while a function is traced.
+
+    A `"loop"` has several results, and no value of its own. A `"result"` node picks one of them, by its number.
+    """
 
     __slots__ = ("args", "dtype", "op", "settings", "shape")
 
@@ -79,7 +83,7 @@ class Graph:
                 node.op,
                 node.dtype.char,
                 node.shape[1:] if node.is_table else node.shape,
-                repr(node.settings[1]) if node.op == "full" else node.settings,  # NaN and -0.0 are constants too
+                _settings_key(node),
                 *[number[arg] for arg in node.args],
             )
             for node in self.nodes
@@ -92,7 +96,8 @@ class Graph:
         lines = []
         for node in self.nodes:
             arguments = ", ".join([*(name[arg] for arg in node.args), *map(str, node.settings)])
-            lines.append(f"{name[node]}: {node.dtype}{list(node.shape)} = {node.op}({arguments})")
+            kind = "" if node.op == "loop" else f": {node.dtype}{list(node.shape)}"
+            lines.append(f"{name[node]}{kind} = {node.op}({arguments})")
         lines += [f"require {name[check.ok]}" for check in self.checks]
         lines += [f"assign {name[state]} <- {name[value]}" for state, value in self.updates.items()]
         return "\n".join([*lines, f"return {', '.join(name[node] for node in self.outputs)}".rstrip()])
@@ -104,15 +109,13 @@ class Graph:
             if node.op == "input":
                 if node not in inputs:
                     raise TypeError("a node is read that is not among the graph's inputs")
-                continue
-            primitive = PRIMITIVES[node.op]
-            if primitive.result(*node.args, *node.settings) != (node.shape, node.dtype):
-                raise TypeError(f"`{node.op}` does not give {node.dtype}{list(node.shape)} for its arguments")
-            operands = node.args[1:] if node.op == "where" else node.args
-            if primitive.kind == "elementwise" and len({x.dtype for x in operands}) > 1:
-                raise TypeError(f"the operands of `{node.op}` differ in dtype")
-            if (operands or [node])[0].dtype.kind not in primitive.takes:
-                raise TypeError(f"`{node.op}` does not take {(operands or [node])[0].dtype}")
+            elif node.op == "loop":
+                node.settings[0].check(node.args)
+            elif node.op == "result":
+                if node.args[0].settings[0].result_type(*node.settings) != (node.shape, node.dtype):
+                    raise TypeError(f"a loop does not give {node.dtype}{list(node.shape)}")
+            else:
+                _check_call(node)
         for state, value in self.updates.items():
             if state not in inputs or (state.shape, state.dtype) != (value.shape, value.dtype):
                 raise TypeError("an update does not fit an input")
@@ -132,7 +135,7 @@ class Graph:
 
         def evaluate(roots: Sequence[Node]) -> list[Array]:
             for node in in_order(roots, done):
-                values[node] = getattr(backend, node.op)(*[values[arg] for arg in node.args], *node.settings)
+                values[node] = _run(node, backend, [values[arg] for arg in node.args])
                 done.add(node)
                 for arg in node.args:
                     uses[arg] -= 1
@@ -143,3 +146,95 @@ class Graph:
         for check in self.checks:
             backend.require(*evaluate([check.ok, check.values]), check.error)
         return evaluate(self.outputs), evaluate(list(self.updates.values()))
+
+
+SCANNED = ("scanned",)  #: the settings of an input of a loop's body that takes one slice of its argument in each step
+
+
+@dataclass(eq=False)
+class Loop:
+    """The setting of a `"loop"` node, which runs a body `length` times. Each argument feeds one input of the body.
+
+    An input is `SCANNED`, or else a carry if the body updates it, or else fixed. The results are the last value of
+    each carry, and then each of the body's outputs, stacked.
+
+    A `counted` loop may run fewer steps. Its first input is their number, which the body may raise as it goes.
+    Past that number, nothing of a stack is written or read.
+    """
+
+    body: Graph
+    length: int
+    reverse: bool = False  #: whether the steps go through the stacks from back to front
+    counted: bool = False
+
+    def result_type(self, number: int) -> Result:
+        carries = list(self.body.updates)
+        if number < len(carries):
+            return carries[number].shape, carries[number].dtype
+        output = self.body.outputs[number - len(carries)]
+        return (self.length, *output.shape), output.dtype
+
+    def call(self, args: Sequence[Node]) -> list[Node]:
+        """The results of a new node for this loop."""
+        node = Node("loop", tuple(args), (self,), (), BOOL)
+        count = len(self.body.updates) + len(self.body.outputs)
+        return [Node("result", (node,), (number,), *self.result_type(number)) for number in range(count)]
+
+    def __str__(self) -> str:
+        steps = f"{'up to ' * self.counted}{self.length} steps{' in reverse' * self.reverse}"
+        return f"{steps} of\n{indent(str(self.body), '    ')}\n"
+
+    def check(self, args: Sequence[Node]) -> None:
+        self.body.check()
+        wanted = [((self.length,) * (x.settings == SCANNED) + x.shape, x.dtype) for x in self.body.inputs]
+        if wanted != [(x.shape, x.dtype) for x in args] or (self.counted and wanted[0] != ((), INT64)):
+            raise TypeError("the arguments of a loop do not fit its body")
+
+    def interpret(self, backend: Any, args: Sequence[Array]) -> list[Array]:
+        """The results. The stacks of a counted loop are only as long as the steps that it ran."""
+        body, values = self.body, dict(zip(self.body.inputs, args, strict=True))
+
+        def steps() -> int:
+            return min(int(backend.to_numpy(values[body.inputs[0]])), self.length) if self.counted else self.length
+
+        def one_slice(x: Node, place: int) -> Array:
+            return backend.reshape(backend.slice(values[x], (range(place, place + 1), *map(range, x.shape))), x.shape)
+
+        stacks = [[backend.full((0, *y.shape), 0, y.dtype)] for y in body.outputs]
+        done = 0
+        while done < steps():
+            place = steps() - 1 - done if self.reverse else done
+            inputs = [one_slice(x, place) if x.settings == SCANNED else values[x] for x in body.inputs]
+            outputs, carries = body.interpret(backend, inputs)
+            values.update(zip(body.updates, carries, strict=True))
+            for stack, y in zip(stacks, outputs, strict=True):
+                stack.append(backend.reshape(y, (1, *y.shape)))
+            done += 1
+        stacked = [backend.concat(*(stack[::-1] if self.reverse else stack), 0) for stack in stacks]
+        return [*(values[carry] for carry in body.updates), *stacked]
+
+
+def _settings_key(node: Node) -> Any:
+    if node.op == "loop":
+        (loop,) = node.settings
+        return loop.body.key, loop.length, loop.reverse, loop.counted
+    return repr(node.settings[1]) if node.op == "full" else node.settings  # NaN and -0.0 are constants too
+
+
+def _check_call(node: Node) -> None:
+    primitive = PRIMITIVES[node.op]
+    if primitive.result(*node.args, *node.settings) != (node.shape, node.dtype):
+        raise TypeError(f"`{node.op}` does not give {node.dtype}{list(node.shape)} for its arguments")
+    operands = node.args[1:] if node.op == "where" else node.args
+    if primitive.kind == "elementwise" and len({x.dtype for x in operands}) > 1:
+        raise TypeError(f"the operands of `{node.op}` differ in dtype")
+    if (operands or [node])[0].dtype.kind not in primitive.takes:
+        raise TypeError(f"`{node.op}` does not take {(operands or [node])[0].dtype}")
+
+
+def _run(node: Node, backend: Any, args: list[Any]) -> Any:
+    if node.op == "result":
+        return args[0][node.settings[0]]
+    if node.op == "loop" and not hasattr(type(backend), "loop"):  # a tracer has that method, and keeps the loop whole
+        return node.settings[0].interpret(backend, args)
+    return getattr(backend, node.op)(*args, *node.settings)
