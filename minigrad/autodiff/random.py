@@ -14,12 +14,22 @@ import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode, using
-from minigrad.autodiff.operands import FLOAT32, INT64, UINT32, TensorLike, as_dtype, as_tensor, positions
+from minigrad.autodiff.operands import (
+    FLOAT32,
+    INT64,
+    UINT32,
+    TensorLike,
+    as_dtype,
+    as_tensor,
+    broadcast_shape,
+    operand_for,
+    positions,
+)
 from minigrad.autodiff.ops.arithmetic import log, minimum, sqrt, where
 from minigrad.autodiff.ops.functions import cos
 from minigrad.autodiff.ops.shapes import as_shape, reshaped
 from minigrad.autodiff.variable import Buffer
-from minigrad.backends import Backend, get_backend
+from minigrad.backends import Backend, DType, Shape, get_backend
 
 __all__ = ["normal", "permutation", "seed", "uniform"]
 
@@ -68,12 +78,15 @@ class Stream:
 class Streams(dict[str, Stream]):
     """One stream for each purpose, so that adding dropout changes neither the weights nor the shuffles."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int | None) -> None:
         with using(tracer=None):
             super().__init__({name: Stream() for name in STREAMS})
             self.restart(seed)
 
-    def restart(self, seed: int) -> None:
+    def restart(self, seed: int | None) -> None:
+        """With no seed, take one from the operating system."""
+        self.is_seeded = seed is not None
+        seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         if not 0 <= operator.index(seed) < 2**64:
             raise ValueError(f"a seed is an integer from 0 to 2**64 - 1, not {seed}")
         high, low = divmod(int(seed), 2**32)
@@ -83,7 +96,18 @@ class Streams(dict[str, Stream]):
             stream.counter.assign(0)
 
 
-_global = Streams(int.from_bytes(os.urandom(8)))
+_global = Streams(None)
+
+
+def _differ_from_parent() -> None:
+    on_host = all(stream.key.device == "cpu" for stream in _global.values())  # a forked process cannot use the GPU
+    if on_host and not _global.is_seeded:
+        with using(tracer=None):
+            _global.restart(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_differ_from_parent)
 
 
 def streams() -> Streams:
@@ -100,14 +124,33 @@ def seed(seed: int) -> None:
     >>> first == mg.random.uniform(()).item()
     True
     """
-    streams().restart(seed)
+    streams().restart(operator.index(seed))
 
 
-def _fractions(key: Tensor, shape: int | Sequence[int], dtype: Any) -> Tensor:
-    """Values in [0, 1), each a hash of the key and its position."""
-    shape, dtype = as_shape(shape), as_dtype(dtype)
+def _layout(
+    name: str, shape: int | Sequence[int] | None, dtype: Any, device: str | None, **parameters: TensorLike
+) -> tuple[Shape, DType, str]:
+    """The shape, dtype and device of a draw. As in NumPy, the parameters must broadcast to a shape that is given."""
+    (first_name, first), (second_name, second) = parameters.items()
+    advice = f"the shape comes first, as in mg.random.{name}((3,), {first_name}=0, {second_name}=1)"
+    if isinstance(shape, int | float):  # NumPy's order, such as (0, 1, 5) or (2, 1, (5,)), must not pass for ours
+        is_size = isinstance(second, tuple) and all(type(size) is int for size in second)
+        if is_size or isinstance(shape, float) or shape < 0 or (shape == 0 and np.isscalar(first) and first):
+            raise ValueError(f"{advice}; ({shape}, {first}, {second}) looks like NumPy's order")
+    common = broadcast_shape(name, np.shape(first), np.shape(second))
+    wanted = common if shape is None else as_shape(shape)
+    sizes = zip(common[::-1], wanted[::-1], strict=False)
+    if len(common) > len(wanted) or any(size not in (1, goal) for size, goal in sizes):
+        raise ValueError(f"{first_name} and {second_name} of shape {common} do not fit the shape {wanted}; {advice}")
+    device = device or next((x.device for x in parameters.values() if isinstance(x, Tensor)), "cpu")
+    dtype = as_dtype(dtype)
     if dtype.kind != "f":
         raise ValueError(f"random values are float32 or float64, not {dtype}")
+    return wanted, dtype, device
+
+
+def _fractions(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    """Values in [0, 1), each a hash of the key and its position."""
     places = positions(math.prod(shape), key.backend, UINT32).reshape(shape)
     bits = _mix(_mix(places * GOLDEN + key) ^ key)
     return (bits >> 8).astype(dtype) * 2.0**-24 if dtype is FLOAT32 else bits.astype(dtype) * 2.0**-32
@@ -121,37 +164,41 @@ def survivors(x: Tensor, p: float) -> Tensor:
 
 
 def uniform(
-    shape: int | Sequence[int] = (),
+    shape: int | Sequence[int] | None = None,
     low: TensorLike = 0.0,
     high: TensorLike = 1.0,
     dtype: Any = "float32",
     device: str | None = None,
     stream: str = "init",
 ) -> Tensor:
-    """Values spread evenly from `low` up to `high`.
+    """Values spread evenly from `low` up to `high`. With no shape, there is one for each pair of those.
 
     >>> mg.random.uniform((2, 3), -1, 1).shape
     (2, 3)
     """
-    values = _fractions(streams()[stream].draw(device or "cpu"), shape, dtype)
-    is_unit = np.isscalar(low) and np.isscalar(high) and (low, high) == (0, 1)
-    return values if is_unit else values * (high - low) + low
+    shape, dtype, device = _layout("uniform", shape, dtype, device, low=low, high=high)
+    values = _fractions(streams()[stream].draw(device), shape, dtype)
+    if np.isscalar(low) and np.isscalar(high) and (low, high) == (0, 1):
+        return values
+    width = high - low if isinstance(high, int | float) and not np.ndim(low) else operand_for(values, high) - low
+    return values * width + low
 
 
 def normal(
-    shape: int | Sequence[int] = (),
+    shape: int | Sequence[int] | None = None,
     mean: TensorLike = 0.0,
     std: TensorLike = 1.0,
     dtype: Any = "float32",
     device: str | None = None,
     stream: str = "init",
 ) -> Tensor:
-    """Values from a normal distribution, by the Box-Muller transform.
+    """Values from a normal distribution, by the Box-Muller transform. With no shape, one for each mean and std.
 
     >>> mg.random.normal((2, 3)).shape
     (2, 3)
     """
-    key = streams()[stream].draw(device or "cpu")
+    shape, dtype, device = _layout("normal", shape, dtype, device, mean=mean, std=std)
+    key = streams()[stream].draw(device)
     radius = sqrt(-2 * log(1 - _fractions(key, shape, dtype)))
     return radius * cos(2 * math.pi * _fractions(_mix(key + GOLDEN), shape, dtype)) * std + mean
 

@@ -1,6 +1,9 @@
 """The statistical quality of random numbers. Each bound is about five standard errors."""
 
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -122,3 +125,35 @@ def test_batches_of_sorted_rows_vary_as_random_samples_do(size):
     batches = shuffles(size, 4000, range(32))
     for in_class in (batches < size // 2, batches % 2 == 0):
         assert in_class.mean(axis=1).var() == pytest.approx(0.25 / 32 * (size - 32) / (size - 1), rel=0.12)
+
+
+def test_parameters_broadcast_as_in_numpy(device):
+    low, high = mg.zeros((2, 1), device=device), [1, 1, 1]
+    for draw in (mg.random.normal, mg.random.uniform):
+        assert len(np.unique(draw(None, low, high).numpy())) == 6
+        assert draw((4, 2, 3), low, high).shape == (4, 2, 3)
+        with pytest.raises(ValueError, match=r"\(2, 3\) do not fit the shape \(3,\)"):
+            draw(3, low, high)
+
+
+@pytest.mark.parametrize("arguments", [(0, 1, (3,)), (0, 1, 3), (0, 1), (5, 2, (3,)), (-1, 1, 3), (0.5, 1.0)])
+def test_numpys_order_is_refused(arguments):
+    for draw in (mg.random.normal, mg.random.uniform):
+        with pytest.raises(ValueError, match="the shape comes first"):
+            draw(*arguments)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_processes_differ_unless_seeded():
+    script = """
+import os, minigrad as mg
+for _ in range(2):
+    for _ in range(2):
+        if not os.fork():
+            print(mg.nn.Dense(2, 2).weight.tolist(), flush=True)
+            os._exit(0)
+        os.wait()
+    mg.seed(0)
+"""
+    lines = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.splitlines()
+    assert lines[0] != lines[1] and lines[2] == lines[3]
