@@ -68,6 +68,10 @@ class Backend:
         product = self.xp.multiply(a, b)
         return self.xp.where((a == 0) | (b == 0), self.xp.zeros_like(product), product)
 
+    def fmod(self, a: Array, b: Array) -> Array:
+        """The exact remainder of `a / b`, with the sign of `a`."""
+        return self.xp.copysign(self.xp.remainder(self.xp.abs(a), self.xp.abs(b)), a)
+
     def sum(self, x: Array, axes: Shape, keepdims: bool) -> Array:
         if x.dtype == self.native(np.dtype("float32")) and math.prod(x.shape[axis] for axis in axes) > LONG_SUM:
             total = self.xp.sum(x, axis=axes, dtype=self.native(np.dtype("float64")), keepdims=keepdims)

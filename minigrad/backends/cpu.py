@@ -64,6 +64,9 @@ class NumPyBackend(Backend):
         largest = flat.item(flat.argmax()) if flat.size else 0  # NaN if there is one
         return product if largest == largest else _quiet().run(super().chain, a, b)
 
+    def fmod(self, a: Array, b: Array) -> Array:
+        return _quiet().run(np.fmod, a, b)
+
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         if condition.size < MANY_CHOICES:
             return np.where(condition, a, b)

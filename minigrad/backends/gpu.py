@@ -59,6 +59,9 @@ class CuPyBackend(Backend):
     def astype(self, x: Array, dtype: DType) -> Array:
         return x.astype(dtype)
 
+    def fmod(self, a: Array, b: Array) -> Array:
+        return self.xp.fmod(a, b)  # CuPy's `remainder` rounds the quotient
+
     def permute_dims(self, x: Array, axes: Shape) -> Array:
         return self.xp.transpose(x, axes)
 

@@ -121,6 +121,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "multiply": _operator("Mul"),
     "divide": _operator("Div"),
     "floor_divide": _floor_divide,
+    "fmod": lambda g, a, b: g.Mod(a, b, fmod=1),
     "maximum": _operator("Max"),
     "minimum": _operator("Min"),
     "chain": lambda g, a, b: g.Where(g.Or(g.Equal(a, 0), g.Equal(b, 0)), 0, g.Mul(a, b)),

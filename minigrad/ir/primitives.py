@@ -63,6 +63,7 @@ PRIMITIVES: dict[str, Primitive] = {
     **dict.fromkeys(("floor_divide", "bitwise_right_shift"), _elementwise(2, INTEGERS)),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), _elementwise(2, BITS)),
     **dict.fromkeys(("equal", "not_equal", "less", "less_equal"), _COMPARISON),
+    "fmod": _elementwise(2, FLOATS),
     "where": _elementwise(3, ALL),
     "astype": Primitive("elementwise", 1, ALL, lambda x, dtype: (x.shape, dtype)),
     "sum": Primitive("reduction", 1, NUMBERS, _reduced, rounds=True),

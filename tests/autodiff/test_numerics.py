@@ -118,3 +118,33 @@ def test_equal_rows_have_equal_sums(axis):
     for size in range(30, 50):
         rows = np.tile(mg.random.normal(size).numpy(), (23, 1))
         assert len(set(mg.sum(rows if axis else rows.T.copy(), axis).tolist())) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_float_remainders_and_quotients_are_exactly_numpys(dtype):
+    rng = np.random.default_rng(0)
+    anything = np.frombuffer(rng.bytes(2 * 400 * np.dtype(dtype).itemsize), dtype).reshape(2, -1)
+    special = [
+        0.0,
+        -0.0,
+        1,
+        -1,
+        inf,
+        -inf,
+        nan,
+        1.7,
+        0.1,
+        -0.1,
+        2 * np.pi,
+        1e22,
+        np.finfo(dtype).max,
+        np.finfo(dtype).smallest_subnormal * 3,
+    ]
+    pairs = np.reshape(np.meshgrid(special, special), (2, -1))
+    with np.errstate(all="ignore"):
+        a, b = np.hstack([anything, pairs, rng.normal(size=(2, 400)) * [[100], [1]]], dtype=dtype)
+        expected = np.array([a % b, a // b])
+    a, b = mg.tensor(a), mg.tensor(b)
+    for found in ([(a % b).numpy(), (a // b).numpy()], compiled(lambda a, b: [a % b, a // b], a, b)(a, b)):
+        np.testing.assert_array_equal(found, expected, strict=True)
+        assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()

@@ -160,7 +160,7 @@ _BY_OPERANDS = {
     1: "abs all broadcast_to cos exp expm1 floor log log1p max min negative reshape sin sqrt sum tanh transpose "
     "zeros_like",
     2: "add bitwise_and bitwise_or bitwise_xor divide equal floor_divide less less_equal matmul maximum minimum "
-    "multiply not_equal power right_shift subtract",
+    "fmod multiply not_equal power right_shift subtract",
     3: "where",
 }
 for _count, _names in _BY_OPERANDS.items():

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.core import Tensor, attach, method
 from minigrad.autodiff.mode import engine
 from minigrad.autodiff.operands import (
     BOOL,
-    FLOAT64,
     TensorLike,
     apply,
     as_tensor,
@@ -83,13 +82,21 @@ _QUOTIENT_RULES = (lambda g, y: chain(g, 1 / y.inputs[1]), lambda g, y: -chain(g
 
 @method("__floordiv__", "__rfloordiv__")
 def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
-    """For floats, the floor of the quotient as float64 rounds it."""
     a, b = promote(a, b)
     if a.dtype.kind != "f":
         return apply("floor_divide", (a, b))
-    quotient = apply("floor", (astype(a, FLOAT64) / astype(b, FLOAT64),))
-    vanished = (quotient == 0) & (a != 0) & ((a < 0) != (b < 0))  # a negative quotient too small to hold
-    return where((a - a == 0) | (b == 0), where(vanished, -1, astype(quotient, a.dtype)), np.nan)  # NaN for infinite a
+    a, b = a.detach(), b.detach()
+    rest, wraps = _truncated_remainder(a, b)
+    nearly_whole = (a - rest) / b - astype(wraps, a.dtype)
+    whole = apply("floor", (nearly_whole,))
+    whole = where(nearly_whole - whole > 0.5, whole + 1, whole)
+    return where(b == 0, a / b, where(nearly_whole == 0, a / b * 0, whole))  # a zero has the sign of the quotient
+
+
+def _truncated_remainder(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The exact remainder with the sign of `a`, and where that is not the sign of `b`. It has no gradient."""
+    rest = apply("fmod", (a, b))
+    return rest, (rest != 0) & ((rest < 0) != (b < 0))
 
 
 @method("__mod__", "__rmod__")
@@ -97,8 +104,10 @@ def remainder(a: TensorLike, b: TensorLike) -> Tensor:
     a, b = promote(a, b)
     if a.dtype.kind != "f":
         return where(b == 0, 0, a - a // b * b)
-    wide_a, wide_b = astype(a, FLOAT64), astype(b, FLOAT64)
-    return astype(where(b == 0, np.nan, wide_a - chain(wide_a // wide_b, wide_b)), a.dtype)
+    rest, wraps = _truncated_remainder(a, b)
+    divisor = b.detach()
+    rest = where(wraps, rest + divisor, where(rest == 0, 0 / divisor, rest))  # a zero has the sign of `b`
+    return attach(rest, (a, b), (pass_through, lambda g, y: -chain(g, a // b)))
 
 
 @method("__pow__", "__rpow__")

@@ -245,3 +245,23 @@ def sin(x: Value) -> Value:
 
 def cos(x: Value) -> Value:
     return _sine(x, 1)
+
+
+def fmod(a: Value, b: Value) -> Value:
+    """The remainder with the sign of `a`, by long division in binary. No step rounds."""
+    code, rest, divisor = a.code, a.intrinsic("fabs"), b.intrinsic("fabs")
+    is_defined = (rest < math.inf) & (divisor > 0)
+    rest, divisor = is_defined.select(rest, math.nan), is_defined.select(divisor, math.nan)
+    info = np.finfo(a.dtype)
+    most_bits = info.maxexp - info.minexp + info.nmant + 1  # that a quotient can have
+    with code.loop(0, most_bits, carried=[divisor]) as rising:  # to the largest `divisor * 2**k` that fits
+        (step,) = rising.carried
+        fits = step + step <= rest
+        step = fits.select(step + step, step)
+        rising.carried, rising.stop = [step], ~fits.any()
+    with code.loop(0, most_bits, carried=[rest, step]) as falling:
+        rest, step = falling.carried
+        rest = (rest >= step).select(rest - step, rest)
+        goes_on = step > divisor
+        falling.carried, falling.stop = [rest, goes_on.select(step * 0.5, step)], ~goes_on.any()
+    return rest.intrinsic("copysign", a)

@@ -92,6 +92,12 @@ class Value:
         a, b = (a, a.like(b)) if isinstance(a, Value) else (b.like(a), b)
         return self.code.value(f"select {self}, {a}, {b}", a.dtype, a.lanes)
 
+    def any(self) -> Value:
+        """Whether this truth value holds in some lane."""
+        if self.lanes == 1:
+            return self
+        return self.code.value(self.code.call("i1", f"llvm.vector.reduce.or.v{self.lanes}i1", str(self)), BOOL)
+
     def intrinsic(self, name: str, *others: Any) -> Value:
         """An LLVM intrinsic whose operands and result have this value's type, such as fabs, rint or smin."""
         function = f"llvm.{name}.{self.suffix}"
@@ -242,11 +248,8 @@ class Code:
 
     def rarely(self, mask: Value, usual: Value, unusual: Callable[[], Value]) -> Value:
         """`mask.select(unusual(), usual)`, with the work of `unusual` skipped unless some lane needs it."""
-        needed = mask
-        if mask.lanes > 1:
-            needed = self.value(self.call("i1", f"llvm.vector.reduce.or.v{mask.lanes}i1", str(mask)), BOOL)
         before = self.block
-        with self.when(needed):
+        with self.when(mask.any()):
             mixed, last = mask.select(unusual(), usual), self.block
         merged = f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{last}]"
         return self.value(merged, usual.dtype, usual.lanes)

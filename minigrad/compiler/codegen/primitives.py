@@ -50,6 +50,7 @@ LOWERINGS: dict[str, Callable[..., Value]] = {
     "multiply": operator.mul,  # never fused with an addition: `a * a - b * b` must be 0 where a equals b
     "divide": operator.truediv,
     "floor_divide": _floor_divide,
+    "fmod": elementary.fmod,
     "maximum": _maximum,
     "minimum": _minimum,
     "chain": lambda a, b: (a.differs(0) & b.differs(0)).select(a * b, 0),

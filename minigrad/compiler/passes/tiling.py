@@ -8,7 +8,7 @@ from minigrad.compiler.program import Kernel, Machine, Tile, View
 from minigrad.ir.graph import Node
 
 #: Instructions for the primitives that take more than one.
-DEAR = {"divide": 4, "sqrt": 6, "chain": 3, "exp": 14, "floor_divide": 60, "pow": 120}
+DEAR = {"divide": 4, "sqrt": 6, "chain": 3, "exp": 14, "floor_divide": 60, "fmod": 60, "pow": 120}
 DEAR |= dict.fromkeys(("expm1", "log", "log1p", "tanh", "sin", "cos"), 25)
 LATER_USE = 12  # what a stored vector is likely to cost its readers; it favours layouts that fill their lanes
 HORIZONTAL = 8  # adding up the lanes of one vector
