@@ -1,5 +1,6 @@
 """Tensors, their ops and their gradients."""
 
+from minigrad.autodiff import interop  # noqa: F401  (gives Tensor its methods for NumPy)
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.loops import scan, while_loop
 from minigrad.autodiff.mode import no_grad

@@ -44,7 +44,7 @@ class Tensor:
     """
 
     __slots__ = ("__weakref__", "activation", "array", "backend", "dtype", "history", "shape")
-    __array_priority__ = 1000  # so that `numpy_array * tensor` is left to the tensor
+    __array_priority__ = 1000  # so that `masked_array * tensor` is left to the tensor
 
     def __init__(self, array: Array, dtype: DType, backend: Backend, history: Any = None) -> None:
         self.array = array
@@ -93,13 +93,23 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """A copy of the value, on the host."""
-        return np.array(engine(self.backend).to_numpy(self.value().array), order="C")
+        return np.array(self._on_host(), order="C")
 
     def item(self) -> Any:
         """The Python number in a tensor of one element."""
         if self.size != 1:
             raise ValueError(f"only a tensor of one element is a single value; this one has shape {self.shape}")
-        return engine(self.backend).to_numpy(self.value().array).item()
+        return self._on_host().item()
+
+    def _on_host(self) -> np.ndarray:
+        return engine(self.backend).to_numpy(self._for_others())
+
+    def _for_others(self) -> Array:
+        """The array, for code through which no gradient flows."""
+        x = self.value()
+        if mode.values_read is not None and x.dtype.kind == "f":
+            mode.values_read.append(x.detach())
+        return x.array
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
@@ -112,28 +122,10 @@ class Tensor:
         moved = Tensor(backend.from_numpy(x.numpy()), x.dtype, backend)
         return attach(moved, (x,), (lambda g, y: g.to(x.device),))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False:
-            raise ValueError("a tensor's memory is shared only through DLPack; NumPy must take a copy")
-        if mode.differentiating and mode.grad_enabled and self.requires_grad:
-            raise TypeError("no gradient flows through NumPy; use minigrad's ops, or .numpy() to take a constant")
-        return np.asarray(self.numpy(), dtype)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """NumPy's functions get arrays. Otherwise `np.sum` and its like would call our methods with their options."""
-        if function not in (np.shape, np.ndim, np.size, np.result_type):
-            args = [np.asarray(arg) if isinstance(arg, Tensor) else arg for arg in args]
-        return function.__wrapped__(*args, **kwargs)
-
-    def __array_wrap__(self, result: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
-        """NumPy calls this with the result of a function like `np.exp`, which is easily typed for `mg.exp`."""
-        wanted = context and any(isinstance(x, Tensor) and x.requires_grad for x in context[1])
-        if wanted and mode.grad_enabled and result.dtype.kind == "f":  # NumPy would swallow a TypeError
-            raise ValueError(f"no gradient flows through np.{context[0].__name__}; use minigrad's ops, or .detach()")
-        return result[()] if return_scalar else result
-
     def __dlpack__(self, **options: Any) -> Any:
-        array = self.value().array
+        if self.requires_grad and mode.grad_enabled and mode.floats_taken is not None:
+            raise TypeError("no gradient flows through DLPack; use mg.custom_gradient, or .detach() for a constant")
+        array = self._for_others()
         backwards = min(getattr(array, "strides", ()), default=0) < 0  # PyTorch would abort the process
         return (array if self.shape and not (mode.tracer or backwards) else self._fresh()).__dlpack__(**options)
 
@@ -149,9 +141,6 @@ class Tensor:
 
     def __bool__(self) -> bool:
         return bool(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -189,6 +178,8 @@ class Tensor:
         return f"tensor({', '.join(parts)})"
 
     # The ops add themselves as methods, each where it is defined. These lines tell type checkers.
+    __array__: ClassVar[Callable[..., np.ndarray]]
+    __float__: ClassVar[Callable[..., float]]
     __add__: ClassVar[Method]
     __radd__: ClassVar[Method]
     __sub__: ClassVar[Method]

@@ -10,7 +10,8 @@ from minigrad.backends import Backend
 
 class Mode(threading.local):
     grad_enabled = True
-    differentiating = False  # inside a function given to `grad` or one of its relatives
+    floats_taken: list[int] | None = None  # in a function being differentiated: when `float` dropped a gradient
+    values_read: list[Any] | None = None  # in a custom gradient: the tensors whose values other libraries got
     tracer: Any = None  # the compiler's `Tracer`, while a function is being recorded
     streams: Any = None  # random streams that stand in for the global ones
 

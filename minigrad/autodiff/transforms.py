@@ -8,6 +8,7 @@ import numpy as np
 
 from minigrad.autodiff.backward import attach_pullback, depends_on_others, propagate
 from minigrad.autodiff.core import History, Tensor, attach, next_serial
+from minigrad.autodiff.interop import differentiating
 from minigrad.autodiff.mode import mode, no_grad, using
 from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for, positions
 from minigrad.autodiff.ops.arithmetic import pass_through
@@ -28,8 +29,9 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
         # A value of its own, so that other uses of the same tensor inside `f` count as constants.
         first = Tensor(x.array, x.dtype, x.backend, History(serial, (x.detach(),), (pass_through,)))
         sources = [(serial, x)]
-    with using(grad_enabled=True, differentiating=True):
+    with using(grad_enabled=True), differentiating() as check:
         value = f(first, *args, **kwargs)
+        check(value)
     if isinstance(value, tuple):
         raise ValueError("the function must return one tensor, not a tuple")
     value = as_tensor(value)
@@ -40,7 +42,7 @@ def _vjp(f: Callable[..., Any], first: Any, *args: Any, **kwargs: Any) -> tuple[
         first.history = History(serial, (x,), (pass_through,))
 
     def pullback(seed: Tensor, keep_graph: bool = nested) -> Any:
-        with using(grad_enabled=keep_graph, differentiating=False):
+        with using(grad_enabled=keep_graph):
             found = propagate(value, seed, since=serial)
         grads = [found[key] if key in found else zeros_like(source) for key, source in sources]
         return grads if is_module else grads[0]
@@ -134,7 +136,8 @@ def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) ->
 
     `f` returns its value and a function from that value's gradient to the gradient of each positional argument:
     one tensor, or a tuple with None for an argument that gets none. Written in tensor ops, that function can
-    itself be differentiated and compiled. Pass parameters as arguments: those in a closure are refused.
+    itself be differentiated and compiled. Both may use NumPy, but then a derivative that would need to see through
+    NumPy is refused. Pass parameters as arguments: those in a closure are refused too.
 
     >>> @mg.custom_gradient
     ... def reversed_gradient(x):
@@ -151,25 +154,41 @@ def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) ->
         given = [
             attach(arg.detach(), (arg.value(),), (pass_through,)) if i in places else arg for i, arg in enumerate(args)
         ]
-        with using(differentiating=False):  # with a gradient of its own, `f` is free to use NumPy
+        arguments = [given[i] for i in places]
+        read_by_f: list[Tensor] = []
+        with using(floats_taken=None, values_read=read_by_f):  # with a gradient of its own, `f` is free to use NumPy
             value, rule = f(*given, **kwargs)
         value = as_tensor(value)
-        if depends_on_others(value, serial, [given[i] for i in places]):
+        if any(depends_on_others(x, serial, arguments) for x in (value, *read_by_f)):
             raise ValueError(f"{f.__name__} uses a parameter that is no positional argument, so gets no gradient")
 
-        def fitted(grad: TensorLike, x: Tensor) -> Tensor:
+        def refuse(g: Tensor, y: Tensor) -> Tensor:
+            raise TypeError(
+                f"{f.__name__} or its gradient takes values out of tensors, as for NumPy, so that gradient cannot be "
+                "differentiated, which jvp and second derivatives need; write both in minigrad's ops"
+            )
+
+        def fitted(grad: TensorLike, x: Tensor, hidden: list[Tensor]) -> Tensor:
+            """`hidden` are the tensors on which the gradient may depend by a way that is not in its graph."""
             grad = zeros_like(x) if grad is None else as_tensor(operand_for(x, grad), x.dtype)
             if np.broadcast_shapes(grad.shape, x.shape) != grad.shape:
                 raise ValueError(f"the gradient of {f.__name__} has shape {grad.shape}, not {x.shape}")
-            return grad
+            return attach(grad, (grad, *hidden), (pass_through, *[refuse] * len(hidden))) if hidden else grad
 
         def pullback(seeds: list[Any], results: list[Tensor], wanted: list[bool]) -> list[Tensor | None]:
-            grads = rule(seeds[0])
+            read: list[Tensor] = []
+            with using(floats_taken=None, values_read=read):
+                grads = rule(seeds[0])
+            hidden = list(arguments) if read_by_f or read else []
+            if not all(any(x.array is known.array for known in (*inputs, value)) for x in read):
+                hidden.append(seeds[0])
             grads = grads if isinstance(grads, tuple | list) else (grads,)
             if len(grads) not in (len(args), len(places)):
                 raise ValueError(f"the gradient of {f.__name__} gave {len(grads)} values for {len(args)} arguments")
             grads = [grads[place] for place in places] if len(grads) == len(args) else grads
-            return [fitted(grad, x) if wants else None for grad, x, wants in zip(grads, inputs, wanted, strict=True)]
+            return [
+                fitted(grad, x, hidden) if wants else None for grad, x, wants in zip(grads, inputs, wanted, strict=True)
+            ]
 
         return attach_pullback([value], inputs, pullback)[0]
 
@@ -191,7 +210,7 @@ def gradcheck(
     >>> mg.gradcheck(lambda a, b: mg.tanh(a * b), [0.5, -1.0], 2.0, order=2)
     True
     """
-    points = [tensor(x, dtype=None if _is_discrete(x) else "float64") for x in inputs]
+    points = [tensor(x, dtype=None if _is_discrete(x) else "float64").detach() for x in inputs]
     floats = [(place, x) for place, x in enumerate(points) if x.dtype.kind == "f"]
     if not floats:
         raise ValueError("gradcheck needs a float input to differentiate at")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.interop import differentiating
 from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import CPU, FLOAT32, FLOAT64, TensorLike
 from minigrad.autodiff.random import streams
@@ -57,11 +58,14 @@ class Task:
     def measure(self, batch: Rows) -> list[Any]:
         """The loss, with its gradient graph, and then what each metric measures."""
         if self.loss is not None:
-            outputs = self.model(*batch.inputs)
-            loss = self.loss(outputs, batch.targets)
+            with differentiating() as check:
+                outputs = self.model(*batch.inputs)
+                loss = self.loss(outputs, batch.targets)
         elif self.objective is not None:
             outputs = self._outputs_without_effects(batch) if self.metrics else None
-            loss = self.objective(self.model, batch.x, batch.targets)
+            with differentiating() as check:
+                loss = self.objective(self.model, batch.x, batch.targets)
+        check(loss)
         if not isinstance(loss, Tensor) or loss.size != 1:
             found = f"shape {loss.shape}" if isinstance(loss, Tensor) else type(loss).__name__
             raise ValueError(f"the loss must be a tensor of one value, such as a mean over the rows, not {found}")

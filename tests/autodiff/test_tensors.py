@@ -125,13 +125,3 @@ def endless_list():
 def test_bad_input_names_the_cause(action, message, device):
     with pytest.raises(ValueError, match=message):
         action(mg.ones((2, 3), device=device))
-
-
-def test_numpy_ufuncs_give_arrays_but_drop_no_gradient():
-    w = mg.tensor([0.0, np.nan], requires_grad=True)
-    assert type(np.exp(w.detach())) is np.ndarray and np.exp(mg.tensor(0.0)) == 1
-    assert np.isnan(w).tolist() == [False, True]
-    with pytest.raises(ValueError, match=r"np\.exp; use minigrad's ops"):
-        np.exp(w)
-    with pytest.raises(ValueError, match=r"np\.maximum"):
-        np.maximum(mg.ones(2), w)

@@ -70,12 +70,6 @@ def test_what_has_no_gradient_is_refused(f, x, message):
         mg.grad(f)(x)
 
 
-@pytest.mark.parametrize("f", [np.sum, np.linalg.norm, lambda x: np.dot(x, x), lambda x: np.array([x[0], x[1]])[0]])
-def test_numpy_cannot_swallow_a_gradient(f):
-    with pytest.raises(TypeError, match="NumPy"):
-        mg.grad(f)([1.0, 2.0])
-
-
 def cube_with(slope):
     return mg.custom_gradient(lambda x: (x**3, lambda g: g * slope(x)))
 

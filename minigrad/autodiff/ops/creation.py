@@ -7,19 +7,30 @@ import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import FLOAT32, TensorLike, apply, as_dtype, as_tensor, filled, leaf_types
-from minigrad.autodiff.ops.shapes import as_shape, stack
+from minigrad.autodiff.operands import (
+    FLOAT32,
+    FLOAT64,
+    TensorLike,
+    apply,
+    as_dtype,
+    as_tensor,
+    filled,
+    leaf_types,
+    positions,
+)
+from minigrad.autodiff.ops.arithmetic import pass_through, where
+from minigrad.autodiff.ops.shapes import as_shape, broadcast_to, stack
 from minigrad.autodiff.variable import Parameter
 from minigrad.backends import get_backend
 
-DLPACK_CPU = 1  # DLPack's code for host memory
+DLPACK_HOST = (1, 3, 11)  # DLPack's codes for host memory: plain, and pinned by CUDA or by ROCm
 
 
 def tensor(data: TensorLike, requires_grad: bool = False, dtype: Any = None, device: str | None = None) -> Tensor:
     """A tensor with a copy of the data. Python floats become float32; arrays keep their dtype.
 
     With `requires_grad` the result is a `Parameter`: it gathers a `.grad`, and an optimizer can train it.
-    A list of tensors is stacked, and gradients flow back to them.
+    Otherwise gradients flow back to a tensor, or to a list of tensors, which is stacked.
 
     >>> mg.tensor([[1.0, 2.0]]).shape
     (1, 2)
@@ -35,26 +46,33 @@ def tensor(data: TensorLike, requires_grad: bool = False, dtype: Any = None, dev
 
 def _copied(x: Tensor) -> Tensor:
     """Another library may hold the memory of `x`, through DLPack. A cast always makes a new array."""
-    return x.detach() if mode.tracer else apply("astype", (x.value(),), (), (x.dtype,))
+    return x.value() if mode.tracer else apply("astype", (x.value(),), (pass_through,), (x.dtype,))
 
 
 def _stacked(data: Any) -> Any:
     return stack(map(_stacked, data)) if isinstance(data, list | tuple) else data
 
 
+def _float_dtype(*values: TensorLike) -> Any:
+    return FLOAT64 if any(isinstance(x, Tensor) and x.dtype is FLOAT64 for x in values) else FLOAT32
+
+
 def full(
     shape: int | Sequence[int],
-    value: float,
-    dtype: Any = "float32",
+    value: TensorLike,
+    dtype: Any = None,
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor with `value` everywhere.
+    """A tensor with `value` everywhere. It is float32, unless `value` is a float64 tensor or a dtype is given.
 
     >>> mg.full(2, 7.0)
     tensor([7., 7.])
     """
-    result = filled(as_shape(shape), value, as_dtype(dtype or FLOAT32), get_backend(device or "cpu"))
+    if isinstance(value, int | float):
+        result = filled(as_shape(shape), value, as_dtype(dtype or FLOAT32), get_backend(device or "cpu"))
+    else:
+        result = broadcast_to(tensor(value, dtype=dtype or _float_dtype(value), device=device), shape)
     return Parameter(result) if requires_grad else result
 
 
@@ -104,7 +122,7 @@ def ones_like(x: TensorLike) -> Tensor:
 
 
 def arange(
-    start: float, stop: float | None = None, step: float = 1, dtype: Any = None, device: str | None = None
+    start: TensorLike, stop: TensorLike = None, step: TensorLike = 1, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """Values from `start` up to but not including `stop`: int64 if all three are integers, else float32.
 
@@ -113,17 +131,35 @@ def arange(
     """
     if step == 0:
         raise ValueError("arange needs a step other than zero")
-    values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
-    return tensor(values, dtype=dtype or ("float32" if values.dtype.kind == "f" else None), device=device)
+    start, stop = (0, start) if stop is None else (start, stop)
+    values = np.arange(*[x.item() if isinstance(x, Tensor) else x for x in (start, stop, step)])
+    dtype = dtype or (_float_dtype(start, stop, step) if values.dtype.kind == "f" else None)
+    if any(isinstance(x, Tensor) and x.requires_grad for x in (start, step)):
+        values = start + step * _counting(len(values), start, step)
+    return tensor(values, dtype=dtype, device=device)
 
 
-def linspace(start: float, stop: float, num: int = 50, dtype: Any = "float32", device: str | None = None) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, both included.
+def _counting(size: int, *others: TensorLike) -> Tensor:
+    """0, 1, ... `size` - 1 in float64, on the device of the first tensor among the others."""
+    return positions(size, next(x.backend for x in others if isinstance(x, Tensor)), FLOAT64)
+
+
+def linspace(
+    start: TensorLike, stop: TensorLike, num: int = 50, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, both included, in the dtype that `full` would choose.
 
     >>> mg.linspace(0, 1, 3)
     tensor([0. , 0.5, 1. ])
     """
-    return tensor(np.linspace(start, stop, num), dtype=dtype, device=device)
+    if isinstance(start, Tensor) or isinstance(stop, Tensor):
+        (num,) = as_shape(num)
+        fractions = _counting(num, start, stop) / max(num - 1, 1)
+        fractions = fractions.reshape(num, *[1] * max(np.ndim(start), np.ndim(stop)))
+        values: TensorLike = where(fractions == 1, stop, start + fractions * (stop - start))
+    else:
+        values = np.linspace(start, stop, num)
+    return tensor(values, dtype=dtype or _float_dtype(start, stop), device=device)
 
 
 def from_dlpack(source: Any) -> Tensor:
@@ -132,6 +168,6 @@ def from_dlpack(source: Any) -> Tensor:
     >>> mg.from_dlpack(np.float32([1, 2]))
     tensor([1., 2.])
     """
-    backend = get_backend("cpu" if source.__dlpack_device__()[0] == DLPACK_CPU else "gpu")
+    backend = get_backend("cpu" if source.__dlpack_device__()[0] in DLPACK_HOST else "gpu")
     array = backend.xp.from_dlpack(source)
     return Tensor(array, as_dtype(array.dtype), backend)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autodiff.core import Tensor, attach, method
-from minigrad.autodiff.operands import BOOL, INT64, TensorLike, apply, as_tensor, operand_for
+from minigrad.autodiff.operands import BOOL, INT64, TensorLike, apply, as_tensor, leaf_types, operand_for
 from minigrad.autodiff.ops.arithmetic import require, where
-from minigrad.autodiff.ops.shapes import border, reshape, transpose, window
+from minigrad.autodiff.ops.creation import tensor
+from minigrad.autodiff.ops.shapes import border, broadcast_to, reshape, transpose, window
 from minigrad.backends import Shape
 
 
@@ -151,13 +152,17 @@ def pad(x: TensorLike, pad_width: Any, mode: Any = "constant", constant_values: 
     x = as_tensor(x)
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise ValueError(f"pad's mode is constant, edge, reflect, symmetric or wrap, not {mode!r}")
-    widths, values = (np.broadcast_to(given, (x.ndim, 2)).tolist() for given in (pad_width, constant_values))
+    widths = np.broadcast_to(np.asarray(pad_width), (x.ndim, 2)).tolist()
+    if Tensor in leaf_types(constant_values):
+        values = broadcast_to(tensor(constant_values, dtype=x.dtype, device=x.device), (x.ndim, 2))
+    else:
+        values = np.broadcast_to(constant_values, (x.ndim, 2)).tolist()
     for axis, ((before, after), (first, last)) in enumerate(zip(widths, values, strict=True)):
         if min(before, after) < 0:
             raise ValueError(f"pad widths cannot be negative, as in {pad_width}")
         if mode != "constant":
             x = x[(slice(None),) * axis + (np.pad(np.arange(x.shape[axis]), (before, after), mode),)]
-        elif first == last:
+        elif not isinstance(first, Tensor) and first == last:
             x = border(x, axis, before, after, first)
         else:
             x = border(border(x, axis, before, 0, first), axis, 0, after, last)

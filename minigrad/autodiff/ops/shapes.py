@@ -149,13 +149,15 @@ def along(x: Tensor, axis: int, part: slice) -> Tensor:
     return window(x, [range(size)[part] if i == axis else range(size) for i, size in enumerate(x.shape)])
 
 
-def border(x: Tensor, axis: int, before: int, after: int, value: float = 0) -> Tensor:
-    """One axis lengthened at both ends with a constant."""
+def border(x: Tensor, axis: int, before: int, after: int, value: TensorLike = 0) -> Tensor:
+    """One axis lengthened at both ends with one value."""
     if not before and not after:
         return x
-    first, last = (
-        filled((*x.shape[:axis], size, *x.shape[axis + 1 :]), value, x.dtype, x.backend) for size in (before, after)
-    )
+    shapes = [(*x.shape[:axis], size, *x.shape[axis + 1 :]) for size in (before, after)]
+    if isinstance(value, Tensor):
+        first, last = (broadcast_to(astype(value, x.dtype), shape) for shape in shapes)
+    else:
+        first, last = (filled(shape, value, x.dtype, x.backend) for shape in shapes)
     return concatenate([first, x, last], axis)
 
 

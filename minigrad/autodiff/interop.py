@@ -1,0 +1,223 @@
+"""Tensors in the hands of NumPy, SciPy and `math`: a gradient flows, or the call is refused.
+
+A NumPy function of a tensor that needs a gradient runs our op of the same name. All else gets plain arrays and
+numbers, unless it would compute floats from them that look as if they had a gradient.
+"""
+
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.backward import has_graph, is_live, is_used_up
+from minigrad.autodiff.callers import current_call, module_of, package_of
+from minigrad.autodiff.core import Tensor, method, next_serial
+from minigrad.autodiff.mode import mode, using
+from minigrad.autodiff.ops import arithmetic, shapes
+
+#: These show or score what they are given, and hand nothing back to the computation.
+_CONSUMERS = ("matplotlib", "mpl_toolkits", "seaborn", "plotly", "pandas", "sklearn", "minigrad")
+#: These have no gradient to lose.
+_STEP_FUNCTIONS = (math.isnan, math.isinf, math.isfinite, math.isclose, math.floor, math.ceil, math.trunc, np.round)
+#: These write to an argument, and return nothing.
+_WRITERS = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
+_signature = functools.cache(inspect.signature)
+
+#: What NumPy calls for an operator with an array on its left and a tensor on its right.
+_OPERATORS: dict[Any, Callable[..., Any]] = {
+    getattr(np, name): getattr(arithmetic, name)
+    for name in (
+        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"),
+        *("equal", "not_equal", "less", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor"),
+    )
+}
+_OPERATORS |= {np.matmul: shapes.matmul, np.greater: lambda a, b: arithmetic.less(b, a)}
+_OPERATORS |= {np.greater_equal: lambda a, b: arithmetic.less_equal(b, a)}
+
+#: Ops that we have under another spelling.
+_SYNONYMS: dict[Any, Callable[..., Any]] = {
+    **_OPERATORS,
+    np.negative: arithmetic.negative,
+    np.positive: arithmetic.positive,
+    np.square: lambda x: x * x,
+    np.amax: Tensor.max,
+    np.amin: Tensor.min,
+    np.dot: lambda a, b: a * b if not np.ndim(a) * np.ndim(b) else a @ b if np.ndim(b) <= 2 else NotImplemented,
+}
+
+
+def _refuse(name: str, *tensors: Tensor) -> None:
+    """Unless the graphs of the tensors are used up, as that of `loss / 2` is after `loss.backward()`."""
+    if not tensors or any(map(is_live, tensors)):
+        raise TypeError(
+            f"no gradient flows through {name}; use minigrad's ops (mg.stack joins a list of tensors) or "
+            "mg.custom_gradient, or take a constant with .numpy() or .item()"
+        )
+
+
+@contextmanager
+def differentiating() -> Iterator[Callable[[Any], None]]:
+    """Run code whose result is to be differentiated. Yields a check, to be called on that result.
+
+    `float(x)` may be for a log, so it is refused only if the result was not finished by then.
+    """
+    floats_taken: list[int] = []
+
+    def check(result: Any) -> None:
+        is_computed = isinstance(result, Tensor) and has_graph(result)
+        if floats_taken and not (is_computed and result.history.serial < floats_taken[0]):
+            _refuse("float()")
+
+    with using(floats_taken=floats_taken, values_read=None):
+        yield check
+
+
+def _is_at_stake(x: Tensor, caller: FrameType) -> bool:
+    """Whether a gradient would be lost if this caller computed with the bare values of `x`."""
+    if not mode.grad_enabled or not x.requires_grad or is_used_up(x):
+        return False
+    if mode.values_read is not None:  # a custom gradient stands for it, and checks that it does
+        mode.values_read.append(x.value())
+        return False
+    if mode.floats_taken is not None:
+        return True
+    while package_of(caller) in ("numpy", "scipy") and caller.f_back:
+        if module_of(caller).startswith("numpy.testing"):
+            return False
+        caller = caller.f_back
+    return package_of(caller) not in _CONSUMERS
+
+
+@method()
+def __float__(x: Tensor) -> float:
+    if x.requires_grad:
+        caller = sys._getframe(1)
+        function, _ = current_call(caller)
+        is_math = getattr(function, "__module__", None) in ("math", "cmath")
+        if is_math and function not in _STEP_FUNCTIONS and _is_at_stake(x, caller):
+            _refuse(f"{function.__module__}.{function.__name__}", x)
+        if package_of(caller) in ("numpy", "scipy") and _is_at_stake(x, caller):
+            _refuse("NumPy or SciPy", x)
+        is_harmless = is_math or isinstance(function, str)  # as in "%f" % x
+        if mode.floats_taken is not None and not is_harmless and _is_at_stake(x, caller):
+            mode.floats_taken.append(next_serial())
+    return float(x.item())
+
+
+@method()
+def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    """Outside a function that is being differentiated, a plain `np.asarray(x)` takes a constant."""
+    if copy is False:
+        raise ValueError("a tensor's memory is shared only through DLPack; NumPy must take a copy")
+    if x.requires_grad:
+        caller = sys._getframe(1)
+        is_plain = mode.floats_taken is None and package_of(caller) not in ("numpy", "scipy")
+        if (not is_plain or isinstance(current_call(caller)[1], list | tuple)) and _is_at_stake(x, caller):
+            _refuse("NumPy or SciPy", x)
+    return np.asarray(x.numpy(), dtype)
+
+
+@method()
+def __array_function__(x: Tensor, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function in (np.shape, np.ndim, np.size, np.result_type):
+        return function.__wrapped__(*args, **kwargs)
+    return _call(function, args, kwargs, sys._getframe(1))
+
+
+@method()
+def __array_ufunc__(x: Tensor, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+    caller = sys._getframe(1)
+    is_operator = how == "__call__" and ufunc in _OPERATORS and isinstance(args[0], np.ndarray | np.generic)
+    # `array += x` asks for `out`, and binds the name to what is returned.
+    if is_operator and (not kwargs or (list(kwargs) == ["out"] and not callable(current_call(caller)[0]))):
+        return _OPERATORS[ufunc](*args)
+    if _tensors_in(kwargs.get("out")) or (how == "at" and isinstance(args[0], Tensor)):
+        raise TypeError(f"np.{ufunc.__name__} cannot write to a tensor, which never changes; use its result")
+    return _call(ufunc if how == "__call__" else getattr(ufunc, how), args, kwargs, caller)
+
+
+def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType) -> Any:
+    """Our op, if a gradient flows through it. Otherwise NumPy's function on arrays, if no gradient is lost."""
+    used = args[1:] if function.__name__.endswith("_like") else args  # the first gives only a shape
+    at_stake = [x for x in _tensors_in([used, *kwargs.values()]) if _is_at_stake(x, caller)]
+    must_compile = mode.floats_taken is not None and mode.tracer is not None  # as a loss is, for validation too
+    if (at_stake or must_compile) and (result := _our_result(function, args, kwargs)) is not NotImplemented:
+        if must_compile or any(y.requires_grad for y in _tensors_in(result)):
+            return result
+        at_stake = []
+    owner = getattr(function, "__self__", None)  # the ufunc of a method such as `reduce`
+    name = "the function " + (function.__name__ if owner is None else f"{owner.__name__}.{function.__name__}")
+    if at_stake and (kwargs.get("out") is not None or function.__name__ in _WRITERS):
+        _refuse(name, *at_stake)
+    with using(grad_enabled=False):
+        result = function(*_as_arrays(args), **{key: _as_arrays(value) for key, value in kwargs.items()})
+    if at_stake and _has_floats(result) and function not in _STEP_FUNCTIONS:
+        _refuse(name, *at_stake)
+    return result
+
+
+def _our_result(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`NotImplemented` if we have no such op, or it lacks one of these options."""
+    op = _our_op(function)
+    if op is None:
+        return NotImplemented
+    # Our ops lack some of NumPy's options, so the others are not in the same places, and must go by name.
+    named = {name: args[place] for place, name in _options(function).items() if place < len(args)}
+    args = args[: len(args) - len(named)]
+    named = {name.removeprefix("a_"): value for name, value in (named | kwargs).items()}  # clip's a_min and a_max
+    named = {name: value for name, value in named.items() if value is not None or name not in ("dtype", "out")}
+    try:
+        _signature(op).bind(*args, **named)
+    except TypeError:
+        return NotImplemented
+    return op(*args, **named)
+
+
+@functools.cache
+def _our_op(function: Any) -> Callable[..., Any] | None:
+    """Found by any of the function's names in NumPy, so that a new op needs no entry here."""
+    ops = sys.modules["minigrad.autodiff"]
+    if getattr(function, "__module__", None) == "numpy.linalg":  # some of these differ from their namesakes
+        linalg = getattr(sys.modules["minigrad"], "linalg", None)
+        return getattr(linalg, function.__name__, ops.norm if function is np.linalg.norm else None)
+    for name in ops.__all__:
+        if vars(np).get(name) is function or (isinstance(function, np.ufunc) and name == function.__name__):
+            return getattr(ops, name)
+    if function in (np.ravel, np.squeeze, np.any, np.all):
+        return getattr(Tensor, function.__name__)
+    return _SYNONYMS.get(function)
+
+
+@functools.cache
+def _options(function: Any) -> dict[int, str]:
+    """The names of the arguments that have a default and may be given by place or by name, by their places."""
+    try:
+        parameters = enumerate(inspect.signature(function).parameters.values())
+    except ValueError:  # some functions that are written in C
+        return {}
+    return {i: p.name for i, p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is not p.empty}
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, list | tuple):
+        return [x for item in value for x in _tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        items = [_as_arrays(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value.numpy() if isinstance(value, Tensor) else value
+
+
+def _has_floats(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return any(map(_has_floats, result))
+    return isinstance(result, float | np.ndarray | np.generic) and np.result_type(result).kind in "fc"
