@@ -20,15 +20,15 @@ MOST_KEPT_WEIGHTS = 2**19  # a larger network would hold much memory, and tracin
 
 
 class Stepper:
-    """A network and an update rule, with a compiled `step(x, y, weights)` that returns the batch's loss."""
+    """A network and an update rule, with a compiled `step(x, targets)` that returns the batch's loss."""
 
     def __init__(self, design: Design, kind: type[Rule], constants: tuple[Any, ...]) -> None:
         self.network = network = Network(design)
         self.rule = rule = kind(network.coefs + network.intercepts, constants)
 
-        def step(x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-            descended, reported = network.errors(x, y, weights)
-            penalty, weight = network.penalty(), weights.sum()
+        def step(x: Tensor, targets: Tensor) -> Tensor:
+            descended, reported = network.errors(x, targets)
+            penalty, weight = network.penalty(), targets[:, -1].sum()
             share = where(weight == 0, 0, 1 / weight)
             ((descended + penalty) * share).backward()
             rule.step()
@@ -38,14 +38,14 @@ class Stepper:
 
 
 class BlockGradient:
-    """A network, with a compiled `measure(x, y, weights)` that returns a block's total loss and then its gradient."""
+    """A network, with a compiled `measure(x, targets)` that returns a block's total loss and then its gradient."""
 
     def __init__(self, design: Design) -> None:
         self.network = network = Network(design)
         parameters = network.coefs + network.intercepts
 
-        def measure(x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-            descended, reported = network.errors(x, y, weights)
+        def measure(x: Tensor, targets: Tensor) -> Tensor:
+            descended, reported = network.errors(x, targets)
             penalty = network.penalty()
             (descended + penalty).backward()
             found = [reported + penalty.detach(), *(parameter.grad for parameter in parameters)]
@@ -75,8 +75,8 @@ class FullBatch:
         design = Design.of(estimator, samples.dtype)
         size = min(BLOCK, padded_size(samples.rows, design))
         self.gradient = reused(BlockGradient, design, rows=size)
-        self.blocks = [block for _, block in samples.batches(np.arange(samples.rows), size)]
-        self.total_weight = samples.weights.sum(dtype=np.float64)
+        self.blocks = [block for _, *block in samples.batches(np.arange(samples.rows), size)]
+        self.total_weight = samples.targets[:, -1].sum(dtype=np.float64)
 
     def loss_and_gradient(self, estimator: Any) -> tuple[float, np.ndarray]:
         """At the estimator's present weights. The gradient is that of `coefs_ + intercepts_`, end to end."""

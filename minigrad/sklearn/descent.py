@@ -91,7 +91,7 @@ class Descent:
         for _ in range(estimator.max_iter):
             if estimator.shuffle:
                 estimator._random_state.shuffle(order)
-            losses = [(count, step(*batch)) for count, batch in self.samples.batches(order, self.batch_size)]
+            losses = [(count, step(x, targets)) for count, x, targets in self.samples.batches(order, self.batch_size)]
             self._record(sum(count * loss.item() for count, loss in losses) / self.samples.rows)
             if self._should_stop() or self.incremental:
                 return

@@ -61,12 +61,12 @@ class Network(Module):
     def penalty(self) -> Tensor:
         return self.alpha / 2 * sum((coef * coef).sum() for coef in self.coefs)
 
-    def errors(self, x: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def errors(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The weighted sum of the rows' losses, twice: as scikit-learn descends it, and as it reports it.
 
         Only in the report does it cap a log loss, and take the mean of several squared errors in place of their sum.
         """
-        z = self(x)
+        z, y, weights = self(x), targets[:, :-1], targets[:, -1]
         if self.link == "identity":
             each = (z - y) * (z - y) / 2
             reported = each / z.shape[1]

@@ -45,11 +45,12 @@ class Samples:
         is_single = np.result_type(x.dtype, y.dtype, coef_dtype) == np.float32
         self.dtype = np.dtype(np.float32 if is_single else np.float64)
         self.x = x.toarray(order="C") if issparse(x) else np.ascontiguousarray(x)
-        self.y = np.ascontiguousarray(y)
-        self.weights = np.ones(self.rows, self.dtype) if weights is None else np.ascontiguousarray(weights)
+        self.targets = np.empty((self.rows, y.shape[1] + 1), self.dtype)  #: `y`, and then a column of weights
+        self.targets[:, :-1] = y
+        self.targets[:, -1] = 1 if weights is None else weights
 
-    def batches(self, order: np.ndarray, size: int) -> Iterator[tuple[int, list[Tensor]]]:
-        """The count of rows in each batch, and its features, targets and weights.
+    def batches(self, order: np.ndarray, size: int) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """The count of rows in each batch, its part of `x`, and its part of `targets`.
 
         The last batch is filled up with copies of its last row, which have no weight.
         """
@@ -58,6 +59,6 @@ class Samples:
             count = len(chosen)
             if count < size:
                 chosen = np.concatenate([chosen, chosen[-1:].repeat(size - count)])
-            x, y, weights = self.x.take(chosen, 0), self.y.take(chosen, 0), self.weights.take(chosen)
-            weights[count:] = 0
-            yield count, [from_dlpack(part.astype(self.dtype, copy=False)).to(self.device) for part in (x, y, weights)]
+            x, targets = self.x.take(chosen, 0).astype(self.dtype, copy=False), self.targets.take(chosen, 0)
+            targets[count:, -1] = 0
+            yield count, from_dlpack(x).to(self.device), from_dlpack(targets).to(self.device)
