@@ -113,8 +113,10 @@ def positions(size: int, backend: Backend, dtype: DType = INT64) -> Tensor:
 
 
 @functools.lru_cache(maxsize=512)
-def _constant(value: float, dtype: DType, backend: Backend) -> Tensor:
-    return filled((), value, dtype, backend)
+def _constant(value: float, dtype: DType, backend: Backend, meets_scalar: bool) -> Tensor:
+    """NumPy is quickest with a scalar next to a scalar, and with an array of no axes next to an array."""
+    x = filled((), value, dtype, backend)
+    return x if meets_scalar or backend is not CPU else Tensor(np.asarray(x.array), dtype, backend)
 
 
 def operand_for(x: Tensor, other: TensorLike) -> Tensor:
@@ -124,7 +126,7 @@ def operand_for(x: Tensor, other: TensorLike) -> Tensor:
         if dtype.kind != "f":
             dtype = FLOAT32 if type(other) is float else dtype if other in _integers(dtype) else INT64
         if mode.tracer is None and (other or type(other) is int):  # 0.0 and -0.0 would be one key
-            return _constant(other, dtype, x.backend)
+            return _constant(other, dtype, x.backend, not x.shape)
         return filled((), other, dtype, x.backend)
     if type(other) is Tensor and other.backend is x.backend:
         return other
