@@ -2,7 +2,8 @@
 
 import dis
 import functools
-from types import CodeType, FrameType, ModuleType
+import inspect
+from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 Expression: TypeAlias = list[dis.Instruction]
@@ -42,13 +43,13 @@ def _expressions(code: CodeType, offset: int) -> tuple[Expression, Expression]:
 
 
 def _look_up(expression: Expression, frame: FrameType) -> Any:
-    """The value of a constant, a name or a module's attribute; an empty list for any list. No code is run."""
+    """The value of a constant, a name or an attribute; an empty list for any list. No code is run."""
     value = None
     for instruction in expression:
         if instruction.opname.startswith(_NAME_LOADS):
             value = frame.f_locals.get(instruction.argval, frame.f_globals.get(instruction.argval))
-        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType):
-            value = vars(value).get(instruction.argval)
+        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and value is not None:
+            value = inspect.getattr_static(value, instruction.argval, None)
         elif instruction.opname in _LIST_MAKERS:
             return []
         else:

@@ -44,7 +44,7 @@ class Tensor:
     """
 
     __slots__ = ("__weakref__", "activation", "array", "backend", "dtype", "history", "shape")
-    __array_priority__ = 1000  # so that `masked_array * tensor` is left to the tensor
+    __pandas_priority__ = 5000  # so that `series * tensor` is left to the tensor
 
     def __init__(self, array: Array, dtype: DType, backend: Backend, history: Any = None) -> None:
         self.array = array

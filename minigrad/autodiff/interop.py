@@ -117,10 +117,18 @@ def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndar
         raise ValueError("a tensor's memory is shared only through DLPack; NumPy must take a copy")
     if x.requires_grad:
         caller = sys._getframe(1)
-        is_plain = mode.floats_taken is None and package_of(caller) not in ("numpy", "scipy")
-        if (not is_plain or isinstance(current_call(caller)[1], list | tuple)) and _is_at_stake(x, caller):
+        function, argument = current_call(caller)
+        is_plain = package_of(caller) not in ("numpy", "scipy") and not isinstance(argument, list | tuple)
+        is_plain = is_plain and mode.floats_taken is None and not _draws_floats(function)
+        if not is_plain and _is_at_stake(x, caller):
             _refuse("NumPy or SciPy", x)
     return np.asarray(x.numpy(), dtype)
+
+
+def _draws_floats(function: Any) -> bool:
+    """Whether it is a method of NumPy's random generators such as `normal`, whose draws move with its arguments."""
+    owner, _, name = str(getattr(function, "__qualname__", "")).partition(".")
+    return owner in ("Generator", "RandomState") and name not in ("choice", "multinomial", "binomial", "poisson")
 
 
 @method()

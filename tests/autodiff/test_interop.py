@@ -29,7 +29,7 @@ REFUSED = [
     *("np.linspace(0, w[0], 3, False)", "np.full(2, w[0])", "np.exp(w, out=np.zeros(2))", "np.copyto(np.zeros(2), w)"),
     *("np.array([w[0], w[1]])", "np.array([w, w])", "np.asarray(pair)", "np.array([v for v in pair])", "np.sum(pair)"),
     *("scipy.special.j0(w)", "scipy.stats.norm.logpdf(w)", "scipy.linalg.expm(w * np.eye(2))", "np.fft.fft(w).real"),
-    *("math.exp(w[0])", "exp(w[0])", "math.fsum(w)", "math.hypot(1, w[1])"),
+    *("math.exp(w[0])", "exp(w[0])", "math.fsum(w)", "math.hypot(1, w[1])", "np.random.normal(w)", "rng.normal(0, w)"),
 ]
 REFUSED_IN_FUNCTIONS = ["float(w[0])", "np.asarray(w)", "np.float64(w[0])", "sum(map(exp, w))", "np.from_dlpack(w)"]
 
@@ -37,7 +37,7 @@ REFUSED_IN_FUNCTIONS = ["float(w[0])", "np.asarray(w)", "np.float64(w[0])", "sum
 def loss_of(expression, xp=mg):
     def loss(w):
         names = {"np": np, "scipy": scipy, "math": math, "exp": exp, "POINT": POINT, "xp": xp, "w": w, "pair": [w, w]}
-        value = eval(expression, names)
+        value = eval(expression, names | {"rng": np.random.default_rng(0)})
         return w.sum() + (0 if value is None else xp.sum(value * value))
 
     return loss
@@ -87,6 +87,15 @@ def test_the_call_is_refused(expression):
 def test_a_penalty_in_numpy_compiles_with_validation():
     x = np.zeros((4, 1))
     assert_close(by_fit(lambda w: 10 * np.sum(w**2), validation=(x, x)), 20 * POINT)
+
+
+def test_a_column_of_a_frame_leaves_an_operator_to_the_tensor():
+    column = pytest.importorskip("pandas").Series([3.0, 4.0])
+    assert by_backward(lambda w: (column * w).sum()).tolist() == [3, 4]
+
+
+def test_the_order_of_a_norm_has_a_gradient_at_two():
+    assert mg.gradcheck(lambda p: mg.norm(POINT, p), 2.0)
 
 
 def test_a_copy_passes_the_gradient_on():

@@ -251,5 +251,7 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     unit = largest(abs(x), axes)  # in this unit no power overflows or vanishes
     unit = where(unit < math.inf, maximum(unit, np.finfo(x.dtype).tiny), 1)
     x = x / unit
-    length = sqrt(sum(x * x, axes, True)) if ord in (None, 2) else sum(abs(x) ** ord, axes, True) ** (1 / ord)
+    ord = 2 if ord is None else ord
+    is_euclidean = not isinstance(ord, Tensor) and ord == 2
+    length = sqrt(sum(x * x, axes, True)) if is_euclidean else sum(abs(x) ** ord, axes, True) ** (1 / ord)
     return reshape(length * unit, reduced_shape(x.shape, axes, keepdims))
