@@ -84,7 +84,7 @@ def as_tensor(data: TensorLike, dtype: DType | None = None, backend: Backend = C
 def floating(data: TensorLike) -> Tensor:
     """An operand for an op that gives fractions: integers become float32."""
     x = data if type(data) is Tensor else as_tensor(data)
-    return x if x.dtype.kind == "f" else astype(x, FLOAT32)
+    return x if x.dtype is FLOAT32 or x.dtype is FLOAT64 else astype(x, FLOAT32)
 
 
 @method()
@@ -123,7 +123,7 @@ def operand_for(x: Tensor, other: TensorLike) -> Tensor:
     """`other` as an operand of an op with `x`: numbers and arrays take its device and its float dtype."""
     if type(other) is float or type(other) is int:
         dtype = x.dtype
-        if dtype.kind != "f":
+        if dtype is not FLOAT32 and dtype is not FLOAT64:
             dtype = FLOAT32 if type(other) is float else dtype if other in _integers(dtype) else INT64
         if mode.tracer is None and (other or type(other) is int):  # 0.0 and -0.0 would be one key
             return _constant(other, dtype, x.backend, not x.shape)
@@ -186,11 +186,12 @@ def apply(
     is_pair = not settings and len(inputs) == 2
     if is_pair:
         first, last = inputs
-        if type(last) is not Tensor and type(first) is Tensor:
+        if type(first) is not Tensor:
+            first, last = inputs = promote(first, last)
+        elif type(last) is not Tensor:
             last = operand_for(first, last)
             inputs = first, last
-        is_ready = type(first) is type(last) is Tensor and first.dtype is last.dtype and first.backend is last.backend
-        if not is_ready and primitive != "take":
+        if (first.dtype is not last.dtype or first.backend is not last.backend) and primitive != "take":
             first, last = inputs = promote(first, last)
     else:
         first, last = inputs[0], inputs[-1]
