@@ -43,6 +43,13 @@ for page in range(huge, huge + (60 << 30), 3 << 30):  # so that the next free pa
 print(compiled_sum(40))
 """
 
+CALLING_OUT = """
+from minigrad.compiler.targets.cpu import native
+if (processor := native.host()).is_x86:
+    native.host = lambda: processor._replace(name="x86-64", features="")  # it has no instruction for `floor`
+print(mg.jit(lambda x: x // 1)(mg.tensor([-2.5, 2.5])).tolist())
+"""
+
 EXIT_IN_LLVM = """
 import llvmlite.binding as llvm
 compiled_sum(1)
@@ -167,3 +174,7 @@ def test_code_that_nothing_uses_is_freed(monkeypatch):
 def test_a_mistake_in_the_ir_is_an_exception():
     with pytest.raises(RuntimeError, match="does not dominate"):
         in_llvm(lambda: parse("define i32 @f() {\n%a = add i32 %b, 1\n%b = add i32 %a, 1\nret i32 %b\n}"))
+
+
+def test_code_that_calls_the_c_library_loads():
+    assert output_of(CALLING_OUT) == ["[-3.0,", "2.0]"]

@@ -20,6 +20,9 @@ PIECE_LINES = 5000  # of IR: a few tenths of a second for LLVM, and nothing can 
 TARGET_OPTIONS = {"opt": 2, "codemodel": "small", "reloc": "pic", "jit": True}
 #: Every function of the CPU target looks like this. It returns zero unless a check failed.
 SIGNATURE = "i64 @{}(ptr %addresses, ptr %data, i64 %first, i64 %last) nounwind"
+#: The loader needs writable memory for the addresses of C functions, such as Windows' stack probe. It forgets to
+#: reserve any, and then aborts, unless the module has a variable.
+SPARE_VARIABLE = "@spare = global i64 1"
 
 
 class Processor(NamedTuple):
@@ -70,7 +73,7 @@ class Function(NamedTuple):
 
 def module_text(codes: Sequence[Code]) -> str:
     """A module in which the functions are named f0, f1 and so on."""
-    return modules.module_text({SIGNATURE.format(f"f{i}"): code for i, code in enumerate(codes)})
+    return modules.module_text({SIGNATURE.format(f"f{i}"): code for i, code in enumerate(codes)}, [SPARE_VARIABLE])
 
 
 def object_code(text: str, processor: Processor) -> bytes:
