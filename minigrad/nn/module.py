@@ -1,6 +1,5 @@
-"""`Module`: a function with state, which it finds by walking its attributes."""
+"""`Module`: a function with state, which it finds by itself."""
 
-from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from minigrad.autodiff.mode import structure_clock
 from minigrad.autodiff.operands import as_dtype
 from minigrad.autodiff.variable import Buffer, Parameter, Variable
 from minigrad.backends import get_backend
+from minigrad.nn.walk import Composite, Walk
 
 _ABSENT = object()
 
@@ -39,8 +39,8 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
 
 
-class Module(Watched):
-    """The base of layers and models. Define `forward`, and keep the parts in attributes, lists and dicts.
+class Module(Watched, Composite):
+    """The base of layers and models. Define `forward`; the layers and parameters that it uses are found.
 
     >>> class Scale(mg.nn.Module):
     ...     def __init__(self):
@@ -86,9 +86,16 @@ class Module(Watched):
         return [module for _, module in _find(self, Module)]
 
     def train(self, training: bool = True) -> Self:
-        """Put this module and all inside it in training mode, in which they start."""
-        for _, module in _find(self, Module):
-            module.training = training
+        """Put this module and all inside it in training mode, in which they start.
+
+        A frozen module that only a function or an object leads to, such as a teacher, keeps its mode.
+        """
+        walk = Walk(self)
+        borrowed = [part for _, part in walk.indirect() if training and isinstance(part, Module) and _is_frozen(part)]
+        resting = {id(inner) for module in borrowed for inner in module.modules()}
+        for _, module in walk.of_kind(Module):
+            if id(module) not in resting:
+                module.training = training
         return self
 
     def eval(self) -> Self:
@@ -147,28 +154,13 @@ class _Text(str):
         return str(self)
 
 
-_SEARCHED = (Variable, Module, list, tuple, dict)
-
-
 def _find(root: Module, kind: type) -> list[tuple[str, Any]]:
-    """Everything of one kind in a module, depth first, each under the first dotted name that leads to it."""
-    found, seen = [], set()
-    stack: list[tuple[str, Any]] = [("", root)]
-    while stack:
-        path, value = stack.pop()
-        if id(value) not in seen:
-            seen.add(id(value))
-            if isinstance(value, kind):
-                found.append((path[1:], value))
-            if not isinstance(value, Variable):
-                stack += [(f"{path}.{key}", part) for key, part in _parts(value) if isinstance(part, _SEARCHED)][::-1]
-    return found
+    return Walk(root).of_kind(kind)
 
 
-def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(value, Module):
-        value = vars(value)
-    return value.items() if isinstance(value, dict) else enumerate(value)
+def _is_frozen(module: Module) -> bool:
+    parameters = module.parameters()
+    return bool(parameters) and not any(parameter.requires_grad for parameter in parameters)
 
 
 def _name_the_layer(error: ValueError, module: Module) -> None:

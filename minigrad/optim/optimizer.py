@@ -40,6 +40,8 @@ class Optimizer(Watched):
     """
 
     streams: Streams | None = None  #: the random state of `fit(..., seed=...)`, kept and saved for resuming
+    schedule: Callable[[Tensor], TensorLike] | None = None
+    _replaced_schedule = False  # whether a fixed rate has taken the place of a schedule, as on a plateau
 
     def __init__(self, parameters: Iterable[Parameter], lr: Rate) -> None:
         self.parameters = distinct(parameters)
@@ -67,9 +69,10 @@ class Optimizer(Watched):
     @lr.setter
     def lr(self, rate: Rate) -> None:
         if callable(rate):
-            self.schedule: Callable[[Tensor], TensorLike] | None = rate
+            self.schedule = rate
         else:
             self._rate.assign(amount_of("lr", rate))
+            self._replaced_schedule |= self.schedule is not None
             self.schedule = None
 
     def _next_rate(self) -> Tensor:

@@ -10,17 +10,24 @@ from minigrad.data import Encoder
 from minigrad.nn import Module
 from minigrad.pages.memory import PageModule
 from minigrad.storage import to_archive
+from minigrad.storage.files import without_jit
 from minigrad.storage.models import variables_of
 
 
 def describe(module: PageModule, model: Module, encoder: Encoder | None) -> dict[str, Any]:
-    """The file is what `mg.save` writes, less the checksum and the constants, which are optional."""
-    archive, variables = to_archive(model, encoder=encoder), variables_of(model)
-    content = save({name: archive.tensors[name] for name in variables}, archive.metadata)
+    """The file is what `mg.save` writes, less the checksum and whatever `forward` cannot read.
+
+    Each of its tensors is a place in the page's memory or, if it never changes, packed bytes.
+    """
+    archive, variables = to_archive(model, encoder=encoder, forward_only=True), variables_of(without_jit(model))
+    content = save(archive.tensors, archive.metadata)
     header = content[: 8 + int.from_bytes(content[:8], "little")]  # safetensors: a length, that much JSON, the data
     entries = json.loads(header[8:])
-    in_order = sorted(variables, key=lambda name: entries[name]["data_offsets"])
-    return {
-        "header": pack(header),
-        "tensors": [module.place(variables[name], variables[name].backend) for name in in_order],
-    }
+
+    def source(name: str) -> Any:
+        if name in variables:
+            return module.place(variables[name], variables[name].backend)
+        return pack(archive.tensors[name].tobytes())
+
+    in_order = sorted(archive.tensors, key=lambda name: entries[name]["data_offsets"])
+    return {"header": pack(header), "tensors": [source(name) for name in in_order]}

@@ -15,8 +15,8 @@ FORMAT = "minigrad"
 FORMAT_VERSION = 2
 DTYPES = {"BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64", "F32", "F64"}
 MAX_TEXT = 20_000_000  # characters of metadata
-#: The whole migration from version 1: what each newer part is for a file that lacks it.
-ADDED_IN_VERSION_2 = {"columns": "null", "notes": "{}", "score": "null"}
+#: What each of these parts is for a file that lacks it, as every file of version 1 does.
+ADDED_IN_VERSION_2 = {"columns": "null", "notes": "{}", "score": "null", "settings": "{}"}
 
 
 class Archive(NamedTuple):
@@ -24,6 +24,10 @@ class Archive(NamedTuple):
 
     tensors: dict[str, np.ndarray]
     metadata: dict[str, str]
+
+    @property
+    def version(self) -> int:
+        return int(self.metadata["format_version"])
 
     def part(self, name: str) -> Any:
         """The JSON under one key of the metadata."""
@@ -96,4 +100,5 @@ def _check_format(metadata: dict[str, str]) -> None:
 
 def _check_size(metadata: dict[str, str]) -> None:
     if sum(map(len, metadata.values())) > MAX_TEXT:
-        raise ValueError(f"the descriptions of the model and encoder are over the limit of {MAX_TEXT:,} characters")
+        limit = f"the limit of {MAX_TEXT:,} characters; hold a long list of numbers as a NumPy array"
+        raise ValueError(f"the descriptions of the model and encoder are over {limit}")

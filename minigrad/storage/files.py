@@ -1,19 +1,21 @@
 """`save` and `load`."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.variable import Variable
+from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.backends import get_backend
 from minigrad.data import Encoder
 from minigrad.nn import Module
+from minigrad.nn.walk import Walk
 from minigrad.optim import Optimizer
 from minigrad.staging.jit import JittedModule
-from minigrad.storage import carried, constants, models, optimizers
+from minigrad.storage import carried, models, optimizers, settings, values
 from minigrad.storage.archive import Archive, new_archive, read, write
 
 
@@ -38,7 +40,7 @@ def save(
     """
     archive = to_archive(model, optimizer, encoder, notes=notes, score=score)
     write(path, archive)
-    carried.keep(_plain(model), carried.parts_in(archive))
+    carried.keep(without_jit(model), carried.parts_in(archive))
 
 
 def to_archive(
@@ -48,17 +50,21 @@ def to_archive(
     *,
     notes: Mapping[str, Any] | None = None,
     score: tuple[str, float] | None = None,
+    forward_only: bool = False,
 ) -> Archive:
     """The named arrays and the metadata that `save` writes, less the checksum.
+
+    With `forward_only`, arrays and settings that `forward` cannot read, such as a copy of the data, are left out.
 
     >>> list(mg.storage.to_archive(mg.nn.Dense(4, 3)).tensors)
     ['weight', 'bias']
     """
     _check_types(model=(model, Module), optimizer=(optimizer, Optimizer | None), encoder=(encoder, Encoder | None))
     _check_types(notes=(notes, Mapping | None))
-    columns, model = model.column_names or _plain(model).column_names, _plain(model)
+    columns, model = model.column_names or without_jit(model).column_names, without_jit(model)
     variables = models.variables_of(model)
     parts = {"model": models.describe(model), "columns": columns, **carried.parts_of(model, encoder, notes)}
+    parts["settings"], arrays = settings.collect(model, forward_only)
     if optimizer is not None:
         parts["optimizer"] = optimizers.describe(optimizer, variables)
         variables |= optimizers.variables_of(optimizer, parts["optimizer"], optimizer.streams)
@@ -66,9 +72,7 @@ def to_archive(
         name, value = score
         parts["score"] = {"name": str(name), "value": float(value)}
     # `numpy()` copies in row-major order, which safetensors assumes and does not check.
-    return new_archive(
-        {name: variable.numpy() for name, variable in variables.items()} | constants.collect(model), parts
-    )
+    return new_archive({name: variable.numpy() for name, variable in variables.items()} | arrays, parts)
 
 
 def load(
@@ -98,31 +102,36 @@ def load(
         archive = read(path)
         saved = archive.part("model")
         models.check_form(saved)
-        model = models.rebuild(saved, archive.tensors) if into is None else _plain(into)
-        variables = models.variables_of(model)
-        state = {name: array for name, array in archive.tensors.items() if not name.startswith(constants.PREFIXES)}
+        model = models.rebuild(saved, archive.tensors) if into is None else without_jit(into)
+        left_out = dict(Walk(model).indirect()) if archive.version == 1 else {}  # version 1 has only direct parts
+        variables = models.variables_of(model, left_out)
+        state = {name: array for name, array in archive.tensors.items() if not name.startswith(values.PREFIXES)}
         _check_fit({name: state[name] for name in state if not name.startswith(optimizers.PREFIXES)}, variables)
-        models.check_same(saved, model)
-        resumed, settings = {}, {}
+        models.check_same(saved, model, left_out)
+        changes = [] if into is None else settings.changes(model, archive)
+        resumed, attributes = {}, {}
         if optimizer is not None:
             ours = optimizers.describe(optimizer, variables)
-            settings = optimizers.settings_to_restore(archive.part("optimizer"), ours)
-            resumed = optimizers.variables_of(optimizer, ours, settings["streams"])
+            attributes = optimizers.settings_to_restore(archive.part("optimizer"), ours)
+            resumed = optimizers.variables_of(optimizer, ours, attributes["streams"])
             _check_fit(state, variables | resumed)
         parts, columns = carried.parts_in(archive), carried.columns_in(archive)
         archive.verify()  # last, since every other check names its fault more exactly
 
-    for name, variable in (variables | resumed).items():
-        variable.assign(archive.tensors[name])
-    if into is not None:
-        constants.restore(model, archive.tensors)
-    for name, value in settings.items():
+    _warn_of_unsaved(left_out, set(resumed.values()))
+    settings.warn_of_globals(changes)
+
+    assign_together({variable: archive.tensors[name] for name, variable in (variables | resumed).items()})
+    for name, value in attributes.items():
         setattr(optimizer, name, value)
     trainable = set(saved["trainable"])
     for name, parameter in model.named_parameters():
-        parameter.requires_grad = name in trainable
+        if name not in left_out:
+            parameter.requires_grad = name in trainable
     for name, module in model.named_modules():
-        module.training = saved["modules"][name]["training"]
+        if name not in left_out:
+            module.training = saved["modules"][name]["training"]
+    settings.apply(changes)
     result = model if into is None else into
     carried.keep(model, parts)
     if result.column_names != columns or model.column_names != columns:
@@ -153,7 +162,7 @@ def notes_of(model: Module) -> dict[str, Any]:
     >>> mg.storage.notes_of(mg.load(path))
     {'units': 'kg'}
     """
-    return carried.parts_of(_plain(model))["notes"]
+    return carried.parts_of(without_jit(model))["notes"]
 
 
 def read_notes(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -185,7 +194,14 @@ def read_score(path: str | os.PathLike[str]) -> tuple[str, float] | None:
         raise ValueError("its score is damaged")
 
 
-def _plain(model: Module) -> Module:
+def _warn_of_unsaved(parts: Mapping[str, Any], restored: set[Variable]) -> None:
+    learned = {name: part for name, part in parts.items() if isinstance(part, Variable) and part.requires_grad}
+    names = [name for name, parameter in learned.items() if parameter not in restored]
+    if names:
+        warnings.warn(f"a file of version 1 does not hold {', '.join(names)}, so loading leaves them", stacklevel=3)
+
+
+def without_jit(model: Module) -> Module:
     """A file is the same whether or not its model went through `jit`."""
     return model.module if isinstance(model, JittedModule) else model
 

@@ -1,7 +1,7 @@
 """A model as plain JSON data, and a model of built-in layers made again from it."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from minigrad import nn
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.random import Streams
 from minigrad.autodiff.variable import Variable
+from minigrad.nn.walk import UNORDERED
 
 #: The only classes that a file can ask for. Each tensor of one is listed with the settings that make up its shape.
 LAYERS: dict[str, dict[str, list[str]]] = {
@@ -30,16 +31,30 @@ MAX_VALUES = 100_000  # layers and settings, those of a shared layer counted at 
 USE_INTO = "build the model in code, and fill it with mg.load(path, into=model)"
 
 
-def variables_of(model: nn.Module) -> dict[str, Variable]:
+def is_built_in(module: Any) -> bool:
+    return type(module).__name__ in LAYERS and type(module) is getattr(nn, type(module).__name__)
+
+
+def refuse_unordered(names: Iterable[str]) -> None:
+    for name in names:
+        if UNORDERED in name:
+            place = name.partition(f".{UNORDERED}")[0]
+            raise ValueError(f"{place!r} is a set, so its members have no names that last; make it a list")
+
+
+def variables_of(model: nn.Module, left_out: Collection[str] = ()) -> dict[str, Variable]:
     named: list[tuple[str, Variable]] = [*model.named_parameters(), *model.named_buffers()]
+    named = [(name, variable) for name, variable in named if name not in left_out]
     if len(dict(named)) < len(named):
         raise ValueError("two of the model's tensors have the same dotted name; give its dicts other keys")
     return dict(named)
 
 
-def describe(model: nn.Module) -> dict[str, Any]:
+def describe(model: nn.Module, left_out: Collection[str] = ()) -> dict[str, Any]:
     """The model's modules, and which of its tensors learn. What is shared goes by its first name everywhere."""
-    variables, modules = variables_of(model), dict(model.named_modules())
+    variables = variables_of(model, left_out)
+    modules = {name: module for name, module in model.named_modules() if name not in left_out}
+    refuse_unordered([*variables, *modules])
     name_of = {id(part): name for name, part in [*variables.items(), *modules.items()]}
 
     def encode(value: Any) -> Any:
@@ -52,10 +67,9 @@ def describe(model: nn.Module) -> dict[str, Any]:
         return value.item() if isinstance(value, np.generic) else value
 
     def entry(module: Any) -> dict[str, Any]:
-        kind = type(module).__name__
-        built_in = kind in LAYERS and type(module) is getattr(nn, kind)
+        built_in = is_built_in(module)
         return {
-            "type": kind if built_in else "Module",
+            "type": type(module).__name__ if built_in else "Module",
             "config": {key: encode(value) for key, value in module.config().items()} if built_in else {},
             "tensors": {key: name_of[id(value)] for key, value in vars(module).items() if isinstance(value, Variable)},
             "training": bool(module.training),
@@ -80,9 +94,9 @@ def check_form(description: Any) -> None:
             raise ValueError("the description of its model is damaged")
 
 
-def check_same(saved: dict[str, Any], model: nn.Module) -> None:
+def check_same(saved: dict[str, Any], model: nn.Module, left_out: Collection[str]) -> None:
     """Raise the first difference between the model and a description, modes aside."""
-    theirs, ours = saved["modules"], describe(model)["modules"]
+    theirs, ours = saved["modules"], describe(model, left_out)["modules"]
     for name in {**theirs, **ours}:
         if name not in theirs or name not in ours:
             place = "the file but not in the model" if name in theirs else "the model but not in the file"

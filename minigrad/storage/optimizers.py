@@ -10,6 +10,7 @@ from minigrad.autodiff.variable import Variable
 from minigrad.optim import Optimizer
 
 PREFIXES = ("optimizer/", "random/")  # no attribute's name has a slash, so these are apart from the model's names
+REPLACED = "replaced"  # the optimizer began with a schedule, and was then given a fixed rate
 
 
 def describe(optimizer: Optimizer, model_variables: Mapping[str, Variable]) -> dict[str, Any]:
@@ -19,7 +20,7 @@ def describe(optimizer: Optimizer, model_variables: Mapping[str, Variable]) -> d
         "type": type(optimizer).__name__,
         "parameters": [name_of.get(id(parameter)) for parameter in optimizer.parameters],
         "seeded": optimizer.streams is not None,
-        "schedule": optimizer.schedule is not None,
+        "schedule": optimizer.schedule is not None or (REPLACED if optimizer._replaced_schedule else False),
         "settings": {key: np.array(value).tolist() for key, value in public.items() if _is_setting(value)},
     }
 
@@ -44,8 +45,9 @@ def settings_to_restore(saved: Any, ours: dict[str, Any]) -> dict[str, Any]:
     for key in ("type", "parameters"):
         if saved[key] != ours[key]:
             raise ValueError(f"its optimizer has the {key} {saved[key]!r:.200}, but this one {ours[key]!r:.200}")
-    if saved["schedule"] != ours["schedule"]:
-        rate = "a schedule" if saved["schedule"] else "a fixed rate"
+    was_replaced, was_scheduled = saved["schedule"] == REPLACED, saved["schedule"] is True
+    if not was_replaced and was_scheduled != (ours["schedule"] is True):
+        rate = "a schedule" if was_scheduled else "a fixed rate"
         raise ValueError(f"its optimizer had {rate}, so this one needs {rate} too; lr can be changed after loading")
     settings = saved["settings"]
     for key in {**settings, **ours["settings"]}:
@@ -53,7 +55,9 @@ def settings_to_restore(saved: Any, ours: dict[str, Any]) -> dict[str, Any]:
         if own is None or not _is_setting(value) or np.array(value).shape != np.shape(own):
             raise ValueError(f"its optimizer has {key}={value!r:.200}, but this one {key}={own!r}")
     settings = {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
-    return {**settings, "streams": Streams(0) if saved["seeded"] else None}
+    if was_replaced:
+        settings["schedule"] = None
+    return {**settings, "_replaced_schedule": was_replaced, "streams": Streams(0) if saved["seeded"] else None}
 
 
 def _is_setting(value: Any) -> bool:

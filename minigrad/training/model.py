@@ -4,42 +4,31 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import CPU, as_tensor
-from minigrad.autodiff.variable import Variable
+from minigrad.autodiff.variable import Buffer, Parameter, Variable
 from minigrad.backends import Backend, Shape
 from minigrad.nn import Module
+from minigrad.nn.walk import Walk
 from minigrad.staging.recording import tracing_lock
-from minigrad.staging.snapshot import Snapshot
 from minigrad.staging.tracer import Tracer
 from minigrad.staging.trees import map_leaves
 
 
-class _Walk(Snapshot):
-    """Only finds what is reached. It may run for each batch, so it copies no array."""
-
-    def watch_array(self, array: np.ndarray, name: str) -> None:
-        pass
-
-
 def modules_of(model: Any) -> list[Module]:
     """A module and those inside it, or those that a function can reach."""
-    if isinstance(model, Module):
-        return model.modules()
-    return [thing for thing in _Walk([model]).seen.values() if isinstance(thing, Module)]
+    return [module for _, module in Walk(model).of_kind(Module)]
 
 
 def model_state(model: Any) -> list[Variable]:
-    if not isinstance(model, Module):
-        return []
-    return [*model.parameters(), *(buffer for _, buffer in model.named_buffers())]
+    """The parameters, and then the buffers."""
+    walk = Walk(model)
+    return [variable for kind in (Parameter, Buffer) for _, variable in walk.of_kind(kind)]
 
 
 def backend_of(model: Any) -> Backend:
-    variables = (model.named_parameters() or model.named_buffers()) if isinstance(model, Module) else []
-    return variables[0][1].backend if variables else CPU
+    variables = model_state(model)
+    return variables[0].backend if variables else CPU
 
 
 @contextmanager

@@ -434,3 +434,17 @@ def test_a_filled_model_drops_what_came_with_its_old_weights(path):
 def test_notes_are_plain_data(path):
     with pytest.raises(TypeError, match="notes must be plain"):
         mg.save(small(), path, notes={"when": object()})
+
+
+def test_a_script_with_a_schedule_resumes_after_a_plateau(path):
+    def script(resume):
+        model, x = nn.Dense(1, 1), np.zeros((4, 1))
+        optimizer = mg.optim.SGD(model.parameters(), lr=mg.optim.StepDecay(0.5, every=100))
+        if resume:
+            mg.load(path, into=model, optimizer=optimizer)
+        callbacks = [mg.callbacks.ReduceOnPlateau(factor=0.5, patience=1), mg.callbacks.Checkpoint(path)]
+        options = {"callbacks": callbacks, "verbose": False, "compile": False}
+        mg.fit(model, x, x, loss=mg.losses.mse, optimizer=optimizer, epochs=2, **options)
+        return optimizer.lr, optimizer.steps.item()
+
+    assert [script(resume) for resume in (False, True, True)] == [(0.25, 2), (0.125, 4), (0.0625, 6)]

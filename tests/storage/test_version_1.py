@@ -58,3 +58,8 @@ def test_an_encoder_transforms_as_it_did(file, name):
 
 def test_a_layer_in_a_closure_is_left_as_it_is():
     assert_predicts(mg.load(FOLDER / "closure.safetensors", into=with_a_closure()), X, "closure")
+
+
+def test_a_learned_layer_that_the_file_lacks_is_named():
+    with pytest.warns(UserWarning, match=r"does not hold layers\.0\.fixed\.weight"):
+        mg.load(FOLDER / "closure.safetensors", into=with_a_closure().freeze(False))

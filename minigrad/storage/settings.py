@@ -1,0 +1,118 @@
+"""A model's settings: the plain numbers, texts, arrays and tensors on which its output may depend."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autodiff import Tensor
+from minigrad.nn import Module
+from minigrad.nn.fields import fields_of, is_global, set_field
+from minigrad.nn.reading import read_by_minigrad
+from minigrad.nn.walk import Walk, dotted
+from minigrad.storage import carried
+from minigrad.storage.archive import Archive
+from minigrad.storage.models import is_built_in, refuse_unordered
+from minigrad.storage.values import OTHER, PREFIXES, Decoder, Differs, encode
+
+_SAVED_ELSEWHERE = ("training", "column_names", carried.ATTRIBUTE)
+
+
+class Setting(NamedTuple):
+    name: str  # dotted, from the model on
+    holder: Any
+    field: str
+    value: Any
+
+
+def collect(model: Module, forward_only: bool = False) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The JSON of each setting by its name, and the arrays that it refers to."""
+    nodes: dict[str, Any] = {}
+    arrays: dict[str, np.ndarray] = {}
+    walk = Walk(model, forward_only)
+    for name, holder, field, value in _settings(walk, every_array=not forward_only):
+        is_code = callable(value) and is_global(holder, field)
+        is_unused = value is None and not walk.reads(holder, field)
+        if name not in nodes and not is_code and not is_unused:
+            node = encode(value, name, arrays)
+            if node != OTHER:
+                nodes[name] = node
+    refuse_unordered(nodes)
+    return nodes, arrays
+
+
+def changes(model: Module, archive: Archive) -> list[Setting]:
+    """What to set so that the model has the file's settings. Nothing is set yet."""
+    walk = Walk(model)
+    present = {setting.name: setting for setting in reversed(list(_settings(walk, every_array=True)))}
+    holders = dict(reversed(walk.holders))
+    saved = _of_version_1(archive, present) if archive.version == 1 else archive.part("settings")
+    decoder = Decoder(archive.tensors, next((parameter.device for parameter in model.parameters()), None))
+    found = []
+    try:
+        for name, node in saved.items():
+            setting = present.get(name) or _absent(name, walk, holders, present)
+            if setting is not None:
+                value = decoder.merged(node, setting.value)
+                if value is not setting.value or name not in present:
+                    found.append(setting._replace(value=value))
+    except Differs as error:
+        ours = " ".join(f"{present[name].value!r:.200}".split()) if name in present else "missing"
+        advice = "build the model as it was saved"
+        raise ValueError(f"the setting {name!r} is {error} in the file, but {ours} in the model; {advice}") from None
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
+        raise ValueError(f"the description of its settings is damaged ({type(error).__name__}: {error})") from None
+    return found
+
+
+def warn_of_globals(settings: list[Setting]) -> None:
+    names = dict.fromkeys(setting.field for setting in settings if is_global(setting.holder, setting.field))
+    if names:
+        message = f"the model computes with the global {', '.join(names)}, which loading sets to the saved value"
+        warnings.warn(message, stacklevel=3)
+
+
+def apply(settings: list[Setting]) -> None:
+    for _, holder, field, value in settings:
+        set_field(holder, field, value)
+
+
+def _settings(walk: Walk, every_array: bool) -> Iterator[Setting]:
+    """The fields that the model's code may read; with `every_array`, a module's other arrays and empty places too."""
+    for name, holder in walk.holders:
+        is_module = isinstance(holder, Module)
+        for field, value in fields_of(holder).items():
+            if (is_module and field in _SAVED_ELSEWHERE) or (type(value) is str and "device" in field.lower()):
+                continue
+            if is_built_in(holder) and field in read_by_minigrad(type(holder)):  # that is in its `config`
+                continue
+            may_be_array = value is None or type(value) is Tensor or isinstance(value, np.ndarray | np.generic)
+            if walk.reads(holder, field) or (every_array and is_module and may_be_array):
+                yield Setting(dotted(name, field), holder, field, value)
+
+
+def _absent(name: str, walk: Walk, holders: dict[str, Any], present: dict[str, Setting]) -> Setting | None:
+    """The place for an attribute that was set after the saved model was made, if this model's code reads it."""
+    path, _, field = name.rpartition(".")
+    holder = holders.get(path)
+    is_object = isinstance(holder, Module) or (holder is not None and not callable(holder))
+    if is_object and not field.startswith("__") and not hasattr(holder, field) and walk.reads(holder, field):
+        return Setting(name, holder, field, None)
+    while path and path not in holders:
+        if path in present and present[path].value is None:
+            raise ValueError(f"{path!r} is an object in the file, but None in the model; build the model as it was")
+        path = path.rpartition(".")[0]
+    return None
+
+
+def _of_version_1(archive: Archive, present: dict[str, Setting]) -> dict[str, Any]:
+    """Version 1 has only a module's own tensors and arrays. Each fills a place that holds such a thing, or None."""
+    nodes = {}
+    for stored in archive.tensors:
+        kind, _, name = stored.partition("/")
+        if stored.startswith(PREFIXES) and name in present:
+            value = present[name].value
+            if value is None or type(value) in (Tensor, np.ndarray):
+                nodes[name] = [kind, {"name": stored}]
+    return nodes

@@ -1,0 +1,201 @@
+"""Plain Python and NumPy values as JSON and arrays, and back.
+
+None, a truth value, a number or a text is itself in JSON. Anything else is a pair: its kind, and its content.
+"""
+
+import copy
+import datetime
+import enum
+import functools
+import numbers
+from collections.abc import Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from minigrad.autodiff import Tensor, tensor
+from minigrad.nn import Module
+from minigrad.nn.reading import origin, wrapped_by
+from minigrad.nn.walk import MAPPINGS, SEQUENCES
+
+PREFIXES = TENSOR, ARRAY = "tensor/", "array/"
+OTHER = ["other", None]  #: a layer, a logger, or anything else that is no plain value
+MAX_DEPTH = 20  # a container that lies deeper is not taken for a setting
+
+_JSON = (NoneType, bool, int, float, str)
+_COMPARED = (numbers.Number, bytes, slice, range, np.dtype, datetime.date, datetime.timedelta)
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type)
+
+
+class Differs(ValueError):
+    """The model has another value than the file, and the file's cannot take its place."""
+
+
+def encode(value: Any, name: str, arrays: dict[str, np.ndarray], within: tuple[int, ...] = ()) -> Any:
+    """JSON for a value. Its arrays are added to `arrays`, under names that start with `name`."""
+    if type(value) in _JSON:
+        return value
+    if isinstance(value, Tensor | Module):
+        return ["tensor", _store(TENSOR + name, value.numpy(), arrays)] if type(value) is Tensor else OTHER
+    if isinstance(value, enum.Enum):
+        return ["enum", value.name]
+    if type(value) is complex:
+        return ["complex", [value.real, value.imag]]
+    if isinstance(value, (*MAPPINGS, *SEQUENCES, set, frozenset)):
+        too_deep = id(value) in within or len(within) > MAX_DEPTH
+        return OTHER if too_deep else _encode_container(value, name, arrays, (*within, id(value)))
+    if hasattr(type(value), "__array__") and origin(type(value)) == "library":
+        array = np.asarray(value)
+        kind = "array" if type(value) is np.ndarray else "scalar" if isinstance(value, np.generic) else "table"
+        return OTHER if array.dtype.hasobject else [kind, _store(ARRAY + name, array, arrays)]
+    if isinstance(value, _COMPARED):
+        return ["compared", str(value)]
+    if isinstance(value, _FUNCTIONS) and (not isinstance(value, FunctionType | type) or origin(value) != "user"):
+        return ["compared", value.__name__]
+    if isinstance(value, (*_FUNCTIONS, MethodType, functools.partial)):
+        return ["compared", "a function of your own"]
+    return OTHER if wrapped_by(value) is None else encode(wrapped_by(value), name, arrays, within)
+
+
+def _encode_container(container: Any, name: str, arrays: dict[str, np.ndarray], within: tuple[int, ...]) -> Any:
+    def encoded(key: Any, member: Any) -> Any:
+        return encode(member, f"{name}.{key}", arrays, within)
+
+    if isinstance(container, MAPPINGS):
+        pairs = [[encoded("key", key), encoded(key, member)] for key, member in container.items()]
+        if any(not _is_complete(key) for key, _ in pairs):
+            return OTHER
+        kind, content, members = "dict", pairs, [member for _, member in pairs]
+    else:
+        kind = "set" if isinstance(container, set | frozenset) else "tuple" if isinstance(container, tuple) else "list"
+        in_order = sorted(container, key=repr) if kind == "set" else container
+        content = members = [encoded(place, member) for place, member in enumerate(in_order)]
+    return OTHER if members and all(member == OTHER for member in members) else [kind, content]
+
+
+def _store(name: str, array: np.ndarray, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    while name in arrays:
+        name += "'"
+    array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    if array.dtype.char in "?bBhHiIlLqQfd":
+        arrays[name] = array
+        return {"name": name}
+    arrays[name] = array.reshape(-1).view(np.uint8)  # no tensor has this dtype, so it goes as bytes
+    return {"name": name, "dtype": dtype_to_descr(array.dtype), "shape": array.shape}
+
+
+def _is_complete(node: Any) -> bool:
+    """Whether a value can be made from this JSON alone."""
+    match node:
+        case ["list" | "tuple" | "set", members]:
+            return all(map(_is_complete, members))
+        case ["dict", pairs]:
+            return all(_is_complete(member) for _, member in pairs)
+    return type(node) in _JSON or node[0] in ("tensor", "array", "scalar", "complex")
+
+
+class Decoder:
+    """Makes values from a file's JSON and arrays. A new tensor goes to `device`."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], device: str | None) -> None:
+        self.arrays, self.device = arrays, device
+
+    def merged(self, node: Any, present: Any) -> Any:
+        """The saved value, with what no file can hold taken from the `present` one. If they are equal, `present`."""
+        match node:
+            case ["other", _]:
+                return present
+            case ["compared", text]:
+                if encode(present, "", {}) != node:
+                    raise Differs(text)
+                return present
+            case ["table", stored]:
+                if not (hasattr(present, "__array__") and _same(self._array(stored), np.asarray(present))):
+                    if present is None or type(present) is np.ndarray:
+                        return self._array(stored)
+                    raise Differs("a table of other numbers (hold it as a NumPy array, which can be loaded)")
+                return present
+            case ["enum", name]:
+                if not isinstance(present, enum.Enum) or name not in type(present).__members__:
+                    raise Differs(name)
+                return type(present)[name]
+            case ["dict", pairs] if isinstance(present, MAPPINGS):
+                return self._merged_dict(pairs, present)
+            case ["list" | "tuple", members] if isinstance(present, SEQUENCES) and len(members) == len(present):
+                return _refilled(present, list(map(self.merged, members, present)))
+        if _holds_objects(present):
+            if node in (None, ["list", []]):  # such as a logger that only this program has
+                return present
+            raise Differs("a plain value" if type(node) is list else repr(node))
+        value = self._new(node, present)
+        if isinstance(present, SEQUENCES) and not isinstance(present, tuple) and type(value) is list:
+            return _refilled(present, value)
+        return present if _same(value, present) else value
+
+    def _merged_dict(self, pairs: list[Any], present: Any) -> Any:
+        saved = {self._new(key): member for key, member in pairs}
+        kept = {key: member for key, member in present.items() if key not in saved and _holds_objects(member)}
+        wanted = {key: self.merged(node, present.get(key)) for key, node in saved.items()} | kept
+        if list(wanted) == list(present) and all(wanted[key] is present[key] for key in wanted):
+            return present
+        result = present.copy()
+        result.clear()
+        for key, member in wanted.items():
+            result[key] = member
+        return result
+
+    def _new(self, node: Any, present: Any = None) -> Any:
+        match node:
+            case ["tensor", stored]:
+                return tensor(self._array(stored), device=present.device if type(present) is Tensor else self.device)
+            case ["array", stored]:
+                return self._array(stored)
+            case ["scalar", stored]:
+                return self._array(stored)[()]
+            case ["complex", [real, imaginary]]:
+                return complex(real, imaginary)
+            case ["list" | "tuple" | "set" as kind, members]:
+                make: Any = {"list": list, "tuple": tuple, "set": set}[kind]
+                return make(self._new(member) for member in members)
+            case ["dict", pairs]:
+                return {self._new(key): self._new(member) for key, member in pairs}
+        if type(node) not in _JSON:
+            raise Differs("a container of other things")
+        return node
+
+    def _array(self, stored: dict[str, Any]) -> np.ndarray:
+        array = self.arrays[stored["name"]]
+        if "dtype" in stored:
+            array = np.frombuffer(array, descr_to_dtype(stored["dtype"])).reshape(stored["shape"])
+        return array.copy()
+
+
+def _holds_objects(value: Any) -> bool:
+    """Whether a value is, or contains, a layer or another object that a plain value must not replace."""
+    if isinstance(value, (*MAPPINGS, *SEQUENCES)):
+        return any(map(_holds_objects, value.values() if isinstance(value, MAPPINGS) else value))
+    return encode(value, "", {}) == OTHER
+
+
+def _refilled(sequence: Any, members: list[Any]) -> Any:
+    """A sequence of the same type with these members; the very one, if they are its own."""
+    if len(members) == len(sequence) and all(new is old for new, old in zip(members, sequence, strict=True)):
+        return sequence
+    if isinstance(sequence, tuple):
+        return getattr(type(sequence), "_make", type(sequence))(members)
+    result = copy.copy(sequence)
+    result.clear()
+    result.extend(members)
+    return result
+
+
+def _same(a: Any, b: Any) -> bool:
+    if type(a) is Tensor and type(b) is Tensor:
+        a, b = a.numpy(), b.numpy()
+    if isinstance(a, np.ndarray | np.generic):
+        return type(a) is type(b) and (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
+    if isinstance(a, set):
+        return isinstance(b, set | frozenset) and a == b
+    return type(a) is type(b) and isinstance(a, (*_JSON, complex)) and repr(a) == repr(b)
