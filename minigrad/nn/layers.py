@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from minigrad.autodiff import Tensor, random, where, zeros
-from minigrad.autodiff.operands import TensorLike, as_tensor, floating, operand_for
+from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, as_tensor, floating, operand_for
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Parameter
 from minigrad.nn.activations import Activation, activation_of, name_of
 from minigrad.nn.checks import amount_of, count_of, indices_of
 from minigrad.nn.init import Initialiser, glorot_uniform
 from minigrad.nn.module import Layer
+
+FLOAT32_WHOLE = 2**24  # float32 holds every whole number up to this one
 
 
 class Dense(Layer):
@@ -144,7 +146,10 @@ class Embedding(Layer):
                 return ValueError(f"an Embedding takes whole numbers, not {value}")
             return IndexError(f"index {int(value)} is out of range for an Embedding of size {count}")
 
-        ids = indices_of(operand_for(weight, as_tensor(ids, backend=weight.backend)), count, error)
+        ids = as_tensor(ids, FLOAT64 if isinstance(ids, float | list | tuple) else None, weight.backend)
+        if ids.dtype is FLOAT32 and count > FLOAT32_WHOLE:
+            raise ValueError(f"float32 cannot tell ids above {FLOAT32_WHOLE:,} apart; pass them as int64 or float64")
+        ids = indices_of(operand_for(weight, ids), count, error)
         return take_rows(weight, ids.flatten()).reshape(*ids.shape, size)
 
     def config(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from minigrad.autodiff import Tensor, concatenate, zeros, zeros_like
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
-from minigrad.autodiff.variable import Parameter, Variable
+from minigrad.autodiff.variable import Parameter, Variable, assign_together
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.optim.optimizer import Optimizer, Rate
 
@@ -47,6 +47,7 @@ class LBFGS(Optimizer):
     """
 
     compile: ClassVar[Any] = staticmethod(lambda function: function)  #: the package sets this to `jit`
+    _undoes_a_broken_step = False  # a step is long, so an interrupted one keeps the moves that it has made
 
     def __init__(
         self,
@@ -87,7 +88,7 @@ class LBFGS(Optimizer):
         measure = self._measure(closure, compile)
 
         def visit(x: np.ndarray) -> Point:
-            _scatter(parameters, x[None])
+            assign_together(_split(parameters, x[None]))
             loss, grad = measure()
             return Point(x, loss.item(), grad.numpy().astype(np.float64))
 
@@ -106,10 +107,12 @@ class LBFGS(Optimizer):
                 elif min(before.loss - here.loss, np.abs(pair.move).max()) <= self.tolerance_change:
                     break
         finally:  # even if interrupted, end on a point that was accepted
-            _scatter(parameters, here.x[None])
             unused = [np.zeros_like(start)] * (self._history_size - len(pairs))
-            _scatter(moves, np.array(unused + [pair.move for pair in pairs]))
-            _scatter(changes, np.array(unused + [pair.change for pair in pairs]))
+            assign_together(
+                _split(parameters, here.x[None])
+                | _split(moves, np.array(unused + [pair.move for pair in pairs]))
+                | _split(changes, np.array(unused + [pair.change for pair in pairs]))
+            )
         self.steps.assign(self.steps + 1)
         return as_tensor(first.loss, parameters[0].dtype, parameters[0].backend)
 
@@ -142,12 +145,14 @@ def _gather(variables: Sequence[Variable], rows: int) -> np.ndarray:
     return np.concatenate([v.numpy().reshape(rows, v.size // rows) for v in variables], axis=1, dtype=FLOAT64)
 
 
-def _scatter(variables: Sequence[Variable], table: np.ndarray) -> None:
-    start = 0
+def _split(variables: Sequence[Variable], table: np.ndarray) -> dict[Variable, np.ndarray]:
+    """Each variable's columns of a table that `_gather` could have made."""
+    values, start = {}, 0
     for variable in variables:
         stop = start + variable.size // len(table)
-        variable.assign(table[:, start:stop].reshape(variable.shape))
+        values[variable] = table[:, start:stop].reshape(variable.shape)
         start = stop
+    return values
 
 
 def _pair(move: np.ndarray, change: np.ndarray) -> Pair:

@@ -1,6 +1,7 @@
 """What all optimizers share: the parameters, their state, the learning rate and the step."""
 
 from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
 from typing import Any, TypeAlias
 
 from minigrad.autodiff import Tensor, zeros
@@ -11,6 +12,7 @@ from minigrad.autodiff.random import Streams
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
 from minigrad.nn.module import Watched
+from minigrad.optim.safeguards import IdleSteps, whole_or_none
 
 #: A number, or a function from the count of steps taken so far (a float64 tensor) to the rate of the next.
 Rate: TypeAlias = float | Callable[[Tensor], TensorLike]
@@ -42,6 +44,12 @@ class Optimizer(Watched):
     streams: Streams | None = None  #: the random state of `fit(..., seed=...)`, kept and saved for resuming
     schedule: Callable[[Tensor], TensorLike] | None = None
     _replaced_schedule = False  # whether a fixed rate has taken the place of a schedule, as on a plateau
+    _undoes_a_broken_step = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls._undoes_a_broken_step and isinstance(vars(cls).get("step"), FunctionType):
+            cls.step = whole_or_none(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, parameters: Iterable[Parameter], lr: Rate) -> None:
         self.parameters = distinct(parameters)
@@ -50,6 +58,7 @@ class Optimizer(Watched):
         self.states = [{name: Buffer(value) for name, value in self.init(p).items()} for p in self.parameters]
         self.steps = Buffer(zeros((), INT64))
         self._rate = Buffer(zeros((), FLOAT64))
+        self._idle = IdleSteps()
         self.lr = lr
         self._follow()
 
@@ -80,10 +89,12 @@ class Optimizer(Watched):
             return self._rate.value()
         return as_tensor(self.schedule(self.steps.astype(FLOAT64)), FLOAT64, self.steps.backend)
 
+    @whole_or_none
     def step(self, grads: Sequence[TensorLike] | None = None) -> Any:
         """Update the parameters from `grads`, in the order of `parameters`; or from each `.grad`, and clear it.
 
-        A parameter that is frozen or has no gradient is left alone, and so is its state.
+        A parameter that is frozen or has no gradient is left alone, and so is its state. After Ctrl-C, the step has
+        happened wholly or not at all.
         """
         if grads is None:
             grads = [parameter.leaf.get() for parameter in self.parameters]
@@ -91,7 +102,8 @@ class Optimizer(Watched):
         else:
             grads = self._checked(grads)
             release(grad for grad in grads if grad is not None)
-        self._follow()
+        if any(parameter.requires_grad for parameter in self.parameters):
+            self._idle.note(any(grad is not None for grad in grads))
         before = mode.grad_enabled
         try:
             mode.grad_enabled = False

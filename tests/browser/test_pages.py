@@ -220,3 +220,18 @@ def test_a_page_that_only_predicts(visit, path):
     page.fill("textarea", ",\n".join(map(str, image.flat)))
     np.testing.assert_allclose(cells(page, 2), mg.predict(model, image)[0], rtol=1e-4)
     np.testing.assert_array_equal(mg.predict(mg.load(download(page, path)), image), mg.predict(model, image))
+
+
+def test_a_download_has_the_constants_that_forward_reads(visit, path):
+    class Shifted(mg.nn.Module):
+        def __init__(self, shift):
+            self.layer, self.shift, self.rows = mg.nn.Dense(3, 1), shift, X
+
+        def forward(self, x):
+            return self.layer(x) + self.shift
+
+    model = Shifted(np.array([99.5], "float32"))
+    mg.export.web(model, path, example=X)
+    file = download(visit(None), path)
+    np.testing.assert_array_equal(mg.predict(mg.load(file, into=Shifted(0)), X), mg.predict(model, X))
+    assert b"rows" not in file.read_bytes()

@@ -203,3 +203,12 @@ def test_orthogonal_weights_are_orthonormal():
 def test_normalizing_has_second_derivatives(make):
     layer = make(3).astype("float64")
     assert mg.gradcheck(lambda x: layer(x) ** 3, mg.random.normal((3, 3)), order=2)
+
+
+def test_large_ids_keep_their_value():
+    big = 2**24 + 1
+    layer = nn.Embedding(big + 1, 1, init=lambda shape: (np.arange(shape[0]) == big).astype("float32")[:, None])
+    for ids in ([float(big)], [big], float(big), np.array([big], "float64")):
+        assert layer(ids).item() == 1
+    with pytest.raises(ValueError, match="int64 or float64"):
+        layer(np.array([big], "float32"))
