@@ -67,6 +67,8 @@ def test_edge(expression, x, value, gradient, device):
     def both(x):
         return [f(x), mg.grad(lambda x: f(x).sum())(x)]
 
+    if device in ("gpu", "standin") and any(0 < abs(number) < np.finfo("float32").tiny for number in x):
+        pytest.skip("a GPU takes a subnormal float32 for zero")
     x = mg.tensor(x, dtype="float32", device=device)
     for results in (both(x), compiled(both, x)(x)):
         for found, expected in zip(results, (value, gradient), strict=True):

@@ -38,6 +38,10 @@ class Stream:
     def __init__(self, non_blocking=False):
         self._can_capture, self._captured, self._spoilt = non_blocking, None, False
 
+    @property
+    def ptr(self):
+        return id(self)
+
     def __enter__(self):
         self._before, _local.stream = get_current_stream(), self
         return self
@@ -82,7 +86,7 @@ class Module:
     def load(self, ptx):
         from tests.compiler.cuda.host import HostModule
 
-        self._sizes, self._host = _parameter_sizes(ptx), HostModule(_sources[ptx])
+        self._sizes, self._host = _parameter_sizes(ptx), HostModule(_sources[ptx], flushes=b".ftz" in ptx)
 
     def get_function(self, name):
         if name not in self._sizes:
@@ -122,4 +126,38 @@ class Device:
         return {"MultiProcessorCount": 132}
 
 
-runtime = SimpleNamespace(getDevice=lambda: 0, getDeviceCount=lambda: 1)
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class MemoryPool:
+    """Counts the bytes of the live arrays, and refuses one that would pass the limit."""
+
+    def __init__(self):
+        self._limit, self._used, self._owners = 0, 0, set()
+
+    def set_limit(self, size):
+        self._limit = size
+
+    def used_bytes(self):
+        return self._used
+
+    def _add(self, host):
+        owner = host if host.base is None else host.base
+        if id(owner) in self._owners:
+            return
+        if self._limit and self._used + owner.nbytes > self._limit:
+            raise OutOfMemoryError(f"no room for {owner.nbytes} bytes beside {self._used}")
+        self._owners.add(id(owner))
+        self._used += owner.nbytes
+        weakref.finalize(owner, self._remove, id(owner), owner.nbytes)
+
+    def _remove(self, owner, size):
+        self._owners.remove(owner)
+        self._used -= size
+
+
+memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+runtime = SimpleNamespace(
+    getDevice=lambda: 0, getDeviceCount=lambda: 1, deviceSynchronize=lambda: _refuse_in_capture("waiting")
+)

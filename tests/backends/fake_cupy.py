@@ -20,7 +20,14 @@ __version__ = "0"
 
 _transfers = collections.Counter()  # copies "to device" and "to host"
 _ATOMIC = ("float16", "float32", "float64", "int32", "int64", "uint32", "uint64")
+_pool = cuda.MemoryPool()
 _GUARD = 256  # bytes on each side of an array that a kernel may be given
+#: These only move float32 values, or are cuBLAS. CuPy's other kernels are compiled to take a subnormal for zero.
+_KEEP_SUBNORMALS = ("broadcast_to", "dot", "fill", "full", "matmul", "reshape", "transpose", "view", "where")
+
+
+def get_default_memory_pool():
+    return _pool
 
 
 def _backend():
@@ -36,15 +43,24 @@ def _operand(x):
     raise TypeError(f"Unsupported type {type(x)}")
 
 
+def _flushed(x):
+    if getattr(x, "dtype", None) != np.float32:
+        return x
+    subnormal = np.abs(x) < np.finfo("float32").tiny
+    return np.where(subnormal, np.copysign(np.float32(0), x), x) if subnormal.any() else x
+
+
 def _kernel(function, operands):
     """`function` with its first few arguments on the device. The result is an array, and nothing warns."""
+    flush = (lambda x: x) if function.__name__ in _KEEP_SUBNORMALS else _flushed
 
     def launch(*arguments, **settings):
         cuda._refuse_in_capture(
             "cuBLAS" if function in (np.matmul, np.dot) else "this stand-in's kernel", NotImplementedError
         )
         with np.errstate(all="ignore"):
-            return ndarray(function(*map(_operand, arguments[:operands]), *arguments[operands:], **settings))
+            arrays = [flush(_operand(x)) for x in arguments[:operands]]
+            return ndarray(flush(function(*arrays, *arguments[operands:], **settings)))
 
     return launch
 
@@ -60,6 +76,7 @@ class ndarray:
 
     def __init__(self, host):
         self._host = np.asarray(host)
+        _pool._add(self._host)
         self.shape, self.dtype = self._host.shape, self._host.dtype
         self.ndim, self.size = self._host.ndim, self._host.size
 

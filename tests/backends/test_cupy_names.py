@@ -3,6 +3,8 @@
 The stand-in passes the conformance suite, so the backend uses no name that the stand-in lacks.
 """
 
+import inspect
+
 import pytest
 
 from minigrad.backends.gpu import INSUFFICIENT_DRIVER, CuPyBackend
@@ -27,16 +29,22 @@ def test_its_arrays_have_every_attribute_of_the_stand_in():
 
 def test_cuda_has_every_name_of_the_fake_launcher():
     assert callable(cupy.cuda.get_current_stream)
-    for owner in "Stream", "Graph", "Module", "Device", "runtime":
-        names = [name for name in vars(getattr(fake_cuda, owner)) if not name.startswith("_")]
+    for owner in "Stream", "Graph", "Module", "Device", "MemoryPool", "memory", "runtime":
+        names = [name for name in vars(getattr(fake_cuda, owner)) if not name.startswith("_") and name != "ptr"]
         assert names
         assert [name for name in names if not hasattr(getattr(cupy.cuda, owner), name)] == []
+    assert cupy.cuda.Stream.null.ptr == 0
     assert hasattr(cupy.cuda.MemoryPointer, "ptr")
     assert hasattr(cupy.cuda.runtime, "cudaDevAttrMultiProcessorCount")
 
 
 def test_the_driver_raises_what_the_self_check_catches():
     assert issubclass(cupy.cuda.driver.CUDADriverError, RuntimeError)
+    assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
+
+
+def test_cupy_compiles_its_kernels_to_flush_subnormals():
+    assert "-ftz=true" in inspect.getsource(cupy.cuda.compiler)
 
 
 def test_the_backend_finds_its_primitives():

@@ -59,6 +59,24 @@ def test_add_at_sums_repeats_but_not_of_narrow_integers(cupy, x):
         cupy.add.at(cupy.zeros(2, dtype="int8"), rows, x.astype("int8"))
 
 
+def test_float32_arithmetic_takes_a_subnormal_for_zero(cupy):
+    x = cupy.asarray(np.float32([1e-40, 1e-20]))
+    assert cupy.multiply(x, x).get().tolist() == [0, 0]
+    assert cupy.log(x).get()[0] == -np.inf
+    assert x.copy().get()[0] > 0
+    assert cupy.multiply(cupy.asarray(np.float64([1e-310])), 0.5).get()[0] > 0
+
+
+def test_running_out_of_memory_is_a_memory_error(cupy):
+    pool = cupy.get_default_memory_pool()
+    pool.set_limit(size=pool.used_bytes() + 2**20)
+    try:
+        with pytest.raises(MemoryError):
+            cupy.empty(2**28, dtype="uint8")
+    finally:
+        pool.set_limit(size=0)
+
+
 def test_nan_and_infinity_raise_no_warning(cupy):
     np.testing.assert_array_equal(cupy.log(cupy.asarray(np.float32([-1, 0]))).get(), [np.nan, -np.inf])
 

@@ -1,8 +1,6 @@
 """LLVM never ends the process, and never keeps Ctrl-C waiting."""
 
-import _thread
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -123,14 +121,6 @@ def test_exit_handlers_compile_and_wait_for_threads_that_do():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 def test_a_child_forked_beside_a_compiling_thread_compiles():
     assert output_of(FORK_IN_LLVM) == ["40", "41", "42", "43"]
-
-
-@pytest.fixture
-def ctrl_c():
-    """A job in the background inherits an ignored SIGINT."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield _thread.interrupt_main
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize(("owner", "method"), [(llvm.TargetMachine, "emit_object"), (llvm.ModuleRef, "_dispose")])

@@ -44,6 +44,37 @@ START = """
 """
 
 
+FLUSH = """
+define internal float @flush(float %x) {
+%bits = bitcast float %x to i32
+%exponent = and i32 %bits, u0x7F800000
+%is_subnormal = icmp eq i32 %exponent, 0
+%sign = and i32 %bits, u0x80000000
+%kept = select i1 %is_subnormal, i32 %sign, i32 %bits
+%flushed = bitcast i32 %kept to float
+ret float %flushed
+}
+"""
+FLOAT32_ARITHMETIC = (
+    r"(?m)^(%\w+) = ((?:fadd|fsub|fmul|fdiv|fneg|fcmp \w+|fpext) float .*"
+    r"|fptrunc .*|call float @llvm\.(?!copysign).*)$"
+)
+
+
+def _flushing(instruction):
+    """An instruction with its float32 operands and result flushed to zero, as PTX's `.ftz` has it."""
+    result, text = instruction.groups()
+    lines = []
+    if not text.startswith("fptrunc"):
+        for operand in dict.fromkeys(re.findall(r"%\w+|0x\w+", text)):
+            flushed = f"{result}.operand{len(lines)}"
+            lines.append(f"{flushed} = call float @flush(float {operand})")
+            text = re.sub(rf"{operand}(?![\w.])", flushed, text)
+    if text.startswith(("fcmp", "fpext")):
+        return "\n".join([*lines, f"{result} = {text}"])
+    return "\n".join([*lines, f"{result}.exact = {text}", f"{result} = call float @flush(float {result}.exact)"])
+
+
 def _pause(site, label):
     return f"""%{label}.site = getelementptr i64, ptr @site, i32 %tid
 store i32 {site}, ptr %{label}.site
@@ -132,11 +163,19 @@ def _scheduler(name, parameters, threads, shared_bytes):
 
 
 class HostModule:
-    def __init__(self, ir):
+    def __init__(self, ir, flushes):
+        if flushes:
+            ir = re.sub(FLOAT32_ARITHMETIC, _flushing, ir)
         ir = re.sub(r"addrspacecast ptr addrspace\(\d\) (\S+) to ptr", r"bitcast ptr \1 to ptr", ir)
         ir = re.sub(r' addrspace\(\d\)| syncscope\("device"\)', "", ir)
         shared = re.search(r"@scratch = .*\[(\d+) x i8\].*", ir)
-        parts = [*GLOBALS, DECLARATIONS, shared[0] if shared else "", *re.findall(r"^declare (?!.*nvvm).*", ir, re.M)]
+        parts = [
+            *GLOBALS,
+            DECLARATIONS,
+            FLUSH,
+            shared[0] if shared else "",
+            *re.findall(r"^declare (?!.*nvvm).*", ir, re.M),
+        ]
         self.threads = {}
         for name, parameters, threads, body in re.findall(
             r'define ptx_kernel void @(\w+)\((.*?)\) .*?maxntid"="(\d+)".*?{\n(.*?)\n}', ir, re.S

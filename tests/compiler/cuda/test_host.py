@@ -21,7 +21,8 @@ def altered(change):
     module = fake_cuda.Module()
     module.load(ptx.assemble(change(program.plan.ir)))
     program.loaded.kernels["step"] = module.get_function("step")
-    return program, lambda: program._step([x.array])[0].get()
+    (output,) = program._point_at([x.array])
+    return program, lambda: program._step() and output.get()
 
 
 def test_a_missing_barrier_gives_a_wrong_result(afresh):

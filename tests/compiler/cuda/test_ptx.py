@@ -55,7 +55,10 @@ def test_every_kernel_assembles(ptxas, tmp_path, request):
     sizes = _parameter_sizes(code)
     assert len(sizes) > 200 and b".func" not in code
     assert {tuple(kernel) for kernel in sizes.values()} == {(8, 8, 8, 4)}  # what `_launch` passes
-    assert not re.search(rb"\.(approx|ftz)|\s(add|sub|mul)\.f(32|64)", code), "ptxas would be free to round otherwise"
+    assert not re.search(rb"\.approx|\s(add|sub|mul)(\.ftz)?\.f(32|64)", code), "ptxas would be free to round otherwise"
+    arithmetic = set(re.findall(rb"\s((?:add|sub|mul|div|fma|sqrt|setp|cvt)\.\S*f32\S*)", code))
+    keeping = {name for name in arithmetic if b".ftz" not in name and not re.fullmatch(rb"cvt.rn.f32.[su]\d+", name)}
+    assert arithmetic and not keeping, "CuPy's kernels flush subnormals"
 
     (tmp_path / "all.ptx").write_bytes(code)
     done = subprocess.run([ptxas, "-arch=sm_90", "-v", "all.ptx"], cwd=tmp_path, capture_output=True, text=True)

@@ -1,7 +1,5 @@
 """Chunks of steps, failed checks, Ctrl-C and `predict` on the GPU."""
 
-import signal
-
 import numpy as np
 import pytest
 
@@ -53,11 +51,11 @@ def test_a_chunk_copies_only_its_verdict():
     assert count.item() == 42
 
 
-def test_ctrl_c_between_two_launches_waits_for_the_step(gpu, as_if_large, monkeypatch):
+def test_ctrl_c_between_two_launches_waits_for_the_step(gpu, as_if_large, ctrl_c, monkeypatch):
     (step, _), count, total = counting(gpu, limit=0)
     step()
     cupy = get_backend(gpu).xp
-    monkeypatch.setattr(cupy, "dot", lambda *arrays, dot=cupy.dot: signal.raise_signal(signal.SIGINT) or dot(*arrays))
+    monkeypatch.setattr(cupy, "dot", lambda *arrays, dot=cupy.dot: ctrl_c() or dot(*arrays))
     for run in step, lambda: repeater([step])(1):
         with pytest.raises(KeyboardInterrupt):
             run()
@@ -88,3 +86,17 @@ def test_predict_takes_large_blocks_of_tensors_where_they_are(rows, block, gpu, 
     monkeypatch.setattr(backend, "to_numpy", lambda array: copied.append(array.shape[1]) or array.get())
     np.testing.assert_allclose(mg.predict(model, x), expected, atol=1e-5)
     assert copied == [2]
+
+
+def test_a_step_waits_for_those_on_another_stream(gpu, monkeypatch):
+    cuda, waits = get_backend(gpu).xp.cuda, []
+    (step, _), count, _ = counting(gpu, limit=0)
+    step()
+    wait = cuda.runtime.deviceSynchronize
+    monkeypatch.setattr(cuda.runtime, "deviceSynchronize", lambda: wait() or waits.append("wait"))
+    step()
+    with cuda.Stream(non_blocking=True):
+        step()
+        step()
+    step()
+    assert (len(waits), count.item()) == (2, 5)

@@ -72,3 +72,23 @@ def test_rounding_at_a_kink_is_no_alarm(gpu):
         return x.sum(1) > 0
 
     assert mg.jit(sides)(x).tolist() != sides(x).tolist()
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (lambda x: mg.log(mg.softmax(x)), [[0, 95, 1]], [[-np.inf, 0, -np.inf]]),
+        (lambda x: x > 0, [1e-40, 1e-30], [False, True]),
+        (lambda x: 1e-30 / (x * x), [1e-20], [np.inf]),
+        (lambda x: x.astype("float64") * 2.0**140, [2.0**-140], [0]),
+    ],
+)
+def test_subnormals_are_no_alarm(function, x, expected, gpu):
+    x = mg.tensor(x, dtype="float32", device=gpu)
+    assert mg.jit(function)(x).tolist() == function(x).tolist() == expected
+
+
+def test_kernels_that_kept_subnormals_would_be_refused(gpu, afresh):
+    afresh.setattr(ptx, "FLUSH_TO_ZERO", "")
+    with pytest.warns(mg.EagerWarning, match="different results"):
+        mg.jit(lambda x: mg.log(mg.softmax(x)))(mg.tensor([[0.0, 95, 1]], device=gpu))

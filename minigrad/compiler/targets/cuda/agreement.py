@@ -1,7 +1,8 @@
 """Whether compiled code gave what eager code gives, to rounding.
 
 No fixed tolerance can say: Adam turns a gradient of 1e-9 into a whole step, and rounding may put an activation on
-either side of relu's kink. So a result that is not close is held against the effect of shaking the eager roundings.
+either side of relu's kink. So if a result is not close, eager code runs again with its operands shaken a little.
+The result agrees if that moves the eager one about as far.
 """
 
 import random
@@ -22,12 +23,12 @@ MARGIN = 8
 ROUNDING = [name for name, primitive in PRIMITIVES.items() if primitive.rounds]
 
 
-def eager_results(graph: Graph, backend: Any, inputs: Sequence[Array]) -> list[Array] | None:
-    """The outputs and then the updates, or None if a check fails."""
+def eager_results(graph: Graph, backend: Any, inputs: Sequence[Array]) -> list[np.ndarray] | None:
+    """The outputs and then the updates, or None if a check fails. They are on the host, to leave the device room."""
     checks = [check._replace(error=_CheckFailed) for check in graph.checks]
     with suppress(_CheckFailed):
         outputs, updates = replace(graph, checks=checks).interpret(backend, inputs)
-        return [*outputs, *updates]
+        return [backend.to_numpy(x) for x in (*outputs, *updates)]
     return None
 
 
@@ -70,15 +71,15 @@ def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
     return _distance(found, expected) <= CLOSE * (float(info.eps) * size + float(info.tiny) * expected.size)
 
 
-def agrees(graph: Graph, backend: Backend, inputs: Sequence[Array], found: list[Array], expected: list[Array]) -> bool:
+def agrees(
+    graph: Graph, backend: Backend, inputs: Sequence[Array], found: list[np.ndarray], expected: list[np.ndarray]
+) -> bool:
     """Whether the results that were `found` are the `expected` ones of `eager_results`, as nearly as they can be."""
-    pairs = [(backend.to_numpy(a), backend.to_numpy(b)) for a, b in zip(found, expected, strict=True)]
+    pairs = zip(found, expected, strict=True)
     doubtful = {i: _distance(*pair) for i, pair in enumerate(pairs) if not _is_close(*pair)}
     for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1), (2, 1), (2, -1)):
         if doubtful and (shaken := eager_results(graph, _Shaken(backend, seed, sign), inputs)):
             doubtful = {
-                i: distance
-                for i, distance in doubtful.items()
-                if distance > MARGIN * _distance(backend.to_numpy(shaken[i]), pairs[i][1])
+                i: distance for i, distance in doubtful.items() if distance > MARGIN * _distance(shaken[i], expected[i])
             }
     return not doubtful

@@ -7,6 +7,7 @@ import itertools
 import math
 import signal
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +22,8 @@ from minigrad.compiler.targets.cuda.plan import Launch, Plan, needs_wide_indices
 from minigrad.compiler.targets.cuda.stages import Matrix, Product
 from minigrad.ir.graph import Graph
 
+NO_MEMORY = "the GPU has too little free memory for its compiled code"
+
 
 class _Gpu:
     """What all programs on one device share."""
@@ -30,6 +33,15 @@ class _Gpu:
         self.processors = cupy.cuda.Device(number).attributes["MultiProcessorCount"]
         self.status = cupy.zeros(2, dtype="int32")  # see `PARAMETERS` in plan.py
         self.lock = threading.RLock()
+        self.executables: weakref.WeakSet[CudaExecutable] = weakref.WeakSet()
+        self.last_user: tuple[int, int] | None = None  # the thread and the stream of the last step
+
+    def wait_for_other_streams(self) -> None:
+        """Steps share `status` and their arenas, so those on two streams must not overlap."""
+        user = threading.get_ident(), self.cupy.cuda.get_current_stream().ptr  # a thread may have its own stream 0
+        if user != self.last_user:
+            self.cupy.cuda.runtime.deviceSynchronize()
+            self.last_user = user
 
 
 class _Loaded:
@@ -77,10 +89,17 @@ class CudaExecutable(Executable):
         self.cupy, self.gpu = cupy, _gpu(cupy, cupy.cuda.runtime.getDevice())
         self.loaded: _Loaded = _load(graph, self.gpu, needs_wide_indices(graph))
         self.plan = self.loaded.plan
-        self.arena = cupy.empty(self.plan.arena_bytes, dtype="uint8")
         self.table = cupy.empty(len(graph.inputs) + len(graph.outputs) + 1, dtype="int64")
         self.addresses: list[int] = []  # what the table holds
-        self.replays: list[Callable[[], None] | Product] = []
+        self.free_memory()
+        with self.gpu.lock:
+            self.gpu.executables.add(self)
+
+    def free_memory(self) -> None:
+        """Let go of all that the next step can make again."""
+        self.arena: Array = None
+        self.arrays: list[Array] = []
+        self.replays: list[Callable[[], None] | Product] = []  # they hold the arena's address
 
     def can_use(self, array: Array) -> bool:
         return array.flags.c_contiguous
@@ -93,6 +112,8 @@ class CudaExecutable(Executable):
 
     def _point_at(self, inputs: Iterable[Array]) -> list[Array]:
         """Point the kernels at these inputs and at new outputs. A CUDA graph's own arguments could not be changed."""
+        if self.arena is None:
+            self.arena = self.cupy.empty(self.plan.arena_bytes, dtype="uint8")
         outputs = [self.cupy.empty(node.shape, dtype=node.dtype) for node in self.graph.outputs]
         self.arrays = [*inputs, *outputs]  # holding them keeps the addresses valid
         addresses = [*(array.data.ptr for array in self.arrays), 0]
@@ -141,42 +162,65 @@ class CudaExecutable(Executable):
             for call in calls:
                 call()
 
-    def _step(self, inputs: Sequence[Array]) -> list[Array] | None:
-        """The outputs of one step, or None if it failed a check. With no check to make, this does not wait."""
-        outputs = self._point_at(inputs)
+    def _step(self) -> bool:
+        """Run one step on the arrays that the kernels point at, and say whether it passed its checks.
+
+        With no check to make, this does not wait for the GPU.
+        """
         self.gpu.status.fill(0)
         if len(self.plan.order) > 1 and self.graph.updates:
             with _uninterrupted():
                 self._queue(1)
         else:
             self._queue(1)
-        return None if self.plan.ok and self.gpu.status.get()[0] else outputs
+        return not (self.plan.ok and self.gpu.status.get()[0])
+
+    def _results_on_copies(self, inputs: Sequence[Array]) -> list[np.ndarray] | None:
+        """As `eager_results`, from our kernels. The state stays as it is."""
+        graph = self.graph
+        copies = {node: x.copy() if node in graph.updates else x for node, x in zip(graph.inputs, inputs, strict=True)}
+        results = [*self._point_at(copies.values()), *(copies[state] for state in graph.updates)]
+        passed = self._step()
+        self.cupy.cuda.get_current_stream().synchronize()
+        self.arrays = []
+        return [self.backend.to_numpy(x) for x in results] if passed else None
 
     def _check(self, inputs: Sequence[Array]) -> None:
-        """Compare a step on copies of the state with eager CuPy. One that fails a check settles nothing."""
+        """Compare a step with eager CuPy's. One that fails a check settles nothing."""
         graph, backend, loaded = self.graph, self.backend, self.loaded
         expected = eager_results(graph, backend, inputs)
         if expected is None:
             return
-        copies = {node: x.copy() if node in graph.updates else x for node, x in zip(graph.inputs, inputs, strict=True)}
         try:
-            outputs = self._step(list(copies.values()))
-            self.cupy.cuda.get_current_stream().synchronize()
+            found = self._results_on_copies(inputs)
         except RuntimeError as error:
             loaded.fault = f"its GPU code could not be run ({error})"
             return
-        found = [*(outputs or ()), *(copies[state] for state in graph.updates)]
-        loaded.checked = outputs is not None and agrees(graph, backend, inputs, found, expected)
+        loaded.checked = found is not None and agrees(graph, backend, inputs, found, expected)
         if not loaded.checked:
             loaded.fault = "its GPU code and eager CuPy gave different results; please report this"
 
-    def run(self, arguments: Sequence[Array]) -> list[Array] | None:
-        loaded, inputs = self.loaded, [*map(_dense, arguments), *self.bound.values()]
-        with self.gpu.lock:
+    def _prepare(self, arguments: Sequence[Array]) -> list[Array] | None:
+        """Do all that takes memory before a step changes anything. Returns its outputs, or None if it cannot run."""
+        loaded = self.loaded
+        self.gpu.wait_for_other_streams()
+        try:
+            inputs = [*map(_dense, arguments), *self.bound.values()]
             if not (loaded.checked or loaded.fault):
                 self._check(inputs)
             self.fault = loaded.fault
-            return self._step(inputs) if loaded.checked else None
+            return self._point_at(inputs) if loaded.checked else None
+        except MemoryError:  # CuPy's OutOfMemoryError is one
+            self.fault = NO_MEMORY
+            return None
+
+    def run(self, arguments: Sequence[Array]) -> list[Array] | None:
+        with self.gpu.lock:
+            outputs = None if self.fault else self._prepare(arguments)
+            if self.fault == NO_MEMORY:  # the step will be run eagerly, and must have the room that eager code has
+                for executable in self.gpu.executables:
+                    executable.free_memory()
+            return outputs if outputs is not None and self._step() else None
 
     @classmethod
     def loop(cls, steps: Sequence[Any]) -> Callable[[int], int | None]:
@@ -185,11 +229,11 @@ class CudaExecutable(Executable):
         runs, gpu = runs_of(steps), distinct[0].gpu
 
         def run(rounds: int) -> int | None:
-            if not all(step.loaded.checked for step in distinct):
+            if any(step.fault or not step.loaded.checked for step in distinct):
                 return 0  # so the steps are called one by one, which checks them
             with gpu.lock, _uninterrupted():
-                for step in distinct:
-                    step._point_at(step.bound.values())
+                if any(step._prepare([]) is None for step in distinct):
+                    return 0
                 gpu.status.fill(0)
                 for step, times in runs(rounds):
                     step._queue(times)
