@@ -102,7 +102,7 @@ def test_the_float_nearest_to_a_right_angle():
 )
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_other_targets_need_no_library(triple, features, lanes, call, dtype):
-    machine = llvm.Target.from_triple(triple).create_target_machine(features=features)
+    machine = llvm.Target.from_triple(triple).create_target_machine(features=features, codemodel="large")
     for name in FUNCTIONS:
         assembly = machine.emit_assembly(module(name, dtype, lanes))
         assert "run" in assembly

@@ -20,7 +20,9 @@ def foreign_machine(triple: str, processor: str, features: str = "", **options: 
     """LLVM's target for another kind of processor than this one."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple).create_target_machine(processor, features, opt=2, **options)
+    target = llvm.Target.from_triple(triple)
+    # Unless a code model is named, llvmlite on Windows asks for ELF, at which the target for WebAssembly crashes.
+    return target.create_target_machine(processor, features, opt=2, codemodel="large", **options)
 
 
 def parse(text: str, foreign: llvm.TargetMachine | None = None) -> llvm.ModuleRef:
