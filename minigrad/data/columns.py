@@ -1,158 +1,206 @@
-"""From blocks of cells to typed columns, whichever format the cells came from."""
+"""`Column`: what an encoder knows of one column, and how it turns that column's cells into inputs."""
 
-import itertools
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
-from minigrad.data.cells import NUMBER, clean, is_number, to_number
-from minigrad.data.frames import Table, require_columns
+from minigrad.data import cells
+from minigrad.data.cells import DAY, GAPS, TRUTHS, fold
+from minigrad.data.frames import coded, gaps_in
 
-# The line on which each row starts, and the cells of those rows by column.
-Block = tuple[list[int], dict[str, Sequence[str]]]
-BLOCK_ROWS = 500  # few enough for the cells to stay in the processor's cache
-EXACT_INTEGERS = 2**53
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+CYCLES = {"year": 365.2425 * DAY, "hour": DAY}  # each gives a sine and a cosine, and has this period in seconds
+WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+UNSEEN = -1
+_ANSWERS = TRUTHS | {"no": 0, "yes": 1}
 
 
+@dataclasses.dataclass(frozen=True)
 class Column:
-    """A growing column: floats while every cell is a plain number, otherwise codes for its distinct cells."""
+    """One column of the training table.
 
-    def __init__(self, gaps: frozenset[str], spelled: bool) -> None:
-        self.nan_for = dict.fromkeys(gaps, "nan")
-        self.spelled = spelled
-        self.numbers = array("d")
-        self.codes = array("i")
-        self.code_of: dict[str, int] = defaultdict(itertools.count().__next__)
+    `kind` is "number", "truth", "date", "category" or "left out", and `note` says in words what was done or why.
+    `read` gives one number a row, and `encode` turns those into the inputs `x[:, column.inputs]`.
+    """
 
-    def extend(self, cells: Sequence[str]) -> None:
-        if not self.spelled:
-            try:
-                self.numbers.frombytes(self._plain_numbers(cells).tobytes())
-            except ValueError:
-                self.spelled = True
-        if self.spelled:
-            self.codes.fromlist(list(map(self.code_of.__getitem__, cells)))
+    name: str
+    kind: str
+    note: str = ""
+    start: int = 0  # its first place among the inputs
+    fill: float = 0.0  # stands for a gap
+    offset: float = 0.0  # is taken from a number or a date
+    parts: list[str] = dataclasses.field(default_factory=list)  # of a date: "year", "weekday" and "hour"
+    categories: list[str] = dataclasses.field(default_factory=list)
+    holds: str = "text"  # what the categories are: "text", "numbers" or "truths"
+    has_others: bool = False  # whether training had rare categories beside these
+    # How the cells of the training table were read.
+    missing: list[str] = dataclasses.field(default_factory=list)
+    as_text: bool = False  # NA is a word
+    decimal: str = ""
+    unit: str = ""
+    date_order: str = ""  # "day" or "month" first, where training showed it
+    exact: bool = False  # from a version 1 file: a category matches only its own spelling
 
-    def _plain_numbers(self, cells: Sequence[str]) -> np.ndarray:
-        try:
-            numbers = np.array(cells, np.float64)
-        except ValueError:
-            numbers = np.array(list(map(self.nan_for.get, cells, cells)), np.float64)
-        # Python reads the label 2024_01 as a number, and rounds long identifiers.
-        if "_" in "".join(cells) or (np.abs(numbers) >= EXACT_INTEGERS).any():
-            raise ValueError("not plain numbers")
+    @property
+    def feature_names(self) -> list[str]:
+        if self.kind in ("category", "left out"):
+            return [f"{self.name}={category}" for category in self.categories]
+        names = [self.name]
+        for part in self.parts:
+            labels = WEEKDAYS if part == "weekday" else [f"sin({part})", f"cos({part})"]
+            names += [f"{self.name}: {label}" for label in labels]
+        return names
+
+    @property
+    def inputs(self) -> slice:
+        return slice(self.start, self.start + len(self.feature_names))
+
+    def read(self, values: np.ndarray) -> np.ndarray:
+        """Give float64, with NaN for a gap: a number, 0 or 1, seconds since 1970, or a category's place or -1."""
+        if self.kind == "category":
+            found = coded(values.tolist()) if values.dtype == object else np.unique(values, return_inverse=True)
+            return self._places(np.array(found[0], values.dtype))[found[1]]
+        if values.dtype == object:
+            distinct, codes = coded(values.tolist())
+            numbers = self.parse(self.without_gaps(distinct))[codes]
+        elif (values.dtype.kind == "M") != (self.kind == "date") and not gaps_in(values).all():
+            numbers = self.parse([label(value) if value == value else "" for value in values])
+        else:
+            numbers = to_floats(values)
+        if self.missing:
+            numbers = np.where(np.isin(numbers, cells.numeric_gaps(self.missing)), np.nan, numbers)
+        too_large = np.flatnonzero(np.abs(numbers) > FLOAT32_MAX)
+        if len(too_large):
+            raise ValueError(f"column {self.name!r} has {numbers[too_large[0]]} in row {too_large[0]}, beyond float32")
         return numbers
 
+    def encode(self, numbers: np.ndarray, out: np.ndarray) -> None:
+        """Write the inputs for what `read` gave into `out`, which holds zeros."""
+        if self.kind == "category":
+            known = np.flatnonzero(numbers >= 0)
+            out[known, numbers[known].astype(np.intp)] = 1
+            return
+        numbers = np.where(np.isnan(numbers), self.fill, numbers)
+        out[:, 0] = (numbers - self.offset) / (DAY if self.kind == "date" else 1)
+        place = 1
+        for part in self.parts:
+            if part == "weekday":
+                out[np.arange(len(out)), place + weekdays(numbers)] = 1
+            else:
+                angles = numbers % CYCLES[part] * (2 * np.pi / CYCLES[part])
+                out[:, place], out[:, place + 1] = np.sin(angles), np.cos(angles)
+            place += 7 if part == "weekday" else 2
 
-def build_table(
-    blocks: Callable[[], Iterable[Block]], gaps: frozenset[str], text: Collection[str], decimal: str | None
-) -> Table:
-    """Read the blocks, and again where a column that began as plain numbers needs its spelling after all."""
-    lines, columns = _gather(blocks(), gaps, text)
-    require_columns(columns, text)
-    spelled = [name for name, column in columns.items() if column.spelled]
-    marks = {name: _decimal_marks(columns[name], gaps) for name in spelled if name not in text}
-    if decimal == "," or [","] in marks.values():
-        spelled = list(columns)  # beside decimal commas, 1.234 is no longer a plain number
-    if any(columns[name].numbers for name in spelled):
-        lines, columns = _gather(blocks(), gaps, spelled)
-        marks = {name: _decimal_marks(columns[name], gaps) for name in spelled if name not in text}
+    def without_gaps(self, written: list[str]) -> list[str]:
+        return cells.clean_all(written, frozenset() if self.as_text else GAPS.union(self.missing))
 
-    table = {name: np.asarray(column.numbers) for name, column in columns.items()}
-    certain = {fitting[0] for fitting in marks.values() if len(fitting) == 1}
-    if any((np.abs(np.modf(numbers)[0]) > 0).any() for numbers in table.values()):
-        certain.add(".")
-    for name in spelled:
-        cells = [clean(cell) for cell in columns[name].code_of]
-        codes = np.asarray(columns[name].codes)
-        if name in text:
-            table[name] = np.array(cells, object)[codes]
-            continue
-        cells = ["" if cell in gaps else cell for cell in cells]
-        try:
-            table[name] = _convert(cells, codes, marks[name], decimal, certain)[codes]
-        except _CellError as error:
-            cell, problem = error.args
-            line = lines[np.argmax(codes == cells.index(cell))]
-            advice = f"{problem.format(line=line)}, or text=[{name!r}] to keep the column as text"
-            raise ValueError(f"line {line}, column {name!r}: {cell[:60]!r} {advice}") from None
+    def parse(self, written: list[str]) -> np.ndarray:
+        """Give the numbers or dates that the cells spell."""
+        if self.kind == "date":
+            if (seconds := cells.iso_dates(written)) is not None:
+                return seconds
+            day_first = self._date_order(written) == "day"
+            return self._each(written, lambda cell: cells.to_date(cell, day_first))
+        if self.unit == "seconds" or not (marks := cells.decimal_marks(written)):
+            if not (marks := cells.decimal_marks(plain := [self._plain(cell) for cell in written])):
+                self._each(plain, lambda cell: 0.0 if (self.decimal or ".") in cells.decimal_marks([cell]) else None)
+            percent = np.array([cell.endswith("%") for cell in written], bool)
+            return self._numbers(plain, marks) / np.where(percent, 100, 1)
+        return self._numbers(written, marks)
 
-    numeric_gaps = [to_number(gap, ".") for gap in gaps if NUMBER["."].fullmatch(gap) and "," not in gap]
-    for values in table.values():
-        if values.dtype == np.float64:
-            values[np.isin(values, numeric_gaps)] = np.nan
-    return table
+    def _date_order(self, written: list[str]) -> str:
+        orders = [self.date_order] if self.date_order else cells.date_orders(written)
+        for cell in written if len(orders) > 1 else ():
+            if cells.to_date(cell, False) != cells.to_date(cell, True):
+                fix = "write the dates like 2024-01-31, or train with day_first=True or day_first=False"
+                raise ValueError(f"column {self.name!r}: {cell!r} may start with the day or the month; {fix}")
+        return orders[0] if orders else ""
 
+    def _plain(self, cell: str) -> str:
+        """The cell without its unit; a truth value or a duration as a number."""
+        if self.unit == "seconds" and (seconds := cells.to_duration(cell)) is not None:
+            return f"{seconds:f}"
+        number, unit = cells.split_unit(cell)
+        fits = unit == self.unit or (not self.unit and unit in cells.CURRENCIES)
+        return number if unit and fits else str(_ANSWERS.get(cell.lower(), cell))
 
-class _CellError(Exception):
-    """Holds a cell and what is wrong with it, until its line and column can be added."""
+    def _numbers(self, plain: list[str], marks: list[str]) -> np.ndarray:
+        doubtful = len(marks) > 1 and not self.decimal and next((cell for cell in plain if "," in cell), None)
+        if doubtful:
+            fix = "read the table with read_table(..., decimal=',') or decimal='.'"
+            raise ValueError(f"column {self.name!r}: {doubtful!r} may hold decimals or thousands; {fix}")
+        return cells.to_numbers(plain, self.decimal if self.decimal in marks else marks[0])
 
+    def _each(self, written: list[str], convert: Callable[[str], float | None]) -> np.ndarray:
+        numbers = [convert(cell) if cell else np.nan for cell in written]
+        if None in numbers:
+            held = {"date": "dates", "truth": "truth values"}.get(self.kind, "numbers")
+            raise ValueError(
+                f"column {self.name!r} held {held} in training, but now has {written[numbers.index(None)][:60]!r}; "
+                "correct it, or empty the cell"
+            )
+        return np.array(numbers, np.float64)
 
-def _gather(blocks: Iterable[Block], gaps: frozenset[str], spelled: Collection[str]) -> tuple[array, dict[str, Column]]:
-    lines = array("i")
-    columns: dict[str, Column] = {}
-    spelled = set(spelled)
-    for block_lines, block in blocks:
-        for name, cells in block.items():
-            if name not in columns:
-                columns[name] = Column(gaps, name in spelled)
-                columns[name].extend([""] * len(lines))
-            columns[name].extend(cells)
-        lines.fromlist(block_lines)
-    if not columns:
-        raise ValueError("the file has no rows of data")
-    return lines, columns
+    def _places(self, distinct: np.ndarray) -> np.ndarray:
+        """Match by spelling; failing that, by number or without letter case, where that fits just one category."""
+        place_of: dict[Any, float] = {category: place for place, category in enumerate(self.categories)}
+        labels = ["" if gap else label(value) for value, gap in zip(distinct, gaps_in(distinct), strict=True)]
+        if self.exact:
+            return np.array([place_of.get(cell, UNSEEN) if cell else np.nan for cell in labels], np.float64)
+        by_number = distinct.dtype != object or self.holds != "text"
 
+        def key(cell: str) -> str:
+            if by_number and (marks := cells.decimal_marks([cell])):
+                return label(cells.to_numbers([cell], self.decimal if self.decimal in marks else marks[0])[0])
+            return str(_ANSWERS.get(fold(cell), fold(cell))) if by_number else fold(cell)
 
-def _decimal_marks(column: Column, gaps: frozenset[str]) -> list[str]:
-    """The decimal marks under which every cell of the column is a number or a gap."""
-    return [
-        mark
-        for mark, pattern in NUMBER.items()
-        if all(cell in gaps or pattern.fullmatch(cell) for cell in map(clean, column.code_of))
-    ]
+        places = np.array([place_of.get(cell, UNSEEN) for cell in labels], np.float64)
+        unmatched = np.flatnonzero(places == UNSEEN)
+        alike: dict[str, float] = {} if self.as_text else dict.fromkeys(map(key, self.missing), np.nan)
+        for category, place in place_of.items() if len(unmatched) else ():
+            alike[key(category)] = UNSEEN if key(category) in alike else place
+        for index, cell in zip(unmatched, self.without_gaps([labels[index] for index in unmatched]), strict=True):
+            places[index] = place_of.get(cell, alike.get(key(cell), UNSEEN)) if cell else np.nan
+        return places
 
-
-def _convert(
-    cells: list[str], codes: np.ndarray, marks: list[str], decimal: str | None, file_marks: set[str]
-) -> np.ndarray:
-    """Give the value of each distinct cell. `file_marks` are the decimal marks seen elsewhere in the file."""
-    if not marks:
-        _check_text(cells, codes)
-        return np.array(cells, object)
-    doubtful = next((cell for cell in cells if "," in cell or "." in cell), None)
-    if len(marks) == 1 or not doubtful:
-        decimal = marks[0]
-    elif decimal is None:
-        # Files do mix the two marks, so a point is never taken for thousands on other columns' evidence.
-        candidates = file_marks if "," in doubtful else file_marks | {"."}
-        if len(candidates) != 1:
-            raise _CellError(doubtful, "may hold decimals or thousands; pass decimal=',' or decimal='.'")
-        (decimal,) = candidates
-    numbers = np.array([to_number(cell, decimal) if cell else np.nan for cell in cells])
-    large = np.flatnonzero(np.abs(numbers) >= EXACT_INTEGERS)
-    if any(cells[index].lstrip("+-").isdecimal() for index in large):
-        return np.array(cells, object)  # identifiers, whose last digits float64 would lose
-    return numbers
+    @classmethod
+    def from_config(cls, config: Any) -> Self:
+        """Rebuild a column from the dict of its fields."""
+        types = {name: type(value) for name, value in vars(cls("", "")).items()}
+        if isinstance(config, dict) and all(type(value) is types.get(name) for name, value in config.items()):
+            column = dataclasses.replace(cls("", ""), **config)
+            if (
+                column.kind in ("number", "truth", "date", "category", "left out")
+                and all(map(are_names, (column.parts, column.categories, column.missing)))
+                and bool(column.categories) == (column.kind == "category")
+                and set(column.parts) <= ({"weekday", *CYCLES} if column.kind == "date" else set())
+                and (column.holds != "numbers" or "." in cells.decimal_marks(column.categories))
+                and abs(column.fill) <= FLOAT32_MAX >= abs(column.offset)
+            ):
+                return column
+        raise ValueError(f"the encoder's config has an invalid column: {config!r:.80}")
 
 
-def _check_text(cells: list[str], codes: np.ndarray) -> None:
-    """Refuse a text column that looks like numbers with a few faults, or that ends in a row of totals."""
-    counts = np.bincount(codes)
-    last = cells[codes[-1]]
-    if counts[codes[-1]] == 1 and last.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
-        raise _CellError(last, "seems to start a row of totals; pass skip_lines=[{line}] to leave it out")
+def are_names(names: Any) -> bool:
+    is_text = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return is_text and len(set(names)) == len(names)
 
-    numbers = [index for index, cell in enumerate(cells) if is_number(cell)]
-    words = [index for index, cell in enumerate(cells) if cell and not is_number(cell)]
-    if not words:
-        odd = next(cell for cell in cells if cell and not NUMBER["."].fullmatch(cell))
-        raise _CellError(odd, "has another decimal mark than other cells; correct it or pass skip_lines=[{line}]")
-    number_count, word_count = counts[numbers].sum(), counts[words].sum()
-    rare_words = word_count < number_count and word_count <= max(2, number_count / 20)
-    words_for_gaps = len(words) <= 2 and len(numbers) > 20
-    if rare_words or words_for_gaps:
-        fix = "pass missing=[...] if it marks a gap, skip_lines=[{line}] to leave the row out"
-        raise _CellError(cells[words[0]], f"is not a number; {fix}")
+
+def label(value: Any) -> str:
+    """Name a category, so that 3, 3.0 and "3" are the same one."""
+    if isinstance(value, str | np.datetime64 | np.timedelta64):
+        return str(value)
+    return str(int(value) if float(value).is_integer() else float(value))
+
+
+def to_floats(values: np.ndarray) -> np.ndarray:
+    """Give numbers as float64, and dates and durations in seconds."""
+    if values.dtype.kind == "M":
+        values = values - np.datetime64(0, "s")
+    return values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values.astype(np.float64, copy=False)
+
+
+def weekdays(seconds: np.ndarray) -> np.ndarray:
+    return (seconds // DAY + 3).astype(np.intp) % 7  # 1970 began on a Thursday

@@ -1,28 +1,39 @@
-"""Rows of text whose fields are split by a separator, or aligned with spaces."""
+"""Text whose fields are split by a separator, or aligned with spaces.
 
+Arrow parses it. Python's `csv` reads the first rows, finds a faulty line, and evens out rows that Arrow would refuse.
+"""
+
+import contextlib
+import csv
 import io
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
-from minigrad.data.columns import BLOCK_ROWS, Block
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from minigrad.data.arrow import TEXT, to_cells
+from minigrad.data.frames import Coded
 
 # The line on which a row starts, and its fields.
 Row = tuple[int, list[str]]
-_CHUNK_CHARACTERS = 65_536
+SAMPLE_ROWS = 100
+_SAMPLE_FIELDS = 10_000
 
 
-def split_rows(text: str, separator: str) -> Iterator[Row]:
+def split_rows(text: str, separator: str, keep_empty: bool = False) -> Iterator[Row]:
     """Yield the rows that are not blank. The separator " " stands for any run of spaces and tabs."""
-    import csv
-
-    lines: Iterator[str] = itertools.chain.from_iterable(_chunks(text))
+    lines: Iterator[str] = (match[0] for match in re.finditer(r".*\n|.+", text))
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for fields in reader:
-            if fields and (fields[0].strip() or "".join(fields).strip()):
+            if "".join(fields).strip() or (keep_empty and len(fields) > 1):
                 yield line, fields
             line = reader.line_num + 1
     except csv.Error as error:
@@ -31,32 +42,93 @@ def split_rows(text: str, separator: str) -> Iterator[Row]:
         ) from None
 
 
-def row_blocks(rows: Iterator[Row], names: list[str], separator: str) -> Iterator[Block]:
-    """Yield the rows in blocks, each with one field for every name."""
-    while block := list(itertools.islice(rows, BLOCK_ROWS)):
-        lines = [line for line, _ in block]
-        fields = [row[1] if len(row[1]) == len(names) else _trim(row, len(names), separator) for row in block]
-        yield lines, dict(zip(names, zip(*fields, strict=True), strict=True))
+def first_rows(text: str, separator: str) -> Iterator[Row]:
+    """Yield a sample of the rows, which is shorter if they are very wide."""
+    fields = 0
+    for count, row in enumerate(itertools.islice(split_rows(text, separator), SAMPLE_ROWS), 1):
+        yield row
+        fields += len(row[1])
+        if fields > _SAMPLE_FIELDS and count >= 10:
+            return
+
+
+@dataclass
+class Body:
+    """The rows of data in a text: all that follows its first `lines_above` lines."""
+
+    text: str
+    lines_above: int
+    separator: str
+    names: list[str]
+    gaps: Collection[str]
+    keep_empty: bool
+
+    def rows(self) -> Iterator[Row]:
+        return (row for row in split_rows(self.text, self.separator, self.keep_empty) if row[0] > self.lines_above)
+
+    def line_of(self, row: int) -> int:
+        return next(itertools.islice(self.rows(), row, None), (row + 1 + self.lines_above, []))[0]
+
+    def cells(self, floats: Collection[str] = ()) -> dict[str, np.ndarray | Coded]:
+        """Give each column's cells. Those in `floats` are numbers, if all of them can be."""
+        if self.separator != " " and self.separator.isascii() and _has_plain_quotes(self.text, self.separator):
+            with contextlib.suppress(pa.ArrowInvalid):
+                columns = self._parse(self.text, self.lines_above, self.separator, floats)
+                if self.keep_empty or not _may_have_empty_row(columns):
+                    return columns
+        even = io.StringIO()
+        writer = csv.writer(even, lineterminator="\n")
+        writer.writerows(_trim(row, len(self.names), self.separator) for row in self.rows())
+        with contextlib.suppress(pa.ArrowInvalid):
+            return self._parse(even.getvalue(), 0, ",", floats)
+        return self._parse(even.getvalue(), 0, ",", (), block_size=2**31 - 1)
+
+    def _parse(
+        self, text: str, skip: int, delimiter: str, floats: Collection[str], block_size: int = 0
+    ) -> dict[str, np.ndarray | Coded]:
+        keep_blank = self.keep_empty and len(self.names) == 1  # in a table of one column, a blank line is a row
+        content = (text.rstrip("\n") if keep_blank else text).encode()
+        block_size = min(block_size or 2**20 + 2000 * len(self.names), len(content) + 1)
+        types = {name: pa.float64() if name in floats else TEXT for name in self.names}
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=self.names, skip_rows=skip, block_size=block_size),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values='"' in text, ignore_empty_lines=not keep_blank
+            ),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=list(self.gaps), check_utf8=False),
+        )
+        del content
+        return to_cells(table)
+
+
+def _has_plain_quotes(text: str, separator: str) -> bool:
+    """Say whether all quotes enclose whole fields. Arrow would let a stray one swallow the rows after it."""
+    inside = rf"[^\n{re.escape(separator)}]"
+    return '"' not in text or bool(re.fullmatch(rf'(?:[^"]*+(?<!{inside})(?:"[^"]*+")++(?!{inside}))*+[^"]*+', text))
+
+
+def _may_have_empty_row(columns: dict[str, np.ndarray | Coded]) -> bool:
+    empty = np.True_
+    for column in sorted(columns.values(), key=lambda column: isinstance(column, Coded)):
+        if isinstance(column, Coded):
+            empty = empty & np.array([not cell.strip() for cell in column.cells], bool)[column.codes]
+        else:
+            empty = empty & np.isnan(column)
+        if not empty.any():
+            return False
+    return True
 
 
 def _trim(row: Row, width: int, separator: str) -> list[str]:
     """Remove surplus empty fields: those at the end, and those made by tabs that were repeated to align."""
     line, fields = row
-    if len(fields) > width and not "".join(fields[width:]).strip():
+    if len(fields) >= width and not "".join(fields[width:]).strip():
         return fields[:width]
     filled = [field for field in fields if field]
-    if separator == "\t" and len(filled) == width:
-        return filled
+    if not filled or (separator == "\t" and len(filled) == width):
+        return filled or [""] * width
     raise ValueError(
         f"line {line} has {len(fields)} fields where the table has {width}; correct it, "
         f"pass skip_lines=[{line}] to leave it out, or separator= if {separator!r} is not the separator"
     )
-
-
-def _chunks(text: str) -> Iterator[io.StringIO]:
-    # One StringIO for the whole text would take four bytes a character.
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + _CHUNK_CHARACTERS) + 1 or len(text)
-        yield io.StringIO(text[start:end])
-        start = end

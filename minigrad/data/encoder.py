@@ -1,25 +1,31 @@
 """`Encoder`: from tables to the arrays that a model trains on."""
 
-import copy
+import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
 
-from minigrad.data.frames import as_names, column_keys, gaps_in, require_columns, to_array, to_table
+from minigrad.data import cells, learning
+from minigrad.data.columns import UNSEEN, Column, are_names, label
+from minigrad.data.frames import Table, as_names, column_keys, gaps_in, require_columns, to_array, to_table
 
-MAX_CATEGORIES = 1000
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+Names = str | Iterable[str]
 
 
 class Encoder:
     """Learn from a training table how to turn any table with those columns into `x` and `y`.
 
-    `target` is the column to predict, or a list of numeric ones. `features` are the input columns: all
-    others unless given. A numeric feature stays one column, with its gaps filled by the training median.
-    A text feature becomes one 0/1 column for each training category; a gap is all zeros, and so is a new
-    category, with a warning. Columns in `categorical` count as text even if they hold numbers.
+    `target` is the column to predict, or a list of numeric ones. `features` are the input columns: unless given, all
+    others but those in `exclude`. A number or a truth value stays one column, with its gaps filled by the training
+    median. A date becomes features of time. Text becomes one 0/1 column for each training category; a gap is all
+    zeros, and so is a new category, with a warning. Columns in `categorical` are categories whatever they hold.
+
+    `day_first` settles dates like 01/02/2024. `drop_useless` leaves out identifiers, and empty or constant columns.
+    `max_categories` keeps only that many of a feature's categories, the commonest.
+    After `fit`, `columns` and `target_columns` describe what was done with each column.
 
     >>> table = {"mass": [3.0, np.nan, 5.0], "sex": ["f", "m", "f"], "kind": ["gull", "auk", "gull"]}
     >>> encoder = mg.data.Encoder(target="kind").fit(table)
@@ -32,173 +38,302 @@ class Encoder:
 
     def __init__(
         self,
-        target: str | Iterable[str] = (),
-        features: str | Iterable[str] | None = None,
+        target: Names = (),
+        features: Names | None = None,
         *,
-        categorical: str | Iterable[str] = (),
+        categorical: Names = (),
+        exclude: Names = (),
+        day_first: bool | None = None,
+        drop_useless: bool = False,
+        max_categories: int | None = None,
     ) -> None:
         self.targets = as_names(target)
         self.features = None if features is None else as_names(features)
-        self.categorical = as_names(categorical)
-        self.class_names: list[str] | None = None
-        # For each feature, the value that fills its gaps, or its categories.
-        self._learned: dict[str, float | list[str]] = {}
+        self.categorical, self.exclude = as_names(categorical), as_names(exclude)
+        self.day_first, self.drop_useless, self.max_categories = day_first, drop_useless, max_categories
+        self.columns: list[Column] = []
+        self.target_columns: list[Column] = []
         chosen = self.targets + (self.features or [])
-        if len(set(chosen)) < len(chosen):
-            raise ValueError(f"a column can be a target or a feature only once; got {chosen}")
+        if len(set(chosen)) < len(chosen) or set(self.targets) & set(self.exclude):
+            raise ValueError(f"a column can be a target, a feature or excluded only once; got {chosen + self.exclude}")
+        if max_categories is not None and max_categories < 1:
+            raise ValueError(f"max_categories must be at least 1; got {max_categories}")
 
     def fit(self, table: Any) -> Self:
-        """Learn medians, categories and class names from the training rows, and return the encoder."""
-        columns = to_table(table, None if self.features is None else self.features + self.targets)
-        require_columns(columns, self.targets + self.categorical)
-        learned = {name: self._learn(name, values) for name, values in columns.items()}
-        targets = [learned.pop(name) for name in self.targets]
-        classes = [target for target in targets if isinstance(target, list)]
-        if not learned:
-            raise ValueError("there is no column left to be a feature")
-        if classes and len(targets) > 1:
-            raise ValueError(f"several targets must all be numeric; got {self.targets}")
-        self._learned = learned
-        self.class_names = classes[0] if classes else None
+        """Learn each column's kind, median or categories from the training rows, and return the encoder."""
+        table = _as_table(table)
+        keys = column_keys(table)
+        present = list(keys)
+        targets, categorical, exclude = (
+            _find(present, names) for names in (self.targets, self.categorical, self.exclude)
+        )
+        names = present if self.features is None else _find(present, self.features)
+        origin = table.origin if isinstance(table, Table) else None
+        table = Table({name: table[key] for name, key in keys.items()}, origin)
+        if len({len(table[name]) for name in names + targets}) > 1:
+            raise ValueError("a table needs columns that are equally long")
+        columns, start = [], 0
+        for name in (name for name in names if name not in targets):
+            column = Column(name, "left out", "is excluded")
+            if name not in exclude:
+                column = self._learn_feature(table, name, name in categorical, present)
+            columns.append(replace(column, start=start))
+            start = columns[-1].inputs.stop
+        if not start:
+            reasons = "".join(f"; {column.name!r} {column.note}" for column in columns[:5])
+            raise ValueError(f"there is no column left to be a feature{reasons}")
+        target_columns = [self._learn_target(table, name, name in categorical) for name in targets]
+        if len(targets) > 1 and any(column.categories for column in target_columns):
+            raise ValueError(f"several targets must all be numeric; got {targets}")
+        self.columns, self.targets, self.target_columns = columns, targets, target_columns
         return self
 
-    def _learn(self, name: str, values: np.ndarray) -> float | list[str]:
-        present = values[~gaps_in(values)]
-        if not len(present):
-            raise ValueError(f"column {name!r} has no values to learn from; leave it out with features=[...]")
-        if values.dtype != object and name not in self.categorical:
-            return float(np.median(_numbers(name, values)[~gaps_in(values)]))
-        categories = sorted(set(present.tolist()))
-        mostly_unique = len(categories) > max(50, len(present) / 2)
-        if (mostly_unique or len(categories) > MAX_CATEGORIES) and name not in self.categorical:
-            raise ValueError(
-                f"column {name!r} has {len(categories)} different texts, such as {categories[0]!r}; "
-                f"leave it out with features=[...], or pass categorical=[{name!r}] if they are categories"
-            )
-        return [_label(category) for category in categories]
+    def _learn(self, table: Any, name: str, categorical: bool) -> tuple[Column, np.ndarray]:
+        values = to_table({name: table[name]})[name]
+        column = Column(name, "", date_order={None: "", True: "day", False: "month"}[self.day_first])
+        if origin := table.origin:
+            column = replace(column, missing=sorted(set(origin.missing)), as_text=name in origin.text)
+            column = replace(column, decimal=origin.decimals.get(name, ""))
+        # Among a frame's declared categories, NA may be Namibia.
+        dtype = str(getattr(table[name], "dtype", ""))
+        if dtype.lower().startswith(("categor", "enum")):
+            categorical, column = True, replace(column, as_text=True)
+        return learning.learn(column, values, categorical), values
 
-    def _fitted(self) -> dict[str, float | list[str]]:
-        if not self._learned:
+    def _learn_feature(self, table: Any, name: str, categorical: bool, present: list[str]) -> Column:
+        column, values = self._learn(table, name, categorical)
+        reason, is_chosen = "", categorical or self.features is not None
+        if column.kind == "left out":
+            if not self.drop_useless:
+                raise ValueError(f"column {name!r} {column.note}; leave it out with exclude=[{name!r}]")
+        elif not is_chosen and learning.is_index(column, values, present):
+            reason = "is an unnamed index of the rows"
+        elif not is_chosen and self.drop_useless:
+            reason = learning.why_useless(column, values)
+        if reason:
+            return Column(name, "left out", reason)
+        if self.max_categories and len(column.categories) > self.max_categories:
+            return learning.commonest_categories(column, values, self.max_categories)
+        if not categorical:
+            _check_categories(column, values, f"leave it out with exclude=[{name!r}]")
+        return column
+
+    def _learn_target(self, table: Any, name: str, categorical: bool) -> Column:
+        column, values = self._learn(table, name, categorical)
+        if column.kind == "truth" and len(self.targets) == 1:
+            column, values = self._learn(table, name, categorical=True)
+        if column.kind in ("left out", "date"):
+            raise ValueError(f"the target {name!r} {'holds dates' if column.kind == 'date' else column.note}")
+        if not categorical:
+            _check_categories(column, values, "choose another target")
+            keys = list(map(cells.fold, column.categories))
+            if len(set(keys)) < len(keys):
+                alike = [category for category, key in zip(column.categories, keys, strict=True) if keys.count(key) > 1]
+                fix = f"spell them alike, or pass categorical=[{name!r}] if they differ"
+                raise ValueError(f"the classes {alike} of {name!r} may be the same; {fix}")
+        return replace(column, offset=0.0, note=column.note if column.categories else "a number")
+
+    def _used(self) -> list[Column]:
+        if not self.columns:
             raise ValueError("the encoder is not fitted; call encoder.fit(training_table) first")
-        return self._learned
+        return [column for column in self.columns if column.kind != "left out"]
 
     @property
     def feature_names(self) -> list[str]:
         """The name of each column of `x`."""
-        names = []
-        for name, learned in self._fitted().items():
-            names += [f"{name}={category}" for category in learned] if isinstance(learned, list) else [name]
-        return names
+        return [name for column in self._used() for name in column.feature_names]
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """The name of each class, or None if the target is no category."""
+        return next((list(column.categories) for column in self.target_columns if column.categories), None)
+
+    def _rows_to_answer(self, table: Any) -> Any:
+        try:
+            return _as_table(table, keep_empty_rows=True, missing=self._used()[0].missing)
+        except ValueError:  # the file alone leaves a doubt about its cells, which the training table may settle
+            return _as_table(table, keep_empty_rows=True, text=True)
 
     def inputs(self, table: Any) -> np.ndarray:
-        """Give `x`: float32, of shape (rows, len(feature_names)). The table needs no target column."""
-        parts = []
-        for name, values in to_table(table, list(self._fitted())).items():
-            learned = self._learned[name]
-            if not isinstance(learned, list):
-                parts.append(np.nan_to_num(_numbers(name, values), nan=learned)[:, None])
-                continue
-            codes = _codes(values, learned)
-            unseen = values[(codes < 0) & ~gaps_in(values)]
-            if len(unseen):
-                message = f"column {name!r} has categories not seen in training, such as {_label(unseen[0])!r}"
+        """Give `x`: float32, of shape (rows, len(feature_names)). `table` may also be a path, or records."""
+        table, used = self._rows_to_answer(table), self._used()
+        x = None
+        for column, values in zip(used, _values(table, used), strict=True):
+            numbers = column.read(values)
+            if column.categories and not column.has_others and (numbers == UNSEEN).any():
+                example = label(values[np.argmax(numbers == UNSEEN)])
+                message = f"column {column.name!r} has categories not seen in training, such as {example!r}"
                 warnings.warn(f"{message}; they are encoded as all zeros", stacklevel=2)
-            parts.append(codes[:, None] == np.arange(len(learned)))
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+            if x is None:
+                x = np.zeros((len(numbers), used[-1].inputs.stop), np.float32)
+            column.encode(numbers, x[:, column.inputs])
+        assert x is not None
+        return x
+
+    def read(self, table: Any, columns: Iterable[Column] | None = None) -> dict[str, np.ndarray]:
+        """Give each of `columns`, by default the features, as `Column.read` does: before gaps are filled."""
+        columns = self._used() if columns is None else list(columns)
+        found = _values(self._rows_to_answer(table), columns)
+        return {column.name: column.read(values) for column, values in zip(columns, found, strict=True)}
 
     def transform(self, table: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """Give `x` and `y`. `y` is None if the table has no target column.
 
         Classes give int64 labels of shape (rows,). Numbers give float32, (rows,) or (rows, targets).
         """
+        table = _as_table(table, missing=self._used()[0].missing)
         x = self.inputs(table)
-        if not set(self.targets) & set(column_keys(table)):
+        features = {column.name for column in self.columns}
+        others = {cells.fold(name) for name in column_keys(table) if name not in features}
+        if others.isdisjoint(map(cells.fold, self.targets)):
             return x, None
-        targets = [self._target(name, values) for name, values in to_table(table, self.targets).items()]
+        targets = list(map(_target, self.target_columns, _values(table, self.target_columns)))
         return x, targets[0] if len(targets) == 1 else np.stack(targets, axis=1)
 
-    def _target(self, name: str, values: np.ndarray) -> np.ndarray:
-        gaps = np.flatnonzero(gaps_in(values))
-        if len(gaps):
-            raise ValueError(
-                f"the target {name!r} is missing in row {gaps[0]}; remove such rows with "
-                f"mg.data.drop_missing(table, {name!r}), or call encoder.inputs(table) to predict them"
-            )
-        if self.class_names is None:
-            return _numbers(name, values).astype(np.float32)
-        codes = _codes(values, self.class_names)
-        if (codes < 0).any():
-            label = _label(values[np.argmin(codes)])
-            raise ValueError(f"the class {label!r} of {name!r} was not in training, which had {self.class_names}")
-        return codes
-
     def decode(self, predictions: Any) -> np.ndarray:
-        """Give class names for labels of shape (rows,), or for logits or probabilities (rows, classes)."""
-        if self.class_names is None:
+        """Give the classes, as the training table had them, for labels (rows,) or for scores (rows, classes).
+
+        With two classes, one logit a row will do.
+        """
+        if (names := self.class_names) is None:
             raise ValueError("the encoder has no classes; fit it on a text target or one listed in categorical=")
-        labels, count = to_array(predictions, "predictions"), len(self.class_names)
+        labels, count = to_array(predictions, "predictions"), len(names)
+        is_one_score = labels.shape[1:] == (1,) or (labels.ndim == 1 and labels.dtype.kind == "f")
         if labels.ndim == 2 and labels.shape[1] == count and not np.isnan(labels).any():
             labels = labels.argmax(axis=1)
+        elif count == 2 and is_one_score and not np.isnan(labels).any():
+            if len(labels) >= 10 and labels.min() >= 0 and labels.max() <= 1 and (labels % 1).any():
+                raise ValueError("one score a row must be a logit; for probabilities, call decode(scores > 0.5)")
+            labels = labels.ravel() > 0
         if labels.ndim > 1 or not np.isin(labels, range(count)).all():
             raise ValueError(f"expected labels from 0 to {count - 1}, or {count} scores a row without NaN")
-        return np.array(self.class_names, object)[labels.astype(np.int64)]
+        classes = np.array(names, object)
+        if self.target_columns[0].holds == "truths":
+            classes = classes == "True"
+        elif self.target_columns[0].holds == "numbers":
+            classes = np.array([int(name) if name.lstrip("-").isdecimal() else float(name) for name in names])
+        return classes[labels.astype(np.int64)]
 
     def to_config(self) -> dict[str, Any]:
         """Give everything that was learned, as plain JSON data."""
-        # Pairs, since the order of the features matters and JSON's objects need not keep it.
-        features = [[name, learned] for name, learned in self._fitted().items()]
-        return copy.deepcopy({"features": features, "targets": self.targets, "class_names": self.class_names})
+        self._used()  # refuses an encoder that is not fitted
+        usual = asdict(Column("", ""))
+
+        def fields(column: Column) -> dict[str, Any]:
+            return {key: value for key, value in asdict(column).items() if value != usual[key] and key != "start"}
+
+        return {"columns": list(map(fields, self.columns)), "targets": list(map(fields, self.target_columns))}
 
     @classmethod
     def from_config(cls, config: Any) -> Self:
-        """Rebuild an encoder from `to_config()`. Anything else is a ValueError."""
-        match copy.deepcopy(config):
-            case {"features": [_, *_] as features, "targets": targets, "class_names": classes, **rest} if not rest:
-                pass
+        """Rebuild an encoder from `to_config()`, also from that of a version 1 file. Anything else is a ValueError."""
+        match _from_version_1(config):
+            case {"columns": list(features), "targets": list(targets), **rest} if not rest:
+                columns, target_columns = (
+                    list(map(Column.from_config, features)),
+                    list(map(Column.from_config, targets)),
+                )
             case _:
-                raise ValueError("an encoder's config has features, targets and class_names, and nothing else")
-        for feature in features:
-            match feature:
-                case [str(), int() | float() as fill] if abs(fill) <= _FLOAT32_MAX:
-                    pass
-                case [str(), [_, *_] as categories] if _are_names(categories):
-                    pass
-                case _:
-                    raise ValueError(f"the encoder's config has an invalid feature: {feature!r:.80}")
-        if not _are_names(targets):
-            raise ValueError("the targets in the encoder's config are not a list of distinct names")
-        if classes is not None and not (_are_names(classes) and classes and len(targets) == 1):
-            raise ValueError("the class_names in the encoder's config are not distinct names for one target")
-        categorical = [name for name, learned in features if isinstance(learned, list)]
-        categorical += targets if classes else []
-        encoder = cls(targets, [name for name, _ in features], categorical=categorical)
-        encoder._learned = dict(features)
-        encoder.class_names = classes
+                raise ValueError("an encoder's config has a list of columns, a list of targets, and nothing else")
+        used = [column.name for column in columns if column.kind != "left out"]
+        if not used or (len(target_columns) > 1 and any(column.categories for column in target_columns)):
+            raise ValueError("the encoder's config has no feature, or classes beside another target")
+        categorical = [column.name for column in columns + target_columns if column.categories]
+        encoder = cls([column.name for column in target_columns], used, categorical=categorical)
+        encoder.target_columns = target_columns
+        for column in columns:
+            encoder.columns.append(replace(column, start=encoder.columns[-1].inputs.stop if encoder.columns else 0))
         return encoder
 
 
-def _are_names(names: Any) -> bool:
-    is_text = isinstance(names, list) and all(isinstance(name, str) for name in names)
-    return is_text and len(set(names)) == len(names)
+def _from_version_1(config: Any) -> Any:
+    """A version 1 file has, for each feature, its name and either its median or its categories."""
+
+    def column(pair: Any) -> Any:
+        match pair:
+            case [name, int() | float() as fill] if abs(fill) < 1e39:
+                return {"name": name, "kind": "number", "fill": float(fill), "exact": True}
+            case [name, categories]:
+                return {"name": name, "kind": "category", "categories": categories, "exact": True}
+
+    match config:
+        case {"features": list(features), "targets": targets, "class_names": classes, **rest} if not rest:
+            if are_names(targets) and (classes is None or (targets and isinstance(classes, list))):
+                pairs = [[name, 0 if classes is None else classes] for name in targets]
+                return {"columns": list(map(column, features)), "targets": list(map(column, pairs))}
+    return config
 
 
-def _label(value: Any) -> str:
-    """Name a category, so that 3, 3.0 and "3" are the same one."""
-    return value if isinstance(value, str) else str(int(value) if float(value).is_integer() else value)
+def _check_categories(column: Column, values: np.ndarray, fix: str) -> None:
+    if learning.too_many_categories(column, values):
+        raise ValueError(
+            f"column {column.name!r} has {len(column.categories)} different texts, such as "
+            f"{column.categories[0][:60]!r}; {fix}, or pass categorical=[{column.name!r}] if they are categories"
+        )
 
 
-def _codes(values: np.ndarray, categories: list[str]) -> np.ndarray:
-    """Give each value's position among the categories, or -1."""
-    code_of = {category: code for code, category in enumerate(categories)}
-    return np.array([code_of.get(_label(value), -1) for value in values.tolist()], np.int64)
+def _target(column: Column, values: np.ndarray) -> np.ndarray:
+    numbers, name = column.read(values), column.name
+    if np.isnan(numbers).any():
+        raise ValueError(
+            f"the target {name!r} is missing in row {np.isnan(numbers).argmax()}; remove such rows with "
+            f"mg.data.drop_missing(table, {name!r}), or call encoder.inputs(table) to predict them"
+        )
+    if column.categories and (numbers == UNSEEN).any():
+        example = label(values[numbers.argmin()])
+        raise ValueError(f"the class {example!r} of {name!r} was not in training, which had {column.categories}")
+    return numbers.astype(np.int64 if column.categories else np.float32)
 
 
-def _numbers(name: str, values: np.ndarray) -> np.ndarray:
-    try:
-        numbers = np.where(gaps_in(values), np.nan, values).astype(np.float64)
-    except ValueError as error:
-        raise ValueError(f"column {name!r} held numbers in training, but now has text: {error}") from None
-    too_large = np.flatnonzero(np.abs(numbers) > _FLOAT32_MAX)
-    if len(too_large):
-        raise ValueError(f"column {name!r} has {numbers[too_large[0]]} in row {too_large[0]}, beyond float32")
-    return numbers
+def _as_table(data: Any, **options: Any) -> Any:
+    """Take a table or frame as it is, and make one of a file, a record, or a list of records."""
+    if isinstance(data, str | os.PathLike):
+        from minigrad.data.tables import read_table
+
+        return read_table(data, **options)
+    if hasattr(data, "iloc") and data.ndim == 1:
+        data = data.to_dict()
+    if (
+        isinstance(data, Mapping)
+        and data
+        and all(isinstance(v, str) or not isinstance(v, Iterable) for v in data.values())
+    ):
+        data = [data]
+    if isinstance(data, list | tuple) and data and all(isinstance(record, Mapping) for record in data):
+        names = dict.fromkeys(name for record in data for name in record)
+        return {name: [record.get(name) for record in data] for name in names}
+    return data
+
+
+def _find(present: list[str], names: list[str]) -> list[str]:
+    """Give the table's name for each of these, which may differ in letter case or spacing."""
+    wanted, found = set(names), {name: name for name in present}
+    if not wanted <= found.keys():
+        spare = [name for name in present if name not in wanted]
+        keys = list(map(cells.fold, spare))
+        for name in wanted - found.keys():
+            if keys.count(key := cells.fold(name)) == 1 and spare[keys.index(key)] in found:
+                found[name] = found.pop(spare[keys.index(key)])
+    require_columns(present, [name for name in names if name not in found])
+    return [found[name] for name in names]
+
+
+def _values(table: Any, columns: list[Column]) -> list[np.ndarray]:
+    """Give the table's values for each column; as its file spells them, if that was read another way."""
+    names = _find(list(column_keys(table)), [column.name for column in columns])
+    found = to_table(table, names)
+    if not (origin := isinstance(table, Table) and table.origin):
+        return list(found.values())
+    for column, (name, values) in zip(columns, found.items(), strict=True):
+        is_text = values.dtype == object
+        if column.exact:  # version 1 read 007 as 7
+            if is_text and name not in origin.text and "".join(values).isdecimal() and max(map(len, values)) < 16:
+                found[name] = cells.to_numbers(values.tolist(), ".")
+        elif column.categories and column.holds == "text":
+            if name not in origin.text and (not is_text or (column.as_text and gaps_in(values).any())):
+                found[name] = table.as_written(name)
+        elif not is_text and not origin.decimal and (column.decimal == ",") != (origin.decimals.get(name) == ","):
+            found[name] = table.as_written(name) if column.decimal else values
+        if found[name] is not values and not column.as_text:
+            found[name][gaps_in(values)] = "" if found[name].dtype == object else np.nan
+    return list(found.values())

@@ -1,14 +1,74 @@
 """One view of tables, pandas and Polars frames, lists and arrays. Neither library is imported."""
 
-from collections.abc import Collection, Iterable, Mapping
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.autodiff.operands import unmasked
 
-Table = dict[str, np.ndarray]
+
+class Coded(NamedTuple):
+    """A column as its distinct cells, and the position among them of each row's."""
+
+    cells: list[Any]
+    codes: np.ndarray
+
+
+def coded(cells: list[Any]) -> Coded:
+    code_of: dict[Any, int] = defaultdict(itertools.count().__next__)
+    codes = np.fromiter(map(code_of.__getitem__, cells), np.int32, len(cells))
+    return Coded(list(code_of), codes)
+
+
+@dataclass
+class Origin:
+    """How a table was read from its file, and the means to read that again."""
+
+    read: Callable[..., "Table"]
+    decimal: str | None  # given by the user or the format
+    decimals: dict[str, str]  # the decimal mark of each column, where the file shows it
+    missing: list[str]
+    text: list[str]
+
+    @cached_property
+    def read_and_written(self) -> tuple["Table", "Table"]:
+        return self.read(), self.read(text=True)
+
+
+class Table(dict[str, np.ndarray]):
+    """The dict of columns that `read_table` returns. It knows its origin, which an `Encoder` follows."""
+
+    def __init__(self, columns: Any = (), origin: Origin | None = None, rows: np.ndarray | None = None) -> None:
+        super().__init__(columns)
+        self.origin, self._rows = origin, rows
+
+    def copy(self) -> "Table":
+        return Table(self, self.origin, self._rows)
+
+    def file_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The places of these rows among those that were read."""
+        return rows if self._rows is None else self._rows.take(rows, mode="clip")
+
+    def as_written(self, name: str) -> np.ndarray:
+        """The column as its file spells it, unless it has been changed since."""
+        values = to_column(self[name])
+        if self.origin is None or name not in self.origin.read_and_written[0]:
+            return values
+        rows = self.file_rows(np.arange(len(values)))
+        read, written = (table[name].take(rows, mode="clip") for table in self.origin.read_and_written)
+        same = read.dtype == values.dtype and np.array_equal(read, values, equal_nan=read.dtype != object)
+        return written if same else values
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Show a notebook the ends of each column."""
+        with np.printoptions(threshold=6, linewidth=200):
+            printer.text("\n".join(f"{name} ({len(values):,} rows): {values}" for name, values in self.items()))
 
 
 def is_table(data: Any) -> bool:
@@ -39,8 +99,8 @@ def column_keys(data: Any) -> dict[str, Any]:
     return key_of
 
 
-def to_table(data: Any, names: list[str] | None = None) -> Table:
-    """Give the named columns, or all, of a dict or frame: each holds numbers, or text with "" for a gap."""
+def to_table(data: Any, names: list[str] | None = None) -> dict[str, np.ndarray]:
+    """Give the named columns, or all, of a dict or frame, each as `to_column` gives it."""
     key_of = column_keys(data)
     names = list(key_of) if names is None else names
     require_columns(key_of, names)
@@ -52,24 +112,31 @@ def to_table(data: Any, names: list[str] | None = None) -> Table:
 
 
 def to_column(data: Any) -> np.ndarray:
-    """Give an array of numbers with NaN for a gap or, failing that, of text with "" for a gap."""
-    values = np.asarray(data := unmasked(data))
-    if values.dtype.kind in "biufc":
+    """Give an array of numbers or times with NaN or NaT for a gap or, failing that, of text with "" for a gap."""
+    data = unmasked(data)
+    is_text = isinstance(data, list) and data and isinstance(data[0], str)
+    values = np.asarray(data, object if is_text else None)  # NumPy's text would pad every cell to the longest
+    if values.dtype.kind in "biufcmM":
         return values
-    if hasattr(data, "isna"):
-        gaps = np.asarray(data.isna())  # pandas' NA cannot be compared
-    elif values.dtype.kind in "mM":
-        gaps = np.isnat(values)
-    else:
+    if values.dtype != object:
         values = np.asarray(data, object)  # as NumPy text, a NaN among words would become the word "nan"
-        gaps = np.equal(values, np.array(None)) | (values != values)
+    types = set(map(type, values.flat))
+    if types == {str}:
+        return values
+    if types in ({bool}, {int}) and (whole := np.array(values.tolist())).dtype != object:
+        return whole
+    if hasattr(data, "isna"):
+        gaps = np.asarray(data.isna())
+    else:  # pandas' NA is known by its text, as it cannot be compared
+        found = [value is None or repr(value) == "<NA>" or value != value for value in values.flat]
+        gaps = np.array(found, bool).reshape(values.shape)
     present = values[~gaps]
-    if values.dtype == object and all(isinstance(value, Number | np.bool_) for value in present):
+    if all(isinstance(value, Number | np.bool_) for value in present):
         column = np.full(values.shape, np.nan)
         column[~gaps] = present
     else:
         column = np.full(values.shape, "", object)
-        column[~gaps] = [str(value) for value in present]
+        column[~gaps] = list(map(str, present))
     return column
 
 
@@ -91,7 +158,7 @@ def to_array(data: Any, name: str = "the data") -> np.ndarray:
         columns = [to_array(values, f"column {key!r} of {name}") for key, values in to_table(data).items()]
         return np.stack(columns, axis=1)
     values = to_column(data)
-    if values.dtype == object:
-        example = next(filter(None, values.flat), "")
+    if values.dtype.kind in "OmM":
+        example = next(filter(None, map(str, values.flat)), "")
         raise ValueError(f"{name} holds text, such as {example!r}; mg.data.Encoder turns text into numbers")
     return values

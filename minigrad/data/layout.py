@@ -2,14 +2,16 @@
 
 import contextlib
 import itertools
+import re
 from collections import Counter
 from typing import NamedTuple
 
 from minigrad.data.cells import GAPS, clean, is_number, is_word
-from minigrad.data.delimited import Row, split_rows
+from minigrad.data.delimited import Row, first_rows
 
-SAMPLE_ROWS = 100
 SEPARATORS = "\t;|,"  # in order of preference: a comma is the likeliest to be part of a cell
+SAMPLE_CHARACTERS = 1_000_000
+_COMMENTS = re.compile(r"\A(?:\s*#.*\n)+")
 
 
 class Layout(NamedTuple):
@@ -20,11 +22,15 @@ class Layout(NamedTuple):
 
 def find_separator(text: str) -> str:
     """Choose the separator that gives the most even rows, and then the most numbers."""
+    text = _COMMENTS.sub("", text[:SAMPLE_CHARACTERS]) or text
     samples: dict[str, list[list[str]]] = {separator: [] for separator in SEPARATORS + " "}
-    for separator, sample in samples.items():
+    present = [separator for separator in samples if separator in text]
+    if len(present) == 1 and present[0] not in " \t":
+        return present[0]
+    for separator in {*present, " "}:
         with contextlib.suppress(ValueError):  # quotes seem misplaced under a wrong separator
-            for _, fields in itertools.islice(split_rows(text, separator), SAMPLE_ROWS):
-                sample.append(fields)
+            for _, fields in first_rows(text, separator):
+                samples[separator].append(fields)
     row_count = max(map(len, samples.values()))
     scores = {separator: _score(sample) for separator, sample in samples.items()}
     best = max(SEPARATORS, key=scores.__getitem__)
@@ -41,13 +47,30 @@ def find_separator(text: str) -> str:
     return " " if spaced_rows >= even_rows and 2 * unsplit > row_count and best in "\t," else best
 
 
+def comment_lines(text: str, separator: str) -> list[int]:
+    """The lines at the top that start with #, but for those that are the table's header or rows."""
+    if not (match := _COMMENTS.match(text)):
+        return []
+    below = [fields for _, fields in first_rows("\n" * match[0].count("\n") + text[match.end() :], separator)]
+    has_numbers = [any(is_number(clean(field)) for field in fields) for fields in below]
+    header_follows = any(has_numbers) and not has_numbers[0]
+
+    def is_comment(line: str) -> bool:
+        fields = line.split(None if separator == " " else separator)
+        is_prose = line.startswith("# ") and (separator == " " or separator + " " in line)
+        return header_follows or is_prose or len(fields) != _usual_width(below)
+
+    return [number for number, line in enumerate(match[0].split("\n")[:-1], 1) if below and is_comment(line.strip())]
+
+
 def _score(sample: list[list[str]]) -> tuple[int, float]:
     width = _usual_width(sample)
     if width < 2:
         return 0, 0.0
     even = [fields for fields in sample if len(fields) == width]
-    numbers = sum(is_number(field.strip()) for fields in even for field in fields)
-    return len(even), numbers / (width * len(even))
+    some = even[:: 1 + len(even) // 10]
+    numbers = sum(is_number(field.strip()) for fields in some for field in fields)
+    return len(even), numbers / (width * len(some))
 
 
 def _starts_with_two_numbers(field: str) -> bool:
@@ -63,6 +86,8 @@ def _usual_width(sample: list[list[str]]) -> int:
 
 def _extent(fields: list[str]) -> int:
     """The number of fields up to the last that is not empty."""
+    if fields and fields[-1]:
+        return len(fields)
     return max((index + 1 for index, field in enumerate(fields) if field), default=0)
 
 
@@ -88,7 +113,7 @@ def find_layout(rows: list[Row], header: bool | None) -> Layout:
     if header is None:
         header = _is_header(rows[start][0], first, body)
     # What stands above is surely a title only if a header follows it. Otherwise it may be a faulty row.
-    has_numbers = any(is_number(field) for fields in body for field in fields)
+    has_numbers = title and any(is_number(field) for fields in body for field in fields)
     for (line, _), fields in zip(rows, title, strict=False):
         if not (fields[0].startswith("#") or (header and (has_numbers or _extent(fields) == 1))):
             raise ValueError(
@@ -126,8 +151,7 @@ def _is_header(line: int, first: list[str], body: list[list[str]]) -> bool:
     if not body:
         return not any(map(is_number, first))
     columns = list(zip(first, itertools.zip_longest(*body, fillvalue=""), strict=False))
-    above_numbers = [cell for cell, below in columns if sum(map(is_number, below)) > sum(map(is_word, below))]
-    words = sum(map(is_word, above_numbers))
+    words = any(is_word(cell) and sum(map(is_number, below)) > sum(map(is_word, below)) for cell, below in columns)
     numbers = sum(map(is_number, first))
     recurring = sum(cell in below for cell, below in columns if cell not in GAPS)
     if not numbers and (words or not recurring):

@@ -1,38 +1,42 @@
 """JSON records, in one array or one to a line."""
 
 import itertools
+import json
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from minigrad.data.cells import clean
-from minigrad.data.columns import BLOCK_ROWS, Block
+from minigrad.data.frames import Coded, coded
 
+_BLOCK_ROWS = 500  # few enough for the cells to stay in the processor's cache
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 _LITERALS = {None: "", True: "true", False: "false"}
 
 
-def record_blocks(text: str) -> Iterator[Block]:
-    """Yield the records in blocks. A key that a record lacks is a gap."""
+def read_records(text: str) -> tuple[dict[str, Coded], list[int]]:
+    """Give the cells of each key, and the line of each record. A key that a record lacks is a gap."""
     records = _records(text)
-    keys: dict[str, None] = {}
-    row_count = 0
-    while block := list(itertools.islice(records, BLOCK_ROWS)):
-        lines, rows = zip(*block, strict=True)
-        keys.update(dict.fromkeys(itertools.chain.from_iterable(rows)))
-        row_count += len(rows)
-        if row_count * len(keys) > 10 * len(text) + 1_000_000:
-            raise ValueError(f"the records share too few keys to be a table ({len(keys):,} by line {lines[-1]})")
-        cells = {clean(key): [row.get(key, "") for row in rows] for key in keys}
-        if len(cells) < len(keys):
-            raise ValueError(f"by line {lines[-1]}, two keys differ only in spaces or in how accents are stored")
-        yield list(lines), dict(cells)
+    columns: dict[str, list[str]] = {}
+    lines: list[int] = []
+    while block := list(itertools.islice(records, _BLOCK_ROWS)):
+        starts, rows = zip(*block, strict=True)
+        keys = dict.fromkeys(itertools.chain(columns, *rows))
+        if (len(lines) + len(rows)) * len(keys) > 10 * len(text) + 1_000_000:
+            raise ValueError(f"the records share too few keys to be a table ({len(keys):,} by line {starts[-1]})")
+        for key in keys:
+            if key not in columns:
+                columns[key] = [""] * len(lines)
+            columns[key] += [sys.intern(row.get(key, "")) for row in rows]
+        lines += starts
+    if len(set(map(clean, columns))) < len(columns):
+        raise ValueError("two keys differ only in spaces or in how accents are stored")
+    return {clean(key): coded(cells) for key, cells in columns.items()}, lines
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
     """Decode one record at a time, which keeps memory low and gives each its line."""
-    import json
-
     # Numbers stay text here, so that they become floats by the same rules as in any other file.
     decoder = json.JSONDecoder(object_pairs_hook=_flat, parse_float=str, parse_int=str, parse_constant=str)
     position = _next_value(text, 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.data.frames import as_names, gaps_in, to_column, to_table
+from minigrad.data.frames import Table, as_names, gaps_in, to_column, to_table
 
 
 def split(
@@ -75,7 +75,8 @@ def _row_count(data: Any) -> int:
 
 def _take(data: Any, rows: np.ndarray) -> Any:
     if isinstance(data, Mapping):
-        return {name: values[rows] for name, values in zip(data, to_table(data).values(), strict=True)}
+        columns = {name: values[rows] for name, values in zip(data, to_table(data).values(), strict=True)}
+        return Table(columns, data.origin, data.file_rows(rows)) if isinstance(data, Table) else columns
     if isinstance(data, list | tuple | range):
         return to_column(data)[rows]
     return data.iloc[rows] if hasattr(data, "iloc") else data[rows]

@@ -30,23 +30,49 @@ function select(parent, text, choices, chosen) {
 
 const numberIn = (text) => (text.trim() ? Number(text) : NaN);
 
+const DAY = 86400; // seconds
+
+// A field for a date. Returns a function that reads its inputs, as `Column.encode` makes them.
+function addDate(parent, name, seconds, { offset, cycles }) {
+  const field = labelled(parent, name, "input", { type: "datetime-local", step: 1 });
+  field.valueAsNumber = 1000 * Math.round(seconds);
+  return () => {
+    const time = field.valueAsNumber / 1000;
+    const weekday = (((Math.floor(time / DAY) + 3) % 7) + 7) % 7;
+    const parts = cycles.flatMap((period) =>
+      period
+        ? [Math.sin((2 * Math.PI * time) / period), Math.cos((2 * Math.PI * time) / period)]
+        : Array.from({ length: 7 }, (_, day) => Number(day === weekday)),
+    );
+    return [(time - offset) / DAY, ...parts];
+  };
+}
+
 // Add the fields, filled with `first` if there is such a row. Returns a function that reads the row from them.
 function addFields(parent, { columns, features }, first) {
-  if (columns.length > MOST_FIELDS && columns.every(([, typical]) => !Array.isArray(typical))) {
+  const isPlainNumber = ([, typical, coding]) => !Array.isArray(typical) && !coding?.offset && !coding?.cycles;
+  if (columns.length > MOST_FIELDS && columns.every(isPlainNumber)) {
     const value = (first ?? columns.map(([, typical]) => typical)).map((number) => brief(number, 7)).join(", ");
     const text = `${features.length} numbers, from ${features[0]} to ${features.at(-1)}, separated by commas or spaces`;
     const box = labelled(parent, text, "textarea", { value, rows: 5 });
     return () => box.value.split(/[\s,;]+/).filter(Boolean).map(numberIn);
   }
   let place = 0;
-  const readers = columns.map(([name, typical]) => {
+  const readers = columns.map(([name, typical, coding = { offset: 0 }]) => {
     if (Array.isArray(typical)) {
       const shown = first?.slice(place, (place += typical.length));
       const list = select(parent, name, typical, shown?.indexOf(1));
       return () => typical.map((_, i) => Number(i === list.selectedIndex));
     }
-    const field = labelled(parent, name, "input", { type: "number", step: "any", value: brief(first?.[place++] ?? typical, 7) });
-    return () => numberIn(field.value);
+    const shown = first ? Number(brief(first[place], 7)) * (coding.cycles ? DAY : 1) + coding.offset : typical;
+    if (coding.cycles) {
+      const read = addDate(parent, name, shown, coding);
+      place += read().length;
+      return read;
+    }
+    place += 1;
+    const field = labelled(parent, name, "input", { type: "number", step: "any", value: brief(shown, coding.offset ? 15 : 7) });
+    return () => numberIn(field.value) - coding.offset;
   });
   return () => readers.flatMap((read) => read());
 }

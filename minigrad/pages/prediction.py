@@ -15,6 +15,7 @@ from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import FLOAT32, FLOAT64
 from minigrad.autodiff.ops.probabilities import is_softmax
 from minigrad.data import Encoder
+from minigrad.data.columns import CYCLES, Column
 from minigrad.data.frames import as_names, column_keys, is_table
 from minigrad.nn.scaling import Scaler
 from minigrad.pages.memory import PageModule
@@ -40,7 +41,15 @@ class Labels:
             for given, default in zip((features, targets, classes), known, strict=True)
         )
         #: The table's own columns, each with a typical number or with its categories.
-        self.columns = encoder.to_config()["features"] if encoder and features is None else []
+        columns = encoder.columns if encoder and features is None else []
+        self.columns = [_field(column) for column in columns if column.kind != "left out"]
+
+
+def _field(column: Column) -> list[Any]:
+    """A column's name, its categories or typical number, and how the form's value becomes inputs."""
+    name = f"{column.name} ({'1 is 100%' if column.unit == '%' else column.unit})" if column.unit else column.name
+    cycles = [CYCLES.get(part) for part in column.parts] if column.kind == "date" else None  # None: the weekday
+    return [name, column.categories or column.fill, {"offset": column.offset, "cycles": cycles}]
 
 
 def example_rows(model: nn.Module, example: Any, labels: Labels) -> Rows:

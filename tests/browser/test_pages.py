@@ -209,6 +209,18 @@ def test_an_encoder_fills_the_form_and_text_stays_text(visit, path):
     np.testing.assert_allclose(cells(page, 3), mg.predict(mg.load(file), row)[0], rtol=1e-4)
 
 
+def test_the_form_encodes_dates_and_large_numbers_as_python_does(visit, path):
+    table = {"when": np.datetime64("2023-01-01T00", "h") + 100 * np.arange(90), "serial": 1.7e9 + np.arange(90)}
+    encoder = mg.data.Encoder().fit(table)
+    model = mg.nn.Dense(len(encoder.feature_names), 2)
+    mg.export.web(model, path, encoder=encoder)
+    page = visit(None)
+    page.fill("#form input[type=datetime-local]", "2023-11-05T07:30")
+    page.fill("#form input[type=number]", "1700000003")
+    row = encoder.inputs({"when": "2023-11-05 07:30", "serial": 1700000003})
+    np.testing.assert_allclose(cells(page, 2), mg.predict(model, row)[0], rtol=1e-4)
+
+
 def test_a_page_that_only_predicts(visit, path):
     model = mg.nn.Sequential(mg.nn.Conv2d(1, 2, 3), mg.nn.Dropout(0.5), mg.nn.Flatten(), mg.nn.Dense(50, 2))
     image = RANDOM.normal(size=(1, 1, 7, 7)).astype("float32")

@@ -16,7 +16,9 @@ def encoder():
     return Encoder("kind").fit(TRAIN)
 
 
-@pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame, lambda t: pd.DataFrame(t, dtype="category")])
+@pytest.mark.parametrize(
+    "make", [dict, pd.DataFrame, pl.DataFrame, lambda t: pd.DataFrame(t).astype({"sex": "category"})]
+)
 def test_features_and_classes(make):
     encoder = Encoder("kind").fit(make(TRAIN))
     x, y = encoder.transform(make(TRAIN))
@@ -111,6 +113,15 @@ def test_the_config_survives_json(encoder):
         {"class_names": [1, 2]},
     ],
 )
-def test_a_damaged_config(encoder, change):
+def test_a_damaged_version_1_config(change):
     with pytest.raises(ValueError, match=r"config|only once"):
-        Encoder.from_config(encoder.to_config() | change)
+        Encoder.from_config({"features": [["a", 1]], "targets": ["kind"], "class_names": ["x"]} | change)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [{"kind": "word"}, {"fill": "1"}, {"fill": float("nan")}, {"parts": ["year"]}, {"categories": ["x"]}, {"z": 1}],
+)
+def test_a_damaged_column(column):
+    with pytest.raises(ValueError, match="invalid column"):
+        Encoder.from_config({"columns": [{"name": "a", "kind": "number"} | column], "targets": []})

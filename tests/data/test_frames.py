@@ -43,4 +43,4 @@ def test_malformed_tables():
 def test_nothing_heavy_is_imported():
     code = "import sys, minigrad.data; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"pandas", "polars", "pooch", "rich", "charset_normalizer"} & set(modules.split())
+    assert not {"pandas", "polars", "pyarrow", "requests", "rich", "charset_normalizer"} & set(modules.split())

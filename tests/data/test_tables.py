@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from minigrad.data import drop_missing, read_table
-from minigrad.data.columns import BLOCK_ROWS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLAIN = "name,mass,n\nann,1.5,3\nbo,,4\ncy,-2.25,5\n"
@@ -18,7 +17,7 @@ RECORDS = [
     {"n": "4", "name": "bo"},
     {"name": "cy", "mass": -2.25, "n": 5},
 ]
-MANY = 3 * BLOCK_ROWS
+MANY = 1500
 
 SPELLINGS = {
     "plain": PLAIN,
@@ -61,6 +60,14 @@ def unnamed(*columns):
     ("content", "expected"),
     [
         ("1,2,a\n3,4,b\n", unnamed([1, 3], [2, 4], ["a", "b"])),
+        ("# made by the lab\n# in May\n1 2 3 4 5\n6 7 8 9 0\n", unnamed([1, 6], [2, 7], [3, 8], [4, 9], [5, 0])),
+        ("# a b\n1 2 3\n4 5 6\n", unnamed([1, 4], [2, 5], [3, 6])),
+        ("#a,b\nx,y\n1,2\n", {"x": [1], "y": [2]}),
+        ("#,y\n1,2\n", {"#": [1], "y": [2]}),
+        ("#f00,1\n#0f0,2\n", unnamed(["#f00", "#0f0"], [1, 2])),
+        ("a,b,month\n007,07,01\n7,7,12\n", {"a": ["007", "7"], "b": ["07", "7"], "month": [1, 12]}),
+        ("a,b\n1.5,2.5\nNA,NA\n,\n", {"a": [1.5, None], "b": [2.5, None]}),
+        ('a,b\n1, "x, y"\n2, 5" nail\n', {"a": [1, 2], "b": ["x, y", '5" nail']}),
         ("1,2,\n3,4,\n", unnamed([1, 3], [2, 4])),
         ("1,,,\n3,4,5,6\n", unnamed([1, 3], [None, 4], [None, 5], [None, 6])),
         ("1,5;2,5\n3,5;4,5\n", unnamed([1.5, 3.5], [2.5, 4.5])),
@@ -129,6 +136,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, messa
         ("1,2\n3,4,5\n6,7,8\n", "line 1"),
         ('a,b\n"x\ny",1\nz\n', "line 4"),
         (PLAIN + '"di,1,2\ned,3,4\n', "line 5: a quote"),
+        ("a,b\n" + "1,x\n" * MANY + '1,"y\n2,z\n', f"line {MANY + 2}: a quote"),
         ('a,b\n"x,1\ny,2\n', "line 2: a quote"),
         ("a;b\n1.5;1\n2,5;2\n", "line 3.*decimal mark"),
         ("a,b\n" + "1,2\n" * MANY + "x,2\n", f"line {MANY + 2}, column 'a': 'x'"),
