@@ -16,6 +16,7 @@ from minigrad.staging.tracer import Tracer
 FLOATS = ("float32", "float64")
 NUMBERS = (*FLOATS, "int32", "int64")
 EVERY = (*NUMBERS, "bool")
+WIDE = ("float64",)  # enough for an op that only moves values about
 EDGES = (0.0, -0.0, 1.0, -1.0, 2.0, np.inf, -np.inf, np.nan)
 
 
@@ -32,6 +33,20 @@ def _gated(x, gate):
     return np.where(x == -np.inf, 0, x * gate)
 
 
+def _descending(x, axis=-1):
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks, axis, stable=True)
+
+
+def _topk(x, k, axis=-1):
+    indices = _descending(x, axis).take(range(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+def _segment_sum(values, ids, count):
+    return np.stack([values[np.equal(ids, k)].sum(0) for k in range(count)])
+
+
 NUMPY = SimpleNamespace(
     **vars(np),
     sigmoid=_sigmoid,
@@ -45,6 +60,12 @@ NUMPY = SimpleNamespace(
     log_softmax=_log_softmax,
     logsumexp=np.logaddexp.reduce,
     norm=np.linalg.norm,
+    one_hot=lambda ids, count: np.eye(count, dtype="float32")[ids],
+    segment_sum=_segment_sum,
+    topk=_topk,
+)
+NUMPY.argsort = lambda x, axis=-1, descending=False: (
+    _descending(x, axis) if descending else np.argsort(x, axis, stable=True)
 )
 
 
@@ -156,6 +177,31 @@ CASES = [
     *cases("a[[1, 1, -2]]", shapes=CUBE, dtypes=EVERY),
     *cases("a[[0, 1], :, [[3], [0]]]", "a[:, [2, 2], 1]", "a[:, [True, False, True]]", "a[[]]", shapes=CUBE),
     *cases("a[np.arange(3), a.argmax(axis=1)]"),
+    *cases("xp.take(a, [[4, -1, 4]], axis=1)", "xp.take(a, [7, 0])", dtypes=WIDE),
+    *cases("xp.take_along_axis(a, np.array([[[2, -1, 0, 2]], [[1, 1, 0, 0]]]), 1)", shapes=CUBE, dtypes=WIDE),
+    *cases("xp.take_along_axis(a[:1], np.array([[4, 0], [-1, 4]]), -1)", dtypes=WIDE),
+    *cases("xp.one_hot(a.argmax(axis=1), 6)", dtypes=("int32",)),
+    *cases("xp.segment_sum(a, [3, 0, 3], 4)", dtypes=EVERY),
+    *cases("xp.segment_sum(a, [[0, 1, 1], [1, 2, 0]], 3)", shapes=CUBE, dtypes=WIDE),
+    # Rearranging
+    *cases("xp.expand_dims(xp.moveaxis(a, (0, 2), (1, 0)), (0, -1))", shapes=CUBE, dtypes=WIDE),
+    *cases("xp.flip(xp.matrix_transpose(xp.swapaxes(a, 0, -1)), (0, 2))", shapes=CUBE, dtypes=WIDE),
+    *cases("xp.roll(a, (1, -7), (0, 1))", "xp.roll(a, 4)", "xp.tile(a, (2, 1, 2))", "xp.tile(a, 2)", dtypes=WIDE),
+    *cases("xp.repeat(a, 2)", "xp.repeat(a, [2, 0, 1], 0)", "xp.split(a, [1, -1], 1)[1]", dtypes=WIDE),
+    *cases("xp.split(a, 3)[2] * xp.unstack(a, axis=0)[1]", dtypes=WIDE),
+    *cases("xp.stack(xp.meshgrid(a, b))", shapes=((3,), (2,)), dtypes=WIDE),
+    *cases("xp.stack(xp.broadcast_arrays(a, b))", shapes=PAIR, dtypes=WIDE),
+    # Triangles and diagonals
+    *cases("xp.tril(a)", shapes=CUBE, dtypes=("float32", "float64", "bool")),
+    *cases("xp.triu(a, 1)", "xp.tril(a[0], -2)", "xp.diag(a, -1)", "xp.diag(a[0], 1) + xp.diag(a[1], -1)", dtypes=WIDE),
+    *cases("xp.diagonal(a, 1, 2, 0)", "xp.trace(a, 1, 1, 2)", shapes=CUBE, dtypes=WIDE),
+    *cases("a * xp.eye(3, 5, 1, dtype='bool')", dtypes=WIDE),
+    # Sorting and searching
+    *cases("xp.argsort(a)", "xp.argsort(a, 0, descending=True)", dtypes=EVERY),
+    *cases("xp.sort(a, 1)", "xp.sort(a, None)", "xp.topk(a, 2)[0]", "xp.topk(a, 2, 1)[1]", shapes=CUBE),
+    *cases("xp.searchsorted(xp.sort(a), b)", "xp.searchsorted(xp.sort(a), b, 'right')", shapes=((7,), (3, 5))),
+    *cases("xp.isin(a, xp.concatenate([b, a[0]]))", shapes=((3, 5), (4,)), dtypes=("float32", "int64")),
+    *cases("xp.interp(a, np.float64([-2, -1.5, 0, 2]), np.float64([1, 3, -2, 0]), right=7)", dtypes=WIDE),
 ]
 TYPED_CASES = [(case, dtype) for case in CASES for dtype in case.dtypes]
 

@@ -95,6 +95,7 @@ def _sum(g: Builder, x: Value, *settings: Any) -> Value:
     """onnxruntime adds integers as floats, which is exact for their upper and lower halves."""
     if x.dtype.kind == "f":
         return _reduce("ReduceSum", g, x, *settings)
+    x = g.cast(x, INT64)
     lower = g.BitwiseAnd(x, 2**32 - 1)
     upper = g.Div(g.Sub(x, lower), 2**32)
     return g.Add(g.Mul(_reduce("ReduceSum", g, upper, *settings), 2**32), _reduce("ReduceSum", g, lower, *settings))

@@ -15,6 +15,7 @@ from tests.op_cases import assert_close
 POINT = np.array([0.7, 1.9])
 
 FLOWING = [
+    *("np.sort(w)", "np.tril(w)", "np.roll(w, 1)", "np.trace(np.diag(w))", "np.interp(w, [0, 1, 2], [1, 5, 2])"),
     *("np.sum(w**2)", "np.mean(w, 0, None, None, True)", "np.var(w, ddof=1)", "np.amax(w)", "np.linalg.norm(w)"),
     *("np.exp(w)", "np.abs(w - 1)", "np.square(w)", "np.power(2, w)", "np.maximum(np.ones(2), w)", "np.negative(w)"),
     *("np.dot(w, w)", "np.clip(w, a_min=1, a_max=None)", "np.where(w > 1, w, 0)", "np.stack([w, POINT], 1)"),
@@ -25,7 +26,13 @@ FLOWING = [
     *("xp.pad(POINT, (1, 2), constant_values=(w[0], 3))", "xp.pad(POINT, 1, constant_values=w)"),
 ]
 REFUSED = [
-    *("np.sort(w)", "np.linalg.det(w * np.eye(2))", "np.add.reduce(w)", "np.sum(w, where=[True, False])", "np.cbrt(w)"),
+    *(
+        "np.median(w)",
+        "np.linalg.det(w * np.eye(2))",
+        "np.add.reduce(w)",
+        "np.sum(w, where=[True, False])",
+        "np.cbrt(w)",
+    ),
     *("np.linspace(0, w[0], 3, False)", "np.full(2, w[0])", "np.exp(w, out=np.zeros(2))", "np.copyto(np.zeros(2), w)"),
     *("np.array([w[0], w[1]])", "np.array([w, w])", "np.asarray(pair)", "np.array([v for v in pair])", "np.sum(pair)"),
     *("scipy.special.j0(w)", "scipy.stats.norm.logpdf(w)", "scipy.linalg.expm(w * np.eye(2))", "np.fft.fft(w).real"),

@@ -45,7 +45,7 @@ def test_float32_gradients_are_float32_and_accurate(case, device):
 
 
 def test_the_table_has_every_op():
-    not_ops = {"Tensor", "no_grad", "require", "seed", "custom_gradient", "scan", "while_loop"}
+    not_ops = {"Tensor", "no_grad", "require", "seed", "custom_gradient", "scan", "while_loop", "broadcast_shapes"}
     modules = ("creation", "transforms")
     ops = [name for name in mg.autodiff.__all__ if not getattr(mg, name).__module__.endswith(modules)]
     text = " ".join(case.expression for case in CASES).replace("@", "matmul(")

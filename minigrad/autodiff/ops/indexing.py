@@ -43,7 +43,7 @@ def _out_of_range(index: int, axis: int, size: int) -> IndexError:
     return IndexError(f"index {index} is out of range for axis {axis} of size {size}")
 
 
-def _checked(x: Tensor, axis: int, index: Any) -> Tensor:
+def checked_index(x: Tensor, axis: int, index: Any) -> Tensor:
     """An integer index as an int64 tensor, in range and counted from the front."""
     size = x.shape[axis]
     rows = operand_for(x, index) if isinstance(index, Tensor) else as_tensor(index, backend=x.backend)
@@ -113,7 +113,7 @@ def index(x: TensorLike, key: Any) -> Tensor:
                 shape.append(entry.size)
                 axis += entry.ndim
             else:
-                arrays[len(shape)] = _checked(x, axis, entry)
+                arrays[len(shape)] = checked_index(x, axis, entry)
                 shape.append(x.shape[axis])
                 axis += 1
     x = reshape(window(x, ranges), *shape, *x.shape[axis:])

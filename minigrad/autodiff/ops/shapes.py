@@ -161,7 +161,7 @@ def border(x: Tensor, axis: int, before: int, after: int, value: TensorLike = 0)
     return concatenate([first, x, last], axis)
 
 
-def _together(tensors: Iterable[TensorLike]) -> list[Tensor]:
+def together(tensors: Iterable[TensorLike]) -> list[Tensor]:
     """Operands in one dtype, on one device."""
     parts = list(tensors)
     if not parts:
@@ -179,7 +179,7 @@ def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0) -> Tensor:
     >>> mg.concatenate([mg.tensor([1, 2]), mg.tensor([3])])
     tensor([1, 2, 3])
     """
-    parts = _together(tensors)
+    parts = together(tensors)
     if axis is None:
         return concatenate(map(flatten, parts))
     first = parts[0]
@@ -201,7 +201,7 @@ def stack(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor:
     >>> mg.stack([mg.tensor([1, 2]), mg.tensor([3, 4])], axis=1).shape
     (2, 2)
     """
-    parts = _together(tensors)
+    parts = together(tensors)
     shape = parts[0].shape
     for part in parts:
         if part.shape != shape:
