@@ -59,8 +59,8 @@ from minigrad.autodiff.ops.matrices import diag, diagonal, eye, trace, tril, tri
 from minigrad.autodiff.ops.probabilities import log_softmax, logsumexp, softmax
 from minigrad.autodiff.ops.reductions import argmax, argmin, cumsum, max, mean, min, norm, prod, std, sum, var
 from minigrad.autodiff.ops.shapes import broadcast_to, concatenate, matmul, reshape, stack, transpose
-from minigrad.autodiff.ops.sorting import argsort, interp, isin, searchsorted, sort, topk
 from minigrad.autodiff.random import seed
+from minigrad.autodiff.sorting import argsort, interp, isin, searchsorted, sort, topk
 from minigrad.autodiff.transforms import custom_gradient, grad, gradcheck, hessian, jacobian, jvp, value_and_grad
 
 if not _TYPE_CHECKING:  # a type checker cannot read this list, and without it takes every name above

@@ -16,22 +16,27 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.operands import (
     FLOAT32,
+    FLOAT64,
     INT64,
     UINT32,
     TensorLike,
     as_dtype,
     as_tensor,
     broadcast_shape,
+    floating,
     operand_for,
     positions,
 )
-from minigrad.autodiff.ops.arithmetic import log, minimum, sqrt, where
-from minigrad.autodiff.ops.functions import cos
-from minigrad.autodiff.ops.shapes import as_shape, reshaped
+from minigrad.autodiff.ops.arithmetic import log, minimum, require, sqrt, where
+from minigrad.autodiff.ops.arranging import broadcast_arrays, moveaxis
+from minigrad.autodiff.ops.functions import cos, exp
+from minigrad.autodiff.ops.gathering import bisect
+from minigrad.autodiff.ops.reductions import cumsum, largest
+from minigrad.autodiff.ops.shapes import as_shape, broadcast_to, reshaped
 from minigrad.autodiff.variable import Buffer
 from minigrad.backends import Backend, DType, Shape, get_backend
 
-__all__ = ["normal", "permutation", "seed", "uniform"]
+__all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "seed", "uniform"]
 
 STREAMS = ("init", "shuffle", "dropout")
 GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio: successive multiples of it are far apart
@@ -128,32 +133,60 @@ def seed(seed: int) -> None:
 
 
 def _layout(
-    name: str, shape: int | Sequence[int] | None, dtype: Any, device: str | None, **parameters: TensorLike
-) -> tuple[Shape, DType, str]:
-    """The shape, dtype and device of a draw. As in NumPy, the parameters must broadcast to a shape that is given."""
-    (first_name, first), (second_name, second) = parameters.items()
-    advice = f"the shape comes first, as in mg.random.{name}((3,), {first_name}=0, {second_name}=1)"
-    if isinstance(shape, int | float):  # NumPy's order, such as (0, 1, 5) or (2, 1, (5,)), must not pass for ours
-        is_size = isinstance(second, tuple) and all(type(size) is int for size in second)
-        if is_size or isinstance(shape, float) or shape < 0 or (shape == 0 and np.isscalar(first) and first):
-            raise ValueError(f"{advice}; ({shape}, {first}, {second}) looks like NumPy's order")
-    common = broadcast_shape(name, np.shape(first), np.shape(second))
+    name: str, shape: int | Sequence[int] | None, device: str | None, **parameters: TensorLike
+) -> tuple[Shape, str]:
+    """The shape and device of a draw. As in NumPy, the parameters must broadcast to a shape that is given."""
+    advice = f"the shape comes first, as in mg.random.{name}((3,), {', '.join(f'{key}=...' for key in parameters)})"
+    if shape is not None and _is_numpys_order(shape, *parameters.values()):
+        raise ValueError(f"{advice}; {(shape, *parameters.values())} looks like NumPy's order")
+    common = broadcast_shape(name, *map(np.shape, parameters.values()))
+    device = device or next((x.device for x in parameters.values() if isinstance(x, Tensor)), "cpu")
+    return _fitted(shape, common, " and ".join(parameters), advice), device
+
+
+def _is_numpys_order(shape: Any, first: TensorLike, second: TensorLike = None) -> bool:
+    """Calls such as (0, 1, 5) or (2, 1, (5,)) must not pass for ours."""
+    if not isinstance(shape, int):
+        sizes = shape if isinstance(shape, Sequence) else [shape]
+        return any(as_tensor(size).dtype.kind == "f" for size in sizes if type(size) is not int)
+    is_size = isinstance(second, tuple) and all(type(size) is int for size in second)
+    return is_size or shape < 0 or bool(shape == 0 and second is not None and np.isscalar(first) and first)
+
+
+def _fitted(shape: int | Sequence[int] | None, common: Shape, names: str, advice: str) -> Shape:
     wanted = common if shape is None else as_shape(shape)
     sizes = zip(common[::-1], wanted[::-1], strict=False)
     if len(common) > len(wanted) or any(size not in (1, goal) for size, goal in sizes):
-        raise ValueError(f"{first_name} and {second_name} of shape {common} do not fit the shape {wanted}; {advice}")
-    device = device or next((x.device for x in parameters.values() if isinstance(x, Tensor)), "cpu")
+        raise ValueError(f"{names} of shape {common} do not fit the shape {wanted}; {advice}")
+    return wanted
+
+
+def _float_dtype(dtype: Any) -> DType:
     dtype = as_dtype(dtype)
     if dtype.kind != "f":
-        raise ValueError(f"random values are float32 or float64, not {dtype}")
-    return wanted, dtype, device
+        raise ValueError(f"random values are float32 or float64, not {dtype}; for whole ones use mg.random.integers")
+    return dtype
+
+
+def _bits(key: Tensor, shape: Shape) -> Tensor:
+    """Values of uint32, each a hash of the key and its position."""
+    places = positions(math.prod(shape), key.backend, UINT32).reshape(shape)
+    return _mix(_mix(places * GOLDEN + key) ^ key)
 
 
 def _fractions(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    """Values in [0, 1), each a hash of the key and its position."""
-    places = positions(math.prod(shape), key.backend, UINT32).reshape(shape)
-    bits = _mix(_mix(places * GOLDEN + key) ^ key)
+    """Values in [0, 1)."""
+    bits = _bits(key, shape)
     return (bits >> 8).astype(dtype) * 2.0**-24 if dtype is FLOAT32 else bits.astype(dtype) * 2.0**-32
+
+
+def _fine_fractions(key: Tensor, shape: Shape) -> Tensor:
+    """Values in [0, 1) with all 53 bits of a float64, so that even a very rare event gets its true chance."""
+    return _fractions(key, shape, FLOAT64) + (_bits(_next_key(key), shape) >> 11).astype(FLOAT64) * 2.0**-53
+
+
+def _next_key(key: Tensor) -> Tensor:
+    return _mix(key + GOLDEN)
 
 
 def survivors(x: Tensor, p: float) -> Tensor:
@@ -176,7 +209,8 @@ def uniform(
     >>> mg.random.uniform((2, 3), -1, 1).shape
     (2, 3)
     """
-    shape, dtype, device = _layout("uniform", shape, dtype, device, low=low, high=high)
+    shape, device = _layout("uniform", shape, device, low=low, high=high)
+    dtype = _float_dtype(dtype)
     values = _fractions(streams()[stream].draw(device), shape, dtype)
     if np.isscalar(low) and np.isscalar(high) and (low, high) == (0, 1):
         return values
@@ -197,10 +231,89 @@ def normal(
     >>> mg.random.normal((2, 3)).shape
     (2, 3)
     """
-    shape, dtype, device = _layout("normal", shape, dtype, device, mean=mean, std=std)
+    shape, device = _layout("normal", shape, device, mean=mean, std=std)
+    dtype = _float_dtype(dtype)
     key = streams()[stream].draw(device)
     radius = sqrt(-2 * log(1 - _fractions(key, shape, dtype)))
-    return radius * cos(2 * math.pi * _fractions(_mix(key + GOLDEN), shape, dtype)) * std + mean
+    return radius * cos(2 * math.pi * _fractions(_next_key(key), shape, dtype)) * std + mean
+
+
+def integers(
+    shape: int | Sequence[int] | None = None,
+    low: TensorLike = 0,
+    high: TensorLike = None,
+    dtype: Any = "int64",
+    device: str | None = None,
+    stream: str = "init",
+) -> Tensor:
+    """Integers from `low` up to but not including `high`, all equally likely. With no shape, one for each pair.
+
+    >>> mg.random.integers((2, 3), 1, 7).shape
+    (2, 3)
+    """
+    if high is None:
+        raise ValueError("integers needs `high`; the shape comes first, as in mg.random.integers((3,), low=0, high=10)")
+    shape, device = _layout("integers", shape, device, low=low, high=high)
+    dtype, backend = as_dtype(dtype), get_backend(device)
+    low, high = (as_tensor(x, backend=backend).to(device) for x in (low, high))
+    if dtype.kind not in "iu" or "f" in (low.dtype.kind, high.dtype.kind):
+        raise ValueError(f"integers takes whole bounds and an integer dtype, not {low.dtype}, {high.dtype} and {dtype}")
+    first, last = broadcast_arrays(low.astype(INT64), high.astype(INT64) - 1)
+    limits = np.iinfo(dtype)
+    fits = (max(limits.min, -(2**63)) <= first) & (first <= last) & (last <= min(limits.max, 2**63 - 1))
+    message = f"integers needs low < high, both within {dtype} and at most 2**63"
+    require(fits, first, lambda value: ValueError(f"{message}; that fails where low is {value}"))
+
+    # The whole part of the width times a fraction of 96 bits, by long multiplication in digits of 32 bits.
+    span, key = (last - first).astype("uint64"), streams()[stream].draw(device)
+    upper, lower = span >> 32, (span & (2**32 - 1)) + 1  # the width's digits; the width itself may be 2**64
+    whole: Any = 0
+    for _ in range(3):
+        digit, key = _bits(key, shape).astype("uint64"), _next_key(key)
+        whole = digit * upper + (whole >> 32) + ((digit * lower + (whole & (2**32 - 1))) >> 32)
+    return (whole.astype(INT64) + first).astype(dtype)
+
+
+def bernoulli(
+    shape: int | Sequence[int] | None = None,
+    p: TensorLike = 0.5,
+    dtype: Any = "bool",
+    device: str | None = None,
+    stream: str = "init",
+) -> Tensor:
+    """Coin flips, each true with probability `p`. With no shape, there is one for each `p`.
+
+    >>> mg.random.bernoulli(p=[0.0, 1.0])
+    tensor([False,  True])
+    """
+    shape, device = _layout("bernoulli", shape, device, p=p)
+    p = as_tensor(p, FLOAT64, get_backend(device)).to(device)
+    require((p >= 0) & (p <= 1), p, lambda value: ValueError(f"p is a probability, from 0 to 1, not {value}"))
+    return (_fine_fractions(streams()[stream].draw(device), shape) < p).astype(dtype)
+
+
+def categorical(
+    logits: TensorLike, shape: int | Sequence[int] | None = None, axis: int = -1, stream: str = "init"
+) -> Tensor:
+    """Indices along an axis, drawn with the probabilities `softmax(logits)`. With no shape, one for each row.
+
+    A logit of minus infinity is never drawn. The other axes of `logits` must broadcast to a shape that is given.
+
+    >>> mg.random.categorical([[0.0, -mg.inf], [-mg.inf, 0.0]])
+    tensor([0, 1])
+    """
+    logits = moveaxis(floating(logits).detach(), axis, -1)
+    rows, count = logits.shape[:-1], logits.shape[-1]
+    if not count:
+        raise ValueError("categorical needs at least one logit to choose from")
+    shape = _fitted(shape, rows, "rows of logits", "put the number of draws first, as in shape=(100, len(logits))")
+    top = largest(logits, -1)
+    message = "the largest logit of each row must be finite"
+    require(abs(top) < math.inf, top, lambda value: ValueError(f"{message}, not {value}"))
+    totals = cumsum(exp(logits.astype(FLOAT64) - top), -1)
+    targets = _fine_fractions(streams()[stream].draw(logits.device), shape) * totals[..., -1]
+    starts = broadcast_to(reshaped(positions(math.prod(rows), logits.backend) * count, rows), shape)
+    return bisect(totals, starts, count - 1, lambda total: total <= targets) - starts
 
 
 def shuffle_sizes(size: int) -> tuple[int, int, int]:

@@ -10,6 +10,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.autodiff.random import Streams, shuffle_sizes, shuffled, streams
+from tests.op_cases import compiled
 
 COUNT = 200_000
 
@@ -157,3 +158,75 @@ for _ in range(2):
 """
     lines = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.splitlines()
     assert lines[0] != lines[1] and lines[2] == lines[3]
+
+
+def assert_counts_fit(draws, probabilities):
+    """Each count is within four standard deviations of what is expected."""
+    counts, expected = (
+        np.bincount(np.ravel(draws), minlength=len(probabilities)),
+        np.size(draws) * np.array(probabilities),
+    )
+    assert (abs(counts - expected) <= 4 * np.sqrt(expected)).all(), counts
+
+
+def test_integers_are_equally_likely(device):
+    assert_counts_fit(mg.random.integers(60_000, -2, 4, device=device).numpy() + 2, [1 / 6] * 6)
+    wide = mg.random.integers(60_000, 0, 3 * 2**61, device=device).numpy()  # 64 random bits would favour some
+    assert_counts_fit(wide % 3, [1 / 3] * 3)
+    assert_counts_fit(wide >> 61, [1 / 3] * 3)
+    assert_counts_fit((mg.random.integers(60_000, -(2**63), 2**63, device=device).numpy() >> 62) + 2, [1 / 4] * 4)
+    small = mg.random.integers((5000, 2), [0, 254], mg.tensor([1, 256], device=device), dtype="uint8").numpy()
+    assert (small.dtype, set(small[:, 0]), set(small[:, 1])) == ("uint8", {0}, {254, 255})
+
+
+def test_coins_fall_as_often_as_asked(device):
+    flips = mg.random.bernoulli((40_000, 4), [0, 0.01, 0.7, 1], device=device).numpy()
+    assert flips.dtype == bool
+    for column, p in zip(flips.T, [0, 0.01, 0.7, 1], strict=True):
+        assert_counts_fit(column, [1 - p, p])
+
+
+def test_categories_follow_the_softmax(device):
+    chances = np.array([[0, 0.2, 0, 0.3, 0.5, 0], [0.999, 0, 0, 0, 0, 0.001]])
+    with np.errstate(divide="ignore"):
+        logits = mg.tensor(np.log(chances) + 1000, device=device)
+    for draws in mg.random.categorical(logits, (40_000, 2)), mg.random.categorical(logits.T, (40_000, 2), axis=0):
+        for column, expected in zip(draws.numpy().T, chances, strict=True):
+            assert_counts_fit(column, expected)
+    assert mg.random.categorical(logits).shape == (2,)
+    assert mg.random.categorical(logits[0, 1:2]).tolist() == 0
+
+
+def test_discrete_draws_are_the_same_compiled(device):
+    def draw(logits):
+        whole = mg.random.integers((50, 7), -5, logits.argmax(0) + 2**40)
+        return [whole, mg.random.bernoulli(p=mg.sigmoid(logits)), mg.random.categorical(logits, (9, 50))]
+
+    logits = mg.random.normal((50, 7), device=device)
+    mg.seed(1)
+    expected = [x.tolist() for _ in range(2) for x in draw(logits)]
+    mg.seed(1)
+    program = compiled(draw, logits)
+    assert [x.tolist() for _ in range(2) for x in program(logits)] == expected
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("integers(0, 10)", "needs `high`"),
+        ("integers(0, 10, 5)", "NumPy's order"),
+        ("integers(3, 5, 5)", "low < high"),
+        ("integers(3, 0, 300, dtype='uint8')", "within uint8"),
+        ("integers(3, 0, 2.5)", "whole bounds"),
+        ("bernoulli(0.3)", r"bernoulli\(\(3,\), p="),
+        ("bernoulli(mg.tensor([0.3, 0.5]))", "shape comes first"),
+        ("bernoulli(3, 1.5)", "from 0 to 1, not 1.5"),
+        ("categorical([0.0, mg.nan])", "finite, not nan"),
+        ("categorical([-mg.inf, -mg.inf])", "finite, not -inf"),
+        ("categorical(mg.zeros((2, 0)))", "at least one"),
+        ("categorical(mg.zeros((2, 4)), 5)", "do not fit"),
+    ],
+)
+def test_a_discrete_draw_names_what_is_wrong(call, message):
+    with pytest.raises(ValueError, match=message):
+        eval(f"mg.random.{call}")

@@ -1,6 +1,7 @@
 """Picking and summing by tensors of indices."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from minigrad.autodiff.core import Tensor, method
@@ -14,7 +15,7 @@ from minigrad.autodiff.operands import (
     operand_for,
     positions,
 )
-from minigrad.autodiff.ops.arithmetic import require
+from minigrad.autodiff.ops.arithmetic import require, where
 from minigrad.autodiff.ops.indexing import add_rows, checked_index, take_rows
 from minigrad.autodiff.ops.shapes import as_shape, axis_of, flatten, reshaped
 
@@ -41,6 +42,16 @@ def _ids(name: str, data: TensorLike, count: int, beside: Tensor | None = None) 
 def gathered(x: Tensor, places: Tensor) -> Tensor:
     """The entries of the flattened `x` at int64 places that are known to be in range."""
     return reshaped(take_rows(reshaped(x, (x.size,)), reshaped(places, (places.size,))), places.shape)
+
+
+def bisect(table: Tensor, starts: Tensor, size: int, is_passed: Callable[[Tensor], Tensor]) -> Tensor:
+    """Binary search in the flattened table: the first of `size` places from each start where `is_passed` fails."""
+    places = starts
+    while size > 1:
+        middle = places + size // 2
+        places = where(is_passed(gathered(table, middle)), middle, places)
+        size -= size // 2
+    return places + astype(is_passed(gathered(table, places)), INT64) if size else places
 
 
 def taken_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -1,7 +1,6 @@
 """Sorting and searching. Equal entries keep their order, and NaN counts as larger than any number."""
 
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from minigrad.autodiff.operands import (
 )
 from minigrad.autodiff.ops.arithmetic import chain, clip, require, where
 from minigrad.autodiff.ops.arranging import flip, moveaxis
-from minigrad.autodiff.ops.gathering import gathered, take, taken_along
+from minigrad.autodiff.ops.gathering import bisect, gathered, take, taken_along
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.ops.reductions import summed
 from minigrad.autodiff.ops.shapes import along, axis_of, border, broadcast_to, flatten, reshaped, together
@@ -116,16 +115,6 @@ def topk(x: TensorLike, k: int, axis: int = -1) -> TopK:
         raise ValueError(f"topk takes a k from 0 to {x.shape[axis]}, the size of axis {axis}, not {k}")
     indices = along(argsort(x, axis, descending=True), axis, slice(k))
     return TopK(taken_along(x, indices, axis), indices)
-
-
-def bisect(table: Tensor, starts: Tensor, size: int, is_passed: Callable[[Tensor], Tensor]) -> Tensor:
-    """Binary search in the flattened table: the first of `size` places from each start where `is_passed` fails."""
-    places = starts
-    while size > 1:
-        middle = places + size // 2
-        places = where(is_passed(gathered(table, middle)), middle, places)
-        size -= size // 2
-    return places + astype(is_passed(gathered(table, places)), INT64) if size else places
 
 
 @numpy_shortcut(np.searchsorted)
