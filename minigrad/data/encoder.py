@@ -96,7 +96,7 @@ class Encoder:
             column = replace(column, decimal=origin.decimals.get(name, ""))
         # Among a frame's declared categories, NA may be Namibia.
         dtype = str(getattr(table[name], "dtype", ""))
-        if dtype.lower().startswith(("categor", "enum")):
+        if dtype.lower().startswith(("categor", "enum")) or (categorical and not origin):
             categorical, column = True, replace(column, as_text=True)
         return learning.learn(column, values, categorical), values
 
@@ -120,7 +120,8 @@ class Encoder:
 
     def _learn_target(self, table: Any, name: str, categorical: bool) -> Column:
         column, values = self._learn(table, name, categorical)
-        if column.kind == "truth" and len(self.targets) == 1:
+        is_label = values.dtype == object and column.unit.isalpha() and len(set(values)) <= 20  # like "2 stars"
+        if (column.kind == "truth" or is_label) and len(self.targets) == 1:
             column, values = self._learn(table, name, categorical=True)
         if column.kind in ("left out", "date"):
             raise ValueError(f"the target {name!r} {'holds dates' if column.kind == 'date' else column.note}")
@@ -275,8 +276,12 @@ def _check_categories(column: Column, values: np.ndarray, fix: str) -> None:
 def _target(column: Column, values: np.ndarray) -> np.ndarray:
     numbers, name = column.read(values), column.name
     if np.isnan(numbers).any():
+        row = np.isnan(numbers).argmax()
+        if not gaps_in(values)[row]:
+            fix = f"remove such rows, or pass categorical=[{name!r}] if it is a class"
+            raise ValueError(f"the target {name!r} is {label(values[row])!r} in row {row}, which means a gap; {fix}")
         raise ValueError(
-            f"the target {name!r} is missing in row {np.isnan(numbers).argmax()}; remove such rows with "
+            f"the target {name!r} is missing in row {row}; remove such rows with "
             f"mg.data.drop_missing(table, {name!r}), or call encoder.inputs(table) to predict them"
         )
     if column.categories and (numbers == UNSEEN).any():

@@ -37,6 +37,8 @@ def learn(column: Column, values: np.ndarray, categorical: bool) -> Column:
         column = replace(column, kind=kind, unit="seconds" if values.dtype.kind == "m" else "")
         numbers = values if categorical and kind != "truth" else column.read(values)
     numbers = numbers[~gaps_in(numbers)]
+    if not len(numbers):
+        return learn(column, np.array([np.nan]), categorical)
     if categorical:
         holds = "truths" if column.kind == "truth" else "text" if values.dtype.kind in "mM" else "numbers"
         names = [str(bool(value)) if holds == "truths" else label(value) for value in np.unique(numbers)]

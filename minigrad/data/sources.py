@@ -83,6 +83,7 @@ def sheet_as_text(content: bytes, name: str | None) -> str:
         raise ValueError(f"this is a zip archive or Office file, but no readable Excel workbook ({error})") from None
     if not sheet or not sheet.start:
         return ""
+    check_size(32 * sheet.height * sheet.width)  # the bytes of its cells in memory
     text, rows = io.StringIO(), sheet.to_python()
     text.write("\n" * sheet.start[0])  # so that lines have the numbers of the rows
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")

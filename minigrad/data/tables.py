@@ -86,6 +86,8 @@ def read_table(
                 options = options._replace(separator="\t", decimal=decimal or ".")
             elif not raw.startswith(sources.PARQUET):
                 content = sources.decode(raw, encoding)
+            elif skip_lines:
+                raise ValueError("a Parquet file has no lines to skip; leave the rows out after reading it")
             del raw
             is_json = source.lower().removesuffix(".gz").endswith((".json", ".jsonl"))
             return _read(_without_lines(content, skip_lines) if isinstance(content, str) else content, is_json, options)

@@ -101,6 +101,7 @@ def test_declared_categories_and_what_decode_gives():
 
 
 def test_spellings_of_a_class():
+    assert fitted({"a": [1, 2], "k": ["2 stars", "3 stars"]}, "k").class_names == ["2 stars", "3 stars"]
     table = {"a": range(5), "k": ["AUK", "auk", "auk.", "auk", "gull"]}
     encoder = fitted(table, "k")
     assert (encoder.class_names, encoder.transform(table)[1].tolist()) == (["auk", "gull"], [0, 0, 0, 0, 1])
@@ -160,3 +161,10 @@ def test_a_version_1_encoder_matches_as_it_did(file):
             [0, 1, 0],
         ]
     assert encoder.decode([1]).tolist() == ["1"]
+
+
+def test_na_in_a_frame_is_a_class_only_if_asked():
+    table = {"a": [1, 2], "land": ["NA", "US"]}
+    with pytest.raises(ValueError, match=r"'NA' in row 0.*categorical="):
+        fitted(table, "land").transform(table)
+    assert fitted(table, "land", categorical="land").transform(table)[1].tolist() == [0, 1]
