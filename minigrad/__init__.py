@@ -29,8 +29,6 @@ if _TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-optim.LBFGS.compile = jit  # optimizers come before the compiler, so cannot import it
-
 if _launcher.launched() > 1:  # or the other processes would wait for ever for one that fails early
     _launcher.end_job_on_error()
 

@@ -411,7 +411,6 @@ def test_errors_name_the_cause(settings, method, message):
         getattr(MLPRegressor(**EXACT, **settings), method)(X, X[:, 0])
 
 
-@pytest.mark.xfail(reason="a trace mistakes another thread's use of NumPy's generator for its own", strict=False)
 def test_threads_that_share_numpys_generator_stay_compiled():
     def losses(_):
         start.wait()

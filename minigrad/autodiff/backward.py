@@ -154,7 +154,7 @@ def used_up_history() -> History:
     return History(next_serial())
 
 
-def _ancestry(tensors: Iterable[Tensor], barriers: Iterable[Tensor] = ()) -> Iterator[Tensor]:
+def ancestry(tensors: Iterable[Tensor], barriers: Iterable[Tensor] = ()) -> Iterator[Tensor]:
     """Each tensor in the graph behind these, stopping short of the `barriers`."""
     stack, seen = list(tensors), set(map(id, barriers))
     while stack:
@@ -168,15 +168,15 @@ def _ancestry(tensors: Iterable[Tensor], barriers: Iterable[Tensor] = ()) -> Ite
 
 def release(tensors: Iterable[Tensor]) -> None:
     """Use up the graph behind these tensors, as `backward` does, so that its arrays are freed."""
-    for x in list(filter(has_graph, _ancestry(tensors))):
+    for x in list(filter(has_graph, ancestry(tensors))):
         x.history = History(x.history.serial)
 
 
 def is_live(x: Tensor) -> bool:
     """Whether `backward` from `x` could succeed: it has a graph, and no part of that is used up."""
-    return x.history is not None and not any(map(is_used_up, _ancestry([x])))
+    return x.history is not None and not any(map(is_used_up, ancestry([x])))
 
 
 def depends_on_others(output: Tensor, serial: int, barriers: Iterable[Tensor] = ()) -> bool:
     """Whether a gradient from `output` could get round the `barriers` to a parameter or a result before `serial`."""
-    return any(not has_graph(x) or x.history.serial < serial for x in _ancestry([output], barriers))
+    return any(not has_graph(x) or x.history.serial < serial for x in ancestry([output], barriers))

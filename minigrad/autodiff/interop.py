@@ -62,7 +62,7 @@ def _refuse(name: str, *tensors: Tensor) -> None:
 
 
 @contextmanager
-def differentiating() -> Iterator[Callable[[Any], None]]:
+def differentiating(may_nest: bool = True) -> Iterator[Callable[[Any], None]]:
     """Run code whose result is to be differentiated. Yields a check, to be called on that result.
 
     `float(x)` may be for a log, so it is refused only if the result was not finished by then.
@@ -74,7 +74,7 @@ def differentiating() -> Iterator[Callable[[Any], None]]:
         if floats_taken and not (is_computed and result.history.serial < floats_taken[0]):
             _refuse("float()")
 
-    with using(floats_taken=floats_taken, values_read=None):
+    with using(floats_taken=floats_taken, values_read=None, may_nest=may_nest):
         yield check
 
 

@@ -10,6 +10,7 @@ from minigrad.backends import Backend
 
 class Mode(threading.local):
     grad_enabled = True
+    may_nest = False  # inside `grad` or a relative, where a gradient may itself be differentiated
     floats_taken: list[int] | None = None  # in a function being differentiated: when `float` dropped a gradient
     values_read: list[Any] | None = None  # in a custom gradient: the tensors whose values other libraries got
     tracer: Any = None  # the compiler's `Tracer`, while a function is being recorded
@@ -17,20 +18,6 @@ class Mode(threading.local):
 
 
 mode = Mode()
-
-
-class Clock:
-    """A token that is replaced whenever something changes, so that one comparison checks many things."""
-
-    def __init__(self) -> None:
-        self.now = object()
-
-    def tick(self) -> None:
-        self.now = object()
-
-
-values_clock = Clock()  #: ticks when eager code replaces a variable's array, or takes it back from compiled code
-structure_clock = Clock()  #: ticks when a module's structure, mode or settings change, or a variable's kind
 
 
 @contextmanager

@@ -4,9 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.mode import mode, structure_clock, values_clock
+from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_dtype, as_tensor, operand_for
 from minigrad.backends import Array, get_backend
+
+
+class Clock:
+    """`now` is replaced whenever any variable gets another array, or its array is first seen by eager code."""
+
+    def __init__(self) -> None:
+        self.now = object()
+
+
+clock = Clock()
 
 
 class Leaf:
@@ -60,14 +70,14 @@ class Variable(Tensor):
         value = Tensor(array, self.dtype, self.backend, self.history)
         if copy_of is None or copy_of is self.current:  # with no call from here to the store, no thread can cut in
             self.current, self.private = value, private
-        values_clock.tick()
+        clock.now = object()
 
     def value(self) -> Tensor:
         if mode.tracer is not None:
             return mode.tracer.read(self)
         if self.private:
             self.private = False
-            values_clock.tick()
+            clock.now = object()
         return self.current
 
     def assign(self, data: TensorLike) -> None:
@@ -92,7 +102,6 @@ class Variable(Tensor):
         self.history = self._history(self.requires_grad, value)
         self._become(value)
         self.grad = None if self.grad is None else self.grad.detach().to(backend.name)
-        structure_clock.tick()
 
     def _refuse_in_trace(self, what: str) -> None:
         if mode.tracer is not None:
@@ -108,7 +117,6 @@ class Variable(Tensor):
             self._refuse_in_trace("requires_grad is changed")
             self.history = self._history(wanted, self)
             self.store(self.current.array, self.private)
-            structure_clock.tick()
 
     @property
     def grad(self) -> Tensor | None:

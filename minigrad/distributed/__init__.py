@@ -4,13 +4,16 @@
 """
 
 import functools
+import inspect
 from typing import Any
 
 from minigrad import launcher
-from minigrad.distributed.team import Ranks
+from minigrad.distributed.ranks import Ranks
 from minigrad.distributed.world import joined
 from minigrad.training.evaluate import evaluate as _evaluate
+from minigrad.training.evaluate import evaluate_on as _evaluate_on
 from minigrad.training.fit import fit as _fit
+from minigrad.training.fit import fit_on as _fit_on
 from minigrad.training.history import History, Logs
 
 rank: int
@@ -49,7 +52,7 @@ def fit(*arguments: Any, **options: Any) -> History:
         world.require_alike("fit's settings", {name: options.get(name) for name in ("epochs", "batch_size", "shuffle")})
         if world.rank:
             options["verbose"] = False
-        return _fit(*arguments, **options, team=Ranks(world))
+        return _fit_on(Ranks(world), **_by_name(_fit, arguments, options))
 
 
 @functools.wraps(_evaluate, assigned=())
@@ -59,4 +62,11 @@ def evaluate(*arguments: Any, **options: Any) -> Logs:
     if world.size == 1:
         return _evaluate(*arguments, **options)
     with world.together("mg.distributed.evaluate"):
-        return _evaluate(*arguments, **options, team=Ranks(world))
+        return _evaluate_on(Ranks(world), **_by_name(_evaluate, arguments, options))
+
+
+def _by_name(function: Any, arguments: Any, options: Any) -> dict[str, Any]:
+    """Each argument of a call under its name, defaults included."""
+    call = inspect.signature(function).bind(*arguments, **options)
+    call.apply_defaults()
+    return call.arguments

@@ -16,7 +16,7 @@ from minigrad.autodiff.variable import Buffer, Variable, assign_together
 from minigrad.distributed.world import World
 from minigrad.nn.pooled import Ratio, WeightedLoss
 from minigrad.training.steps import Steps
-from minigrad.training.sweep import EVALUATION_ROWS, Step, Sweep
+from minigrad.training.sweep import Step, Sweep
 
 SHARED_STREAMS = ("shuffle", "dropout")  # "init" also serves `mg.random`, by which ranks may make their own data
 
@@ -100,7 +100,7 @@ class SharedSteps(Steps):
         plan = [step for send in sends for step in (send, exchange, receive)]
         plan.append(Step(self._average_buffers, traceable=False, undone=False))
         for sweep in self.sweeps[1:]:
-            plan += sweep.batches(sweep.evaluate, EVALUATION_ROWS)
+            plan += sweep.evaluation()
         pool = functools.partial(pool_totals, self.world, *self.sweeps)
         return [*plan, Step(pool, traceable=False, undone=False), Step(self.end_epoch, traceable=False)]
 

@@ -1,8 +1,4 @@
-"""Traces of one model at several numbers of rows, as one ONNX graph for any number.
-
-The traces are walked side by side. A size or a number that differs between them must be one polynomial in the number
-of rows, which the graph then computes from its input's shape.
-"""
+"""Traces of one model at several numbers of rows, as one ONNX graph that computes its sizes from its input's shape."""
 
 from __future__ import annotations
 
@@ -17,7 +13,7 @@ from minigrad.autodiff.variable import Variable
 from minigrad.backends import DType
 from minigrad.backends.base import LONG_SUM
 from minigrad.export.onnx_ops import LOGICAL, OPERATORS, Builder, Value
-from minigrad.ir.graph import Node, in_order
+from minigrad.ir.rows import FreeRows, RowsMatter, Twins
 from minigrad.staging.refusal import Untraceable
 from minigrad.staging.trace import Trace
 
@@ -26,62 +22,27 @@ FAILED_CHECK = "an index or another value is out of the model's range"
 BEFORE_FIRST = -(2**63)  # where a reversed slice ends, since -1 would mean the last
 
 
-class RowsMatter(Untraceable):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"{what} depends on the number of rows in a way that one graph cannot follow; "
-            "pass free_batch=False to export for the example's number alone"
-        )
-
-
-class Twins(tuple[Node, ...]):
-    """The same node in each of the traces."""
-
-    @property
-    def args(self) -> list[Twins]:
-        if len({(node.op, node.dtype, len(node.shape), len(node.args)) for node in self}) > 1:
-            raise RowsMatter(f"the choice of ops, near `{self[0].op}`,")
-        return twins([node.args for node in self])
-
-    @property
-    def sizes(self) -> list[tuple[int, ...]]:
-        """For each axis, its size in each trace."""
-        return list(zip(*(node.shape for node in self), strict=True))
-
-
-def twins(lists: Sequence[Sequence[Node]]) -> list[Twins]:
-    if len(set(map(len, lists))) > 1:
-        raise RowsMatter("the number of outputs or checks")
-    return [Twins(nodes) for nodes in zip(*lists, strict=True)]
-
-
 class Translation:
-    """`counts` holds each trace's number of rows, and `names` the name of each variable by its `id`."""
+    """`traces` are by their number of rows, and `names` holds the name of each variable by its `id`."""
 
-    def __init__(self, traces: Sequence[Trace], counts: Sequence[int], names: Mapping[int, str]) -> None:
-        self.g, self.traces, self.counts, self.names = Builder(), traces, tuple(counts), names
-        self.sources = {
-            node: source
-            for trace in traces
-            for node, source in zip(trace.graph.inputs[len(trace.arguments) :], trace.captured, strict=True)
-        }
+    def __init__(self, traces: Mapping[int, Trace], names: Mapping[int, str]) -> None:
+        first = next(iter(traces.values()))
+        self.free = FreeRows({count: trace.graph for count, trace in traces.items()}, len(first.arguments))
+        self.g, self.backend, self.counts, self.names = Builder(), first.backend, self.free.counts, names
+        self.sources = {node: source for trace in traces.values() for node, source in trace.sources.items()}
         self.values: dict[Any, Value] = {}  # of twins, and of numbers that differ between the traces
 
     def graph(self, input_names: Sequence[str], output_names: Sequence[str]) -> Any:
-        g = self.g
-        inputs = twins([trace.arguments for trace in self.traces])
-        outputs = twins([trace.graph.outputs for trace in self.traces])
-        checks = twins([[check.ok for check in trace.graph.checks] for trace in self.traces])
+        g, inputs, outputs = self.g, self.free.arguments, self.free.outputs
         for x, name in zip(inputs, input_names, strict=True):
             self.values[x] = Value(name, x[0].dtype)
         self.rows_of = next((self.values[x] for x in inputs if x.sizes[:1] == [self.counts]), None)
-        nodes: list[Any] = in_order([*checks, *outputs])  # type: ignore[list-item]
-        for node in nodes:
+        for node in self.free.nodes:
             if node not in self.values:
                 self.values[node] = g.cast(self._translate(node), node[0].dtype)
 
         failures = None
-        for ok in checks:
+        for ok in self.free.checks:
             count = g.ReduceSum(g.cast(g.Not(self.values[ok]), INT64), keepdims=0)
             failures = count if failures is None else g.Add(failures, count)
         for y, name in zip(outputs, output_names, strict=True):
@@ -153,7 +114,7 @@ class Translation:
         if any(source is None for source in sources):
             raise RowsMatter("the choice of an input")
         name = self.names.get(id(sources[0]), f"constant_{len(g.constants)}")
-        to_numpy = self.traces[0].backend.to_numpy
+        to_numpy = self.backend.to_numpy
         arrays = [x.numpy() if isinstance(x, Variable) else np.asarray(to_numpy(x)) for x in sources]
         growing = [len(set(size)) > 1 for size in node.sizes]
         unit = arrays[0][tuple(slice(1 if grows else None) for grows in growing)]
@@ -182,10 +143,7 @@ class Translation:
         if samples == self.counts and samples not in self.values:
             self.values[samples] = g.Gather(Value(g.Shape(self.rows_of).name, INT64), 0)
         if samples not in self.values:
-            terms = np.polyfit(self.counts[:3], np.nan_to_num(samples[:3]), 2).round()
-            if np.polyval(terms, self.counts).tolist() != list(samples):
-                raise RowsMatter(f"a number or size, {samples[0]} for {self.counts[0]} rows,")
-            rows, (square, slope, offset) = self._number(self.counts), map(int, terms)
+            rows, (square, slope, offset) = self._number(self.counts), self.free.growth(samples)
             factor = g.Add(g.Mul(rows, square), slope) if square else slope
             self.values[samples] = g.Add(g.Mul(rows, factor), offset)
         return g.cast(self.values[samples], dtype)

@@ -7,16 +7,18 @@ from typing import Any
 
 import minigrad as mg
 from minigrad.autodiff.operands import as_tensor
-from minigrad.export.onnx_graph import RowsMatter, Translation
+from minigrad.export.onnx_graph import Translation
 from minigrad.export.onnx_ops import OPSET
 from minigrad.extras import require
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
-from minigrad.staging.recording import recording
+from minigrad.ir.rows import RowsMatter
 from minigrad.staging.refusal import Untraceable
+from minigrad.staging.stage import Staged
 from minigrad.staging.trace import Trace
 from minigrad.storage import write_atomically
 from minigrad.storage.models import variables_of
-from minigrad.training.model import backend_of, eval_mode, traced_outputs
+from minigrad.training.blocks import placeholders
+from minigrad.training.model import backend_of, eval_mode, in_eval_mode
 
 COUNTS = (2, 3, 5, 16, 1001)  # the numbers of rows that are traced: three to fit each size, and more to confirm it
 
@@ -40,12 +42,17 @@ def onnx(model: Callable[..., Any], example: Any, path: str | os.PathLike[str], 
     arrays = [part if isinstance(part, list | float) else mg.data.to_array(part, "the example") for part in parts]
     inputs = [as_tensor(array, backend=backend_of(owner)) for array in arrays]
     try:
-        with eval_mode(owner), mg.no_grad():
-            traces = _traces(model, inputs, free_batch)
+        with eval_mode(owner):
+            traces = _traces(Staged(in_eval_mode(model, owner), roots=[model]), inputs, free_batch)
         names = {id(variable): f"model.{name}" for name, variable in variables.items()}
         outputs = next(iter(traces.values())).graph.outputs
-        translation = Translation(list(traces.values()), list(traces), names)
+        translation = Translation(traces, names)
         graph = translation.graph(_numbered("input", len(inputs)), _numbered("output", len(outputs)))
+    except RowsMatter as error:
+        raise ValueError(
+            f"cannot export to ONNX, because {error} depends on the number of rows in a way that one graph cannot "
+            "follow; pass free_batch=False to export for the example's number alone"
+        ) from error
     except Untraceable as error:
         raise ValueError(f"cannot export to ONNX, because {error}") from error
     result = library.helper.make_model_gen_version(  # the oldest format that will do, so that most runtimes read it
@@ -61,15 +68,17 @@ def _numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}_{place}" for place in range(count)]
 
 
-def _traces(model: Callable[..., Any], inputs: Sequence[mg.Tensor], free_batch: bool) -> dict[int, Trace]:
+def _traces(model: Staged, inputs: Sequence[mg.Tensor], free_batch: bool) -> dict[int, Trace]:
     """The model's trace for each number of rows. An input with another length than the first keeps its shape."""
-    given = _trace(model, inputs, [x.shape for x in inputs])
+    given = _trace(model, [x.detach() for x in inputs])
     rows = next((len(x) for x in inputs if x.ndim), None)
     if rows is None or not free_batch:
         return {0: given}
 
     def trace(count: int) -> Trace:
-        return _trace(model, inputs, [(count, *x.shape[1:]) if x.shape[:1] == (rows,) else x.shape for x in inputs])
+        return _trace(
+            model, [placeholders([x], x.backend, count if x.shape[:1] == (rows,) else None)[0] for x in inputs]
+        )
 
     try:
         traces = {count: trace(count) for count in COUNTS}
@@ -88,12 +97,11 @@ def _arithmetic(trace: Trace) -> Counter[str]:
     return Counter(node.op for node in trace.graph.nodes if node.op in (*ELEMENTWISE, *REDUCTIONS, "matmul"))
 
 
-def _trace(model: Callable[..., Any], inputs: Sequence[mg.Tensor], shapes: Sequence[tuple[int, ...]]) -> Trace:
-    with recording(model) as tracer:
-        outputs, _ = traced_outputs(model, tracer, inputs, shapes)
-    trace = tracer.finish(outputs)
+def _trace(model: Staged, inputs: Sequence[mg.Tensor]) -> Trace:
+    trace = model.trace(*inputs).trace
+    outputs = trace.graph.outputs
     if trace.graph.updates:
         raise Untraceable("the model draws random numbers or assigns to a Buffer or Parameter, even in eval mode")
-    if tracer.grads_found or not outputs:
+    if len(trace.arguments) > len(inputs) or not outputs:
         raise Untraceable("the model reads a `.grad`" if outputs else "the model returns no tensor")
     return trace

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,12 +50,15 @@ def in_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     stack = list(roots)[::-1]
     while stack:
         node = stack[-1]
-        if node in done or node in known:
+        depth = len(stack)
+        if node not in known:
+            for arg in reversed(node.args):
+                if arg not in done and arg not in known:
+                    stack.append(arg)
+            if len(stack) == depth:
+                done[node] = None
+        if len(stack) == depth:
             stack.pop()
-        elif missing := [arg for arg in node.args if arg not in done and arg not in known]:
-            stack += missing[::-1]
-        else:
-            done[stack.pop()] = None
     return list(done)
 
 
@@ -122,24 +124,30 @@ class Graph:
         if any(check.ok.dtype != BOOL for check in self.checks):
             raise TypeError("a check is not of truth values")
 
+    @cached_property
+    def _schedule(self) -> list[tuple[Node, set[Node]]]:
+        """The nodes to evaluate, the checks first, each with the values that are not needed after it."""
+        checked = [node for check in self.checks for node in (check.ok, check.values)]
+        results = [*checked, *self.outputs, *self.updates.values()]
+        schedule, needed = [], set(results)
+        for node in reversed(in_order(results, set(self.inputs))):
+            schedule.append((node, set(node.args) - needed))
+            needed.update(node.args)
+        return schedule[::-1]
+
     def interpret(self, backend: Any, inputs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         """The outputs and the updates, from a backend's primitives. On a tracer, this inlines the graph.
 
         A failed check raises its error. Each value is freed after its last use.
         """
-        checked = [node for check in self.checks for node in (check.ok, check.values)]
-        results = [*checked, *self.outputs, *self.updates.values()]
-        uses = Counter([*results, *(arg for node in in_order(results) for arg in node.args)])
-        values = dict(zip(self.inputs, inputs, strict=True))
-        done = set(values)
+        values, schedule = dict(zip(self.inputs, inputs, strict=True)), iter(self._schedule)
 
         def evaluate(roots: Sequence[Node]) -> list[Array]:
-            for node in in_order(roots, done):
-                values[node] = _run(node, backend, [values[arg] for arg in node.args])
-                done.add(node)
-                for arg in node.args:
-                    uses[arg] -= 1
-                    if not uses[arg]:
+            for root in roots:
+                while root not in values:
+                    node, unneeded = next(schedule)
+                    values[node] = _run(node, backend, [values[arg] for arg in node.args])
+                    for arg in unneeded:
                         del values[arg]
             return [values[node] for node in roots]
 

@@ -67,8 +67,6 @@ class Sequential(Layer):
             x, others = layer(x, *others), ()
         return x
 
-    # Each change sets `layers` anew, so that compiled code is told.
-
     def append(self, layer: str | Activation) -> Self:
         self.layers = [*self.layers, activation_of(layer)]
         return self
@@ -87,8 +85,8 @@ class Sequential(Layer):
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
             return self.layers[index]
-        part = object.__new__(Sequential)  # a slice changes no model, so compiled code is not told
-        vars(part).update(layers=self.layers[index], training=self.training)
+        part = Sequential(*self.layers[index])
+        part.training = self.training
         return part
 
     def __iter__(self) -> Iterator[Any]:

@@ -5,41 +5,24 @@ from typing import Any, Self
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.mode import structure_clock
 from minigrad.autodiff.operands import as_dtype
 from minigrad.autodiff.variable import Buffer, Parameter, Variable
 from minigrad.backends import get_backend
+from minigrad.nn.modes import mode_of, set_mode, this_thread
 from minigrad.nn.walk import Composite, Walk
 
-_ABSENT = object()
 
-
-class Watched:
-    """An object that tells compiled code when one of its attributes changes."""
+class HoldsVariables:
+    """An object whose parameters and buffers cannot be overwritten by mistake."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(getattr(type(self), name, None), property):  # its setter knows what changes
-            return super().__setattr__(name, value)
-        old = getattr(self, name, _ABSENT)
-        if isinstance(old, Variable) and type(value) in (Tensor, np.ndarray):
+        if type(value) in (Tensor, np.ndarray) and isinstance(old := vars(self).get(name), Variable):
             kind = type(old).__name__
             raise TypeError(f"{name} is a {kind}: change its value with {name}.assign(...), or set it to a new {kind}")
         super().__setattr__(name, value)
-        if not _same(old, value):
-            structure_clock.tick()
-
-    def __delattr__(self, name: str) -> None:
-        super().__delattr__(name)
-        structure_clock.tick()
 
 
-def _same(a: Any, b: Any) -> bool:
-    if type(a) is tuple and type(b) is tuple:
-        return len(a) == len(b) and all(map(_same, a, b))
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
-
-
-class Module(Watched, Composite):
+class Module(HoldsVariables, Composite):
     """The base of layers and models. Define `forward`; the layers and parameters that it uses are found.
 
     >>> class Scale(mg.nn.Module):
@@ -51,9 +34,18 @@ class Module(Watched, Composite):
     tensor(6., requires_grad=True)
     """
 
-    training = True
+    _training = True
     min_batch = 1  #: the fewest rows that a training batch may have
     column_names: list[list[Any] | None] | None = None  #: for each input, the names of the columns that `fit` was given
+
+    @property
+    def training(self) -> bool:
+        """Whether it is in training mode. Inside `predict` or `evaluate`, it is not, for that thread alone."""
+        return mode_of(self, this_thread.modes)
+
+    @training.setter
+    def training(self, training: bool) -> None:
+        set_mode(self, training)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")

@@ -34,15 +34,21 @@ def origin(thing: type | FunctionType | ModuleType) -> str:
     return _origin(names.get("__file__") or "", names.get("__name__", ""))
 
 
-@functools.lru_cache(maxsize=4096)
-def _origin(file: str, module: str) -> str:
+@functools.cache
+def origin_of_file(file: str) -> str:
     if file.startswith(_MINIGRAD):
         return "minigrad"
     if "site-packages" in file or "dist-packages" in file:
-        values = list(getattr(sys.modules.get(module), "__dict__", {}).values())
-        return "user" if any(map(_is_from_minigrad, values)) else "library"
-    is_python = file.startswith(_STANDARD_LIBRARY) if file else module in sys.builtin_module_names
-    return "python" if is_python else "user"
+        return "library"
+    return "python" if file.startswith(_STANDARD_LIBRARY) else "user"
+
+
+@functools.lru_cache(maxsize=4096)
+def _origin(file: str, module: str) -> str:
+    if not file:
+        return "python" if module in sys.builtin_module_names else "user"
+    values = list(getattr(sys.modules.get(module), "__dict__", {}).values())
+    return "user" if origin_of_file(file) == "library" and any(map(_is_from_minigrad, values)) else origin_of_file(file)
 
 
 def _is_from_minigrad(value: Any) -> bool:

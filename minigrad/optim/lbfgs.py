@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
 from minigrad.autodiff.variable import Parameter, Variable, assign_together
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.optim.optimizer import Optimizer, Rate
+from minigrad.staging.stage import Staged
 
 # The Wolfe conditions: the least share of the promised decrease, and the most of the slope that may be left.
 DECREASE, FLATTENING = 1e-4, 0.9
@@ -46,8 +47,7 @@ class LBFGS(Optimizer):
     array([1., 2.], dtype=float32)
     """
 
-    compile: ClassVar[Any] = staticmethod(lambda function: function)  #: the package sets this to `jit`
-    _undoes_a_broken_step = False  # a step is long, so an interrupted one keeps the moves that it has made
+    searches = True
 
     def __init__(
         self,
@@ -136,7 +136,7 @@ class LBFGS(Optimizer):
             return measure
         if closure not in self._compiled:
             self._compiled.clear()
-            self._compiled[closure] = type(self).compile(measure)
+            self._compiled[closure] = Staged(measure, "LBFGS")
         return self._compiled[closure]
 
 

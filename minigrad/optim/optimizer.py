@@ -11,7 +11,7 @@ from minigrad.autodiff.operands import FLOAT64, INT64, TensorLike, as_tensor, op
 from minigrad.autodiff.random import Streams
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
-from minigrad.nn.module import Watched
+from minigrad.nn.module import HoldsVariables
 from minigrad.optim.safeguards import IdleSteps, whole_or_none
 
 #: A number, or a function from the count of steps taken so far (a float64 tensor) to the rate of the next.
@@ -28,7 +28,7 @@ def distinct(parameters: Iterable[Parameter]) -> list[Parameter]:
     return list(dict.fromkeys(given))
 
 
-class Optimizer(Watched):
+class Optimizer(HoldsVariables):
     """The base of optimizers. A subclass defines `update`, and `init` if it keeps state.
 
     >>> class SignDescent(mg.optim.Optimizer):
@@ -41,14 +41,14 @@ class Optimizer(Watched):
     0.75
     """
 
+    searches = False  #: whether `step` takes a function for the loss on all rows, and calls it as often as it needs
     streams: Streams | None = None  #: the random state of `fit(..., seed=...)`, kept and saved for resuming
     schedule: Callable[[Tensor], TensorLike] | None = None
     _replaced_schedule = False  # whether a fixed rate has taken the place of a schedule, as on a plateau
-    _undoes_a_broken_step = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls._undoes_a_broken_step and isinstance(vars(cls).get("step"), FunctionType):
+        if not cls.searches and isinstance(vars(cls).get("step"), FunctionType):  # a search keeps its progress
             cls.step = whole_or_none(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, parameters: Iterable[Parameter], lr: Rate) -> None:

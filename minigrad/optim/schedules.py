@@ -5,10 +5,9 @@ import math
 from minigrad.autodiff import Tensor, cos, maximum, minimum
 from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
 from minigrad.nn.checks import amount_of, count_of
-from minigrad.nn.module import Watched
 
 
-class Schedule(Watched):
+class Schedule:
     """`warmup` steps that rise evenly from `lr / warmup` to `lr`, then a decay that is counted from their end."""
 
     def __init__(self, lr: float, warmup: int) -> None:

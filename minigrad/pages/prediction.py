@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad import losses, nn
 from minigrad.autodiff import concatenate, softmax, zeros_like
-from minigrad.autodiff.mode import using
+from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import FLOAT32, FLOAT64
 from minigrad.autodiff.ops.probabilities import is_softmax
 from minigrad.data import Encoder
@@ -19,8 +19,10 @@ from minigrad.data.columns import CYCLES, Column
 from minigrad.data.frames import as_names, column_keys, is_table
 from minigrad.nn.scaling import Scaler
 from minigrad.pages.memory import PageModule
-from minigrad.staging.recording import recording
-from minigrad.training.model import eval_mode, traced_outputs
+from minigrad.staging.arguments import parts
+from minigrad.staging.stage import Staged
+from minigrad.training.blocks import placeholders
+from minigrad.training.model import eval_mode, in_eval_mode
 from minigrad.training.rows import Rows
 from minigrad.training.task import Function, Task
 
@@ -75,8 +77,9 @@ def describe(
     """Add the function from a row to its outputs; and, for a classifier, to its class and perhaps probabilities."""
     loss = getattr(loss, "func", loss)  # of a functools.partial
     has_labels = rows.targets is not None and rows.targets.dtype.kind != "f" and rows.targets.size == len(rows)
-    with eval_mode(model), using(grad_enabled=True), recording(model) as tracer:
-        leaves, _ = traced_outputs(model, tracer, rows.inputs, [(1, *x.shape[1:]) for x in rows.inputs])
+
+    def answer(*row: Tensor) -> tuple[list[Tensor], int]:
+        leaves = [part for part in parts(in_eval_mode(model, model)(*row)) if isinstance(part, Tensor)]
         scores = concatenate([leaf.astype(FLOAT64).flatten() for leaf in leaves])
         takes_logits = loss is losses.cross_entropy or (loss is losses.binary_cross_entropy and scores.size == 1)
         is_a_vector = len(leaves) == 1 and len(leaves[0].shape) <= 2 and leaves[0].dtype in (FLOAT32, FLOAT64)
@@ -87,7 +90,11 @@ def describe(
             outputs, classes = [scores, logits.argmax()], logits.size
             if takes_logits or loss is None:
                 outputs.append(scores if is_softmax(leaves[0]) else softmax(logits))
-    trace = tracer.finish(outputs)
+        return outputs, classes
+
+    with eval_mode(model):
+        call = Staged(answer, roots=[model]).trace(*placeholders(rows.inputs, rows.inputs[0].backend, 1))
+    ((scores, *_), classes), trace = call.result, call.trace
     trace.graph = dataclasses.replace(trace.graph, updates={})  # looking at a model must not change its training
 
     features = _named(labels.features, "feature_names", "x", sum(math.prod(x.shape[1:]) for x in rows.inputs))

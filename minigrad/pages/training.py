@@ -13,8 +13,10 @@ from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import CPU, FLOAT64, as_tensor, filled
 from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.nn.checks import count_of
-from minigrad.optim import LBFGS, Optimizer
+from minigrad.optim import Optimizer
 from minigrad.pages.memory import PageModule
+from minigrad.staging.refusal import Untraceable
+from minigrad.staging.stage import Staged
 from minigrad.staging.trace import Trace
 from minigrad.training.divergence import Diverged
 from minigrad.training.fit import streams_for
@@ -40,7 +42,7 @@ def describe(
 ) -> dict[str, Any]:
     """Add an epoch's steps to the module, and say how to run them."""
     epochs, batch_size = count_of("epochs", epochs), count_of("batch_size", batch_size)
-    if isinstance(optimizer, LBFGS):
+    if optimizer.searches:
         raise ValueError("LBFGS searches in Python, so it cannot be compiled for the web; use Adam, say")
     _check_size([rows] if held_out is None else [rows, held_out])
     optimizer = copy.copy(optimizer)  # it shares all state, which tracing leaves alone, but its attributes are ours
@@ -48,7 +50,12 @@ def describe(
     with using(streams=streams_for(optimizer, seed)), training_mode(task.model):
         steps = Steps(task, optimizer, rows, held_out, batch_size, shuffle)
         plan = steps.epoch(compile=True)
-        traces = [trace for trace in steps.trace(plan)[0] if trace]
+        traces = []
+        for step in plan:
+            with step.setting():
+                traces.append(Staged(step.run, roots=steps.roots()).trace().trace)
+            if traces[-1].arguments or traces[-1].graph.outputs:
+                raise Untraceable("a step reads or leaves a `.grad`")
     counts = [step.times for step in plan]
     _rehearse(traces, counts)
     return {

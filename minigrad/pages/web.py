@@ -18,8 +18,8 @@ from minigrad.staging.refusal import Untraceable
 from minigrad.storage import write_atomically
 from minigrad.training.columns import Columns, inputs_in_order
 from minigrad.training.fit import checked_optimizer
+from minigrad.training.processes import OneProcess
 from minigrad.training.task import Function, Metrics, Task
-from minigrad.training.team import ALONE
 
 PARTS = ["web.css", "training.js", "prediction.js", "scatter.js", "download.js", "web.js"]
 
@@ -86,7 +86,7 @@ def web(
         else:
             optimizer = checked_optimizer(optimizer)
             task = Task(model, loss, objective, metrics, optimizer.parameters)
-            rows, held_out = ALONE.training_and_validation(task, x, y, validation, shuffle)
+            rows, held_out = OneProcess().training_and_validation(task, x, y, validation, shuffle)
             page["training"] = training.describe(
                 module, task, optimizer, rows, held_out, epochs, batch_size, shuffle, seed
             )

@@ -1,101 +1,197 @@
-"""One traced call of a function: how its arguments reach the program, and how its result is made from the outputs."""
+"""One traced call of a function: how its arguments reach the program, and how its result and effects leave it."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable, Sequence
 from operator import is_not, itemgetter
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.backward import is_live, used_up_history
+from minigrad.autodiff.backward import is_live, is_used_up, used_up_history
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.variable import Leaf
+from minigrad.autodiff.mode import mode
+from minigrad.autodiff.random import streams
+from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Array
-from minigrad.staging.cache import Entry, RunEagerly
-from minigrad.staging.guards import PLAIN
+from minigrad.nn.modes import OwnModes, mode_of, this_thread
+from minigrad.staging.arguments import children, describe, is_branch, is_numeric_array, maker, map_leaves, parts
+from minigrad.staging.bytecode import following
+from minigrad.staging.gradients import Gradients
+from minigrad.staging.guards import PLAIN, Guards
 from minigrad.staging.host_array import HostArray
-from minigrad.staging.trees import children, describe, is_branch, is_numeric_array, maker, map_leaves, parts
+from minigrad.staging.refusal import Untraceable
+from minigrad.staging.trace import Compiled
+from minigrad.staging.tracer import Tracer
+from minigrad.staging.watch import Watch
 
 #: From the program's outputs and the call's NumPy arguments to a part of the result.
-Builder: TypeAlias = Callable[[Sequence[Array], Sequence[np.ndarray]], Any]
+Builder: TypeAlias = Callable[[Sequence[Any], Sequence[np.ndarray]], Any]
+
+BYTES_AN_OP = 10_000  # comparing this much of an array takes less time than one eager op
+
+
+class _Stop(BaseException):
+    """Stops the traced code before it has an effect. No `except Exception` of its own can catch this."""
 
 
 class TracedCall:
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, entry: Entry) -> None:
-        tensors: dict[int, Tensor] = {}
-        describe((args, kwargs), [], tensors, [], depth=-1)
-        leaves = [part for part in parts((args, kwargs)) if not is_branch(part)]
-        entry.kept = [leaf for leaf in leaves if type(leaf) is not Tensor and not is_numeric_array(leaf)]
-        with entry.recording(function, *entry.kept) as self.tracer:
-            result = self._call(function, args, kwargs, tensors)
+    """Tracing changes nothing: variables, gradients and modes are kept aside, and any other effect is refused."""
 
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, roots: Sequence[Any] | None, guards: Guards
+    ) -> None:
+        self.tracer, self.guards, self.watch = Tracer(), guards, Watch(guards, self._stop)
+        self.feeds: dict[Any, Callable[[Any], Array]] = {}  # how to get an input from a call's NumPy arguments
         self.outputs: list[Tensor] = []
-        self.build = self._builder(result)
-        self.cleared: list[Leaf] = []
-        self.gradients: list[tuple[Leaf, Builder]] = []
-        for leaf, grad in self.tracer.grads.items():
-            if leaf not in self.tracer.own_leaves and grad is not None:
-                self.gradients.append((leaf, self._builder(grad)))
-            elif leaf not in self.tracer.own_leaves and self.tracer.grads_found.get(leaf, True) is not None:
-                self.cleared.append(leaf)
-        self.trace = self.tracer.finish(self.outputs)
+        given = self._stand_ins(args, kwargs)
+        try:
+            self.result = self._call(function, given, roots)
+            self.build = self._builder(self.result)
+            self._note_gradients()
+            with self.tracer, following(self.watch):
+                self.backward = Gradients.of(self.outputs, self.arguments, self.tracer)
+            self.trace = self.tracer.finish(self.outputs)
+        except _Stop as stop:
+            raise stop.args[0] from None
+        finally:
+            self._guard_variables()
+            if self.tracer.refusal and self.tracer.backend and not self.tracer.backend.target:
+                self.tracer.refusal.is_expected = True
 
-        found = (_gradient_feed(leaf) for leaf, grad in self.tracer.grads_found.items() if grad is not None)
-        self.feeds = [self.tracer.feeds.get(node) or next(found) for node in self.trace.arguments[len(tensors) :]]
+    def _stop(self, cause: str) -> NoReturn:
+        try:
+            self.tracer.refuse(cause)
+        except Untraceable as refusal:
+            raise _Stop(refusal) from None
 
-    def _call(self, function: Callable[..., Any], args: Any, kwargs: Any, tensors: dict[int, Tensor]) -> Any:
+    def _stand_ins(self, args: Any, kwargs: Any) -> Any:
+        """The arguments, with an input of the program in place of each tensor and NumPy array."""
+        signature: list[Any] = []
+        tensors: dict[int, Tensor] = {}
+        describe((args, kwargs), signature, tensors, [], depth=-1)
+        if "too deep" in signature:
+            raise Untraceable("the arguments are nested too deeply")
         stand_ins = {key: self.tracer.argument(x) for key, x in tensors.items()}
         for key, x in tensors.items():
-            stand_ins[key].history = x.history  # None, or a graph that is used up
+            stand_ins[key].history = x.history if x.history is None or is_used_up(x) else Leaf()
+        self.arguments = list(stand_ins.values())
         arrays: list[HostArray] = []
 
         def stand_in(leaf: Any) -> Any:
             if not is_numeric_array(leaf):
                 return stand_ins.get(id(leaf), leaf)
-            arrays.append(HostArray(self.tracer, leaf, itemgetter(len(arrays))))
+            arrays.append(HostArray(self.tracer, self.feeds, leaf, itemgetter(len(arrays))))
             return arrays[-1]
 
-        given = map_leaves(stand_in, (args, kwargs))
-        before = parts(given)
-        result = function(*given[0], **given[1])
+        return map_leaves(stand_in, (args, kwargs))
+
+    def _call(self, function: Callable[..., Any], given: Any, roots: Sequence[Any] | None) -> Any:
+        before, outer_modes = parts(given), this_thread.modes
+        objects = [part for part in before if not is_branch(part) and type(part) not in (Tensor, HostArray)]
+        self.guards.kept += objects  # the signature holds their `id`
+        for root in [function, *objects] if roots is None else roots:
+            self.watch.use(self.watch.know(root, getattr(root, "__name__", type(root).__name__)), strict=callable(root))
+
+        def guarded_mode(module: Any) -> bool:
+            training = mode_of(module, outer_modes)
+            if self.watch.is_known(module):
+                self.guards.expect(training, "{0}.training", module)
+            return training
+
+        try:
+            with self.tracer, OwnModes(guarded_mode) as modes, following(self.watch):
+                result = function(*given[0], **given[1])
+        finally:
+            used_up = self.watch.restore_graphs()
+        self.modes = [
+            (module, training)
+            for module, training in modes.changed.values()
+            if self.watch.is_known(module) and training != guarded_mode(module)
+        ]
         after = parts(given)
+        if self.tracer.refusal:  # the traced code caught it
+            raise self.tracer.refusal
         if len(after) != len(before) or any(map(is_not, after, before)):
-            self.tracer.refuse("a list or dict among the arguments is changed")
+            raise Untraceable("a list or dict among the arguments is changed")
+        if used_up or any(x.history in self.tracer.grads for x in self.arguments):
+            raise Untraceable("`backward` reaches a tensor that was computed outside it; compute that inside")
         return result
 
+    def _guard_variables(self) -> None:
+        """This comes after the trace, in which an optimizer may move or cast its state."""
+        for x in [*self.watch.tensors, *self.tracer.states]:
+            if isinstance(x, Variable):
+                self.guards.add_variable(x)
+        for leaf, grad in self.tracer.grads_found.items():
+            has_no_graph = "{0}.stored is not None and {0}.stored.history is None"
+            self.guards.add("{0}.stored is None" if grad is None else has_no_graph, leaf)
+        if any(stream.counter in self.tracer.states for stream in streams().values()):
+            self.guards.expect(mode.streams, "{0}.streams", mode)
+
+    def _note_gradients(self) -> None:
+        """Each `.grad` that the call reads is one more input, and each that it leaves is one more output."""
+        tracer, self.cleared, self.gradients = self.tracer, [], []
+        for leaf, grad in tracer.grads.items():
+            if leaf not in tracer.own_leaves and grad is not None:
+                self.gradients.append((leaf, self._builder(grad)))
+            elif leaf not in tracer.own_leaves and tracer.grads_found.get(leaf, True) is not None:
+                self.cleared.append(leaf)
+        read = [leaf for leaf, grad in tracer.grads_found.items() if grad is not None]
+        inputs = [node for node in tracer.arguments[len(self.arguments) :] if node not in self.feeds]
+        for node, leaf in zip(inputs, read, strict=True):
+            if tracer.grads_found[leaf].history is not None:  # type: ignore[union-attr]
+                raise Untraceable("a `.grad` that it reads has a gradient graph of its own; detach it")
+            self.feeds[node] = lambda arrays, leaf=leaf: leaf.stored.array  # type: ignore[misc]
+
     def _builder(self, value: Any) -> Builder:
-        if type(value) is Tensor:
-            return self._output(value)
+        if issubclass(type(value), Tensor) and not isinstance(value, Variable):
+            return self._output(value.value())
         if type(value) is HostArray:
             compute = value.compute
             return lambda outputs, arrays: compute(arrays)
         if is_branch(value):
             make, builders = maker(value), [self._builder(child) for child in children(value)]
             return lambda outputs, arrays: make([build(outputs, arrays) for build in builders])
-        if isinstance(value, PLAIN) or id(value) in self.tracer.snapshot.seen:
+        if isinstance(value, PLAIN) or id(value) in self.watch.known:
             return lambda outputs, arrays: value
         if is_numeric_array(value) and value.base is None:
             saved = value.copy()
             return lambda outputs, arrays: saved.copy()
-        if isinstance(value, Tensor) and value.requires_grad:
-            raise RunEagerly("a parameter is made and returned")
-        self.tracer.refuse(f"it returns a new {type(value).__name__}; return tensors in tuples, lists or dicts")
+        raise Untraceable(f"it returns a new {type(value).__name__}; return tensors in tuples, lists or dicts")
 
     def _output(self, x: Tensor) -> Builder:
-        if is_live(x):
-            raise RunEagerly("a gradient may flow back from the result; use mg.no_grad() if none is wanted")
-        place, dtype, backend = len(self.outputs), x.dtype, x.backend
+        place, dtype, backend, activation = len(self.outputs), x.dtype, x.backend, x.activation
         self.outputs.append(x)
-        if x.history is None:
-            return lambda outputs, arrays: Tensor(outputs[place], dtype, backend)
-        return lambda outputs, arrays: Tensor(outputs[place], dtype, backend, used_up_history())
+        if is_live(x):
+            return lambda outputs, arrays: outputs[place]  # `Gradients` has made it a tensor
+        was_used_up = x.history is not None
 
-    def compile(self) -> Callable[[dict[int, Tensor], Sequence[np.ndarray]], Any]:
-        """A function of the tensors and the NumPy arrays that `describe` finds in a later call."""
+        def build(outputs: Sequence[Array], arrays: Any) -> Tensor:
+            y = Tensor(outputs[place], dtype, backend, used_up_history() if was_used_up else None)
+            y.activation = activation
+            return y
+
+        return build
+
+    def require_cheap_guards(self) -> None:
+        """Eager code pays for each op, and copies each array that it turns into a tensor. Guards must cost less."""
+        graph = self.trace.graph
+        copied = sum(math.prod(x.shape) * x.dtype.itemsize for x in graph.inputs if x.settings == ("constant",))
+        if self.guards.compared_bytes > Guards.CHEAP_BYTES + BYTES_AN_OP * len(graph.nodes) + 4 * copied:
+            name = self.watch.largest[1]
+            raise Untraceable(f"`{name}` is too large to check for changes at each call; make it a tensor")
+
+    def compile(self) -> tuple[Callable[..., Any] | None, Compiled | None]:
+        """A function of the tensors and NumPy arrays that `describe` finds in a later call; and `Entry.step`."""
         graph = self.trace.graph
         if not (graph.outputs or graph.updates or graph.checks) or self.trace.backend.target is None:
-            raise RunEagerly("there is nothing to compile")
-        execute = self.trace.compile().__call__
-        feeds, cleared, gradients, build = self.feeds, self.cleared, self.gradients, self.build
+            return None, None  # there is nothing to compile, or nothing to compile it for
+        compiled = self.trace.compile()
+        execute, build, backward = compiled.__call__, self.build, self.backward
+        feeds = [self.feeds[node] for node in self.trace.arguments[len(self.arguments) :]]
+        cleared, gradients, modes = self.cleared, self.gradients, self.modes
 
         def run(tensors: dict[int, Tensor], arrays: Sequence[np.ndarray]) -> Any:
             inputs = []
@@ -104,19 +200,14 @@ class TracedCall:
             for feed in feeds:
                 inputs.append(feed(arrays))
             outputs = execute(*inputs)
+            if backward:
+                backward.attach(outputs, tensors)
             for leaf in cleared:
                 leaf.stored = None
             for leaf, gradient in gradients:
                 leaf.stored = gradient(outputs, arrays)
+            for module, training in modes:
+                module.training = training
             return build(outputs, arrays)
 
-        return run
-
-
-def _gradient_feed(leaf: Leaf) -> Callable[[Any], Array]:
-    def feed(arrays: Any) -> Array:
-        if leaf.stored is None or leaf.stored.history is not None:
-            raise RunEagerly("a gradient has a graph of its own")
-        return leaf.stored.array
-
-    return feed
+        return run, None if self.trace.arguments or graph.outputs or modes else compiled

@@ -1,19 +1,18 @@
-"""Flat lists of places in Python's state, each with what it held when a trace was made."""
+"""Checks that Python's state is as it was when a trace was made. They are joined into one Python expression."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import functools
+from collections.abc import Callable
 from enum import Enum
-from operator import is_not
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.mode import structure_clock
-from minigrad.autodiff.variable import Leaf
+from minigrad.autodiff.variable import Variable, clock
 
 MISSING = object()
-_ABSENT = (AttributeError, ValueError)  # an empty closure cell raises the second
 PLAIN = (type(None), type(...), int, float, complex, str, bytes, range, slice, Enum, np.number, np.bool_, np.dtype)
 
 
@@ -22,78 +21,59 @@ def plain_key(value: Any) -> tuple[type, Any]:
     return type(value), repr(value) if isinstance(value, float | complex | np.inexact | slice) else value
 
 
-def same(a: Any, b: Any) -> bool:
+def alike(a: Any, b: Any) -> bool:
+    """Whether these are one object, or plain values that no code can tell apart."""
     if type(a) is tuple and type(b) is tuple:
-        return len(a) == len(b) and all(map(same, a, b))
-    return a is b or (type(a) is type(b) and isinstance(a, PLAIN) and plain_key(a) == plain_key(b))
+        return len(a) == len(b) and all(map(alike, a, b))
+    return a is b or (type(a) is type(b) and issubclass(type(a), PLAIN) and plain_key(a) == plain_key(b))
 
 
 class Guards:
-    """Checks that Python's state is as it was.
+    CHEAP_BYTES = 2**17  #: so much is compared in a few microseconds
 
-    Places that cannot change without a tick of the structure clock are kept apart, in `structure`, and are looked at
-    only after a tick. So a model costs one comparison, yet a change to some other model discards no trace.
-    """
+    def __init__(self) -> None:
+        self.objects: dict[int, tuple[str, Any]] = {}  # each that a check mentions, with its name there
+        self.kept: list[Any] = []  #: what must stay alive as long as the guards do
+        self.checks: dict[str, None] = {}
+        self.variables: dict[Variable, tuple[Any, ...]] = {}
+        self.variables_checked_at: object = None
+        self.compared_bytes = 0  #: a measure of what the checks cost
+        self.hold: Callable[[], bool] = self._first_check
 
-    def __init__(self, structure: Guards | None = None) -> None:
-        self.items: list[tuple[Mapping[str, Any], str, Any]] = []  # globals, and attributes in a `__dict__`
-        self.attributes: list[tuple[Any, str, Any]] = []  # closure cells, slots, parts of functions
-        self.gradients: list[tuple[Leaf, bool]] = []  # whether each `.grad` is None
-        self.sizes: list[tuple[Collection[Any], int]] = []
-        self.lists: list[tuple[list[Any], list[Any]]] = []  # of layers or the like, for which `==` means `is`
-        self.members: list[tuple[Collection[Any], list[Any]]] = []  # lists, sets, and the live views of dicts
-        self.readings: list[tuple[Callable[[Any], Any], Any, Any]] = []  # arrays and generators: `read(it)` is equal
-        self.structure = structure
-        self.now = structure_clock.now
+    def add(self, check: str, *objects: Any) -> None:
+        """Add an expression that must stay true, with `{0}`, `{1}` and so on for the objects."""
+        names = [self.objects.setdefault(id(x), (f"_{len(self.objects)}", x))[0] for x in objects]
+        self.checks[check.format(*names)] = None
 
-    def ignore_modes(self, modules: Iterable[Any]) -> None:
-        """Let these modules be in either mode."""
-        modes = {(id(module), "training") for module in modules}
-        if self.structure is not None:
-            watched = self.structure.attributes
-            watched[:] = [(owner, name, value) for owner, name, value in watched if (id(owner), name) not in modes]
+    def expect(self, value: Any, expression: str, *objects: Any) -> None:
+        """Add the check that an expression keeps this value."""
+        wanted = f"{{{len(objects)}}}"
+        may_be_made_anew = value is not None and issubclass(type(value), (*PLAIN, tuple))
+        check = f"{expression} is {wanted}" + (f" or alike({expression}, {wanted})" if may_be_made_anew else "")
+        self.add(check, *objects, value)
 
-    def hold(self) -> bool:
-        if self.now is not structure_clock.now:
-            now = structure_clock.now
-            if self.structure is None:
+    def add_variable(self, variable: Variable) -> None:
+        """Its dtype, device and `requires_grad` must stay. They cannot change without a tick of the clock."""
+        if not self.variables:
+            self.add("{0}.now is {1}.variables_checked_at or {1}.check_variables()", clock, self)
+        self.variables[variable] = variable.history, variable.dtype, variable.backend
+
+    def check_variables(self) -> bool:
+        now = clock.now
+        for x, (history, dtype, backend) in self.variables.items():
+            if x.history is not history or x.dtype is not dtype or x.backend is not backend:
                 return False
-            self.structure.now = now
-            if not self.structure.hold():
-                return False
-            self.now = now
-        for mapping, key, value in self.items:
-            if mapping.get(key, MISSING) is not value and not same(mapping.get(key, MISSING), value):
-                return False
-        for owner, name, value in self.attributes:
-            try:
-                found = getattr(owner, name)
-            except _ABSENT:
-                found = MISSING
-            if found is not value and not same(found, value):
-                return False
-        for leaf, unset in self.gradients:
-            if (leaf.stored is None) is not unset:
-                return False
-        for layers, saved in self.lists:
-            if layers != saved:
-                return False
-        for container, size in self.sizes:
-            if len(container) != size:
-                return False
-        for container, saved in self.members:
-            if len(container) != len(saved):
-                return False
-            if any(map(is_not, container, saved)) and not all(map(same, container, saved)):
-                return False
-        for read, source, value in self.readings:  # noqa: SIM110 (a generator would cost more than the checks)
-            if read(source) != value:
-                return False
+        self.variables_checked_at = now
         return True
 
+    def _first_check(self) -> bool:
+        names = {"alike": alike, "MISSING": MISSING, **dict(self.objects.values())}
+        code = _function_code(" and ".join(f"({check})" for check in self.checks) or "True")
+        self.hold = FunctionType(code.replace(), names)  # a copy, since Python tunes code to the objects that it meets
+        return self.hold()
 
-def attribute(owner: Any, name: str) -> Any:
-    try:
-        return getattr(owner, name)
-    except _ABSENT:
-        return MISSING
+
+@functools.lru_cache(maxsize=256)
+def _function_code(expression: str) -> CodeType:
+    source = f"def hold():\n try: return {expression}\n except Exception: return False"
+    return next(value for value in compile(source, "<guards>", "exec").co_consts if isinstance(value, CodeType))

@@ -13,7 +13,7 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import CPU, as_tensor
 from minigrad.backends import Backend, DType
 from minigrad.staging.guards import PLAIN
-from minigrad.staging.recording import Recorder
+from minigrad.staging.tracer import Tracer
 
 _METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "squeeze", "transpose", "sum", "mean", "max", "min")
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
@@ -26,8 +26,10 @@ class HostArray(np.lib.mixins.NDArrayOperatorsMixin):
     cannot depend on the values, so anything else is refused.
     """
 
-    def __init__(self, tracer: Recorder, example: Any, compute: Callable[[Sequence[np.ndarray]], Any]) -> None:
-        self._tracer, self._example, self.compute = tracer, example, compute
+    def __init__(
+        self, tracer: Tracer, feeds: dict[Any, Any], example: Any, compute: Callable[[Sequence[np.ndarray]], Any]
+    ) -> None:
+        self._tracer, self._feeds, self._example, self.compute = tracer, feeds, example, compute
         self.shape, self.dtype, self.ndim, self.size = example.shape, example.dtype, example.ndim, example.size
 
     @property  # type: ignore[misc]
@@ -38,7 +40,7 @@ class HostArray(np.lib.mixins.NDArrayOperatorsMixin):
     def as_tensor(self, dtype: DType | None, backend: Backend) -> Tensor:
         x = self._tracer.argument(as_tensor(self._example, dtype, backend))
         compute, dtype = self.compute, x.dtype
-        self._tracer.feeds[x.array] = lambda arrays: backend.from_numpy(CPU.astype(np.asarray(compute(arrays)), dtype))
+        self._feeds[x.array] = lambda arrays: backend.from_numpy(CPU.astype(np.asarray(compute(arrays)), dtype))
         return x
 
     def _call(self, function: Callable[..., Any], *operands: Any, **options: Any) -> HostArray:
@@ -51,7 +53,9 @@ class HostArray(np.lib.mixins.NDArrayOperatorsMixin):
         if not isinstance(example, np.ndarray | np.generic):
             self._refuse()
         parts = [x.compute if type(x) is HostArray else _constant(x) for x in operands]
-        return HostArray(self._tracer, example, lambda arrays: function(*[part(arrays) for part in parts], **options))
+        return HostArray(
+            self._tracer, self._feeds, example, lambda arrays: function(*[part(arrays) for part in parts], **options)
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> HostArray:
         if method != "__call__":

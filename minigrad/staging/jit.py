@@ -8,15 +8,9 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
-from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode
 from minigrad.nn import Module
-from minigrad.staging.cache import NOT_REPLAYED, Cache, Entry, RunEagerly, attached
-from minigrad.staging.call import TracedCall
-from minigrad.staging.refusal import Untraceable
-from minigrad.staging.trees import describe
+from minigrad.staging.stage import Staged, attached
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -38,52 +32,18 @@ def jit(function: Callable[..., Any]) -> Any:
     return JittedModule(function) if isinstance(function, Module) else Jitted(function)
 
 
-class Jitted:
+class Jitted(Staged):
     """A function with its traces."""
 
     __wrapped__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
         functools.update_wrapper(self, function, updated=())
-        self._cache = Cache(getattr(function, "__name__", type(function).__name__))
-
-    @property
-    def traces(self) -> int:
-        """How many times the function has been traced."""
-        return self._cache.traces
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if mode.tracer is None:  # inside another trace, the function is inlined
-            signature: list[Any] = [mode.grad_enabled]
-            tensors: dict[int, Tensor] = {}
-            arrays: list[np.ndarray] = []
-            try:
-                describe(args, signature, tensors, arrays)
-                if kwargs:
-                    describe((kwargs,), signature, tensors, arrays)
-                    signature.append("keywords")
-                entry = self._cache.find(tuple(signature))
-                if entry is not None and entry.run is not None:
-                    return entry.run(tensors, arrays)
-            except NOT_REPLAYED:
-                pass
-            else:
-                if entry is None:
-                    record = functools.partial(self._record, args, kwargs)
-                    eager = functools.partial(self.__wrapped__, *args, **kwargs)
-                    return self._cache.miss(tuple(signature), record, eager, tensors, arrays)
-        return self.__wrapped__(*args, **kwargs)
 
     def program(self, /, *args: Any, **kwargs: Any) -> str:
         """The traced program for these arguments, as text. Nothing is run. Raises `Untraceable` if there is none."""
-        try:
-            return str(TracedCall(self.__wrapped__, args, kwargs, Entry()).trace.graph)
-        except RunEagerly as reason:
-            raise Untraceable(str(reason)) from None
-
-    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], entry: Entry) -> None:
-        self._cache.spend_trace()
-        entry.run = TracedCall(self.__wrapped__, args, kwargs, entry).compile()
+        return str(self.trace(*args, **kwargs).trace.graph)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method, each instance has traces of its own."""

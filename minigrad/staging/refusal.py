@@ -1,14 +1,10 @@
 """Saying why code cannot be compiled, and which line is the cause."""
 
-import os
 import sys
 import warnings
 from types import FrameType
 
-import numpy as np
-
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = (PACKAGE, os.path.dirname(np.__file__) + os.sep)
+from minigrad.nn.reading import origin_of_file
 
 
 class EagerWarning(UserWarning):
@@ -18,14 +14,16 @@ class EagerWarning(UserWarning):
 class Untraceable(Exception):
     """No trace of this function could be right, so it must run eagerly."""
 
-    def __init__(self, cause: str, file: str = "", line: int = 0) -> None:
+    def __init__(self, cause: str, file: str = "", line: int = 0, is_expected: bool = False) -> None:
         super().__init__(f"{cause} ({file}, line {line})" if file else cause)
+        self.is_expected = is_expected  #: as it is on a device with no compiler target, so that no warning is due
+        self.may_pass = bool(file)  #: a line of code may be reached only at the first call
 
 
 def outside_frame() -> tuple[FrameType, int]:
-    """The innermost frame that is neither minigrad's nor NumPy's, and its `stacklevel` from the caller."""
+    """The innermost frame of the user's own code, and its `stacklevel` from the caller."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame.f_back and origin_of_file(frame.f_code.co_filename) != "user":
         frame, level = frame.f_back, level + 1
     return frame, level
 

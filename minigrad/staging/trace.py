@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.mode import values_clock
-from minigrad.autodiff.variable import Variable, assign_together
+from minigrad.autodiff.variable import Variable, assign_together, clock
 from minigrad.backends import Array, Backend
 from minigrad.compiler.targets import executable_for
 from minigrad.compiler.threads import after_fork
@@ -58,7 +57,7 @@ class Compiled:
     def __call__(self, *arguments: Array) -> list[Array]:
         """New arrays with the outputs. The arguments must have the traced shapes and dtypes."""
         with self.lock:
-            if self.followed_at is not values_clock.now:
+            if self.followed_at is not clock.now:
                 self.follow_variables()
             outputs = self.code.run(arguments)
         return self.interpret(*arguments) if outputs is None else outputs
@@ -66,8 +65,8 @@ class Compiled:
     def follow_variables(self) -> None:
         """Bind each variable's present array. One that is to be written is copied first, if eager code has seen it."""
         code = self.code
-        while self.followed_at is not values_clock.now:
-            now = values_clock.now
+        while self.followed_at is not clock.now:
+            now = clock.now
             for place, variable, written in self.variables:
                 if variable.current.array is not code.bound[place] or (written and not variable.private):
                     value = self._present(place, variable)
@@ -124,7 +123,7 @@ def repeater(steps: Sequence[Compiled]) -> Callable[[int], None]:
 
     def repeat(rounds: int) -> None:
         while rounds:
-            while stale := [step for step in distinct if step.followed_at is not values_clock.now]:
+            while stale := [step for step in distinct if step.followed_at is not clock.now]:
                 stale[0].follow_variables()  # a copy that one of them makes must reach the others
             done = attempt(rounds)
             if done is None:

@@ -56,8 +56,8 @@ class Tracer:
             raise self.refusal
         for x in outputs:
             self.on(x.backend)
-        results = [self._lift((self.read(x) if isinstance(x, Variable) else x).array) for x in outputs]
-        updates = {node: self._lift(self.values[variable].array) for variable, node in self.states.items()}
+        results = [self.lift((self.read(x) if isinstance(x, Variable) else x).array) for x in outputs]
+        updates = {node: self.lift(self.values[variable].array) for variable, node in self.states.items()}
         updates = {state: value for state, value in updates.items() if value is not state}
         checked = [node for check in self.checks for node in (check.ok, check.values)]
         inputs = {node for node in in_order([*results, *updates, *updates.values(), *checked]) if node.op == "input"}
@@ -85,7 +85,7 @@ class Tracer:
         self.captured[node] = source
         return node
 
-    def _lift(self, array: Array) -> Node:
+    def lift(self, array: Array) -> Node:
         if type(array) is Node:
             return array
         if id(array) not in self.constants:
@@ -132,7 +132,7 @@ class Tracer:
         return self.backend.to_numpy(x)
 
     def require(self, ok: Array, values: Array, error: Callable[[Any], Exception]) -> None:
-        self.checks.append(Check(self._lift(ok), self._lift(values), error))
+        self.checks.append(Check(self.lift(ok), self.lift(values), error))
 
 
 def _recorder(op: str) -> Callable[..., Node]:
@@ -140,7 +140,7 @@ def _recorder(op: str) -> Callable[..., Node]:
     count, result = PRIMITIVES[op].arrays, PRIMITIVES[op].result
 
     def record(tracer: Tracer, *arguments: Any) -> Node:
-        args = tuple([x if type(x) is Node else tracer._lift(x) for x in arguments[:count]])
+        args = tuple([x if type(x) is Node else tracer.lift(x) for x in arguments[:count]])
         settings = arguments[count:]
         return Node(op, args, settings, *result(*args, *settings))
 

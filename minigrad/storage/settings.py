@@ -16,7 +16,7 @@ from minigrad.storage.archive import Archive
 from minigrad.storage.models import is_built_in, refuse_unordered
 from minigrad.storage.values import OTHER, PREFIXES, Decoder, Differs, encode
 
-_SAVED_ELSEWHERE = ("training", "column_names", carried.ATTRIBUTE)
+_SAVED_ELSEWHERE = ("training", "_training", "column_names", carried.ATTRIBUTE)
 
 
 class Setting(NamedTuple):

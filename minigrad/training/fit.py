@@ -16,11 +16,11 @@ from minigrad.training.callback_base import AfterEpoch, Callback, Run
 from minigrad.training.divergence import Fallback, require_finite_weights
 from minigrad.training.history import History
 from minigrad.training.model import training_mode
+from minigrad.training.processes import OneProcess
 from minigrad.training.progress import progress
 from minigrad.training.runner import Runner
 from minigrad.training.steps import Steps
 from minigrad.training.task import Function, Metrics, Task
-from minigrad.training.team import ALONE, Team
 
 
 def fit(
@@ -40,7 +40,6 @@ def fit(
     verbose: bool = True,
     compile: bool = True,
     seed: int | None = None,
-    team: Team = ALONE,
 ) -> History:
     """Train a model on the rows of `x` and `y`, as one compiled loop, and return the `History`.
 
@@ -48,8 +47,7 @@ def fit(
     several inputs. `validation` is a pair `(x, y)`, or the fraction of the rows to hold out. A metric is "accuracy",
     "mae", "mse", "rmse" or a function of `(outputs, yb)`. A callback is a function of `(epoch, logs)`, with epochs
     counted from 1, and stops training by returning True. With a `seed`, shuffling and dropout use random streams of
-    their own, which go on where they stopped if the optimizer is fitted again with that seed. `team` is the hook
-    by which `mg.distributed.fit` shares the run among processes.
+    their own, which go on where they stopped if the optimizer is fitted again with that seed.
 
     The model keeps the names of a frame's columns, and later frames are matched to them. After an error or Ctrl-C, the
     weights are those after a whole step, and the exception has the `.history` so far.
@@ -60,6 +58,27 @@ def fit(
     >>> round(model.weight.item(), 3), history["loss"][-1] < 1e-6
     (3.0, True)
     """
+    return fit_on(OneProcess(), **locals())
+
+
+def fit_on(
+    processes: OneProcess,
+    model: Function,
+    x: Any,
+    y: Any,
+    loss: Function | None,
+    objective: Function | None,
+    optimizer: Optimizer,
+    epochs: int,
+    batch_size: int,
+    shuffle: bool,
+    validation: Any,
+    metrics: Metrics,
+    callbacks: Iterable[AfterEpoch],
+    verbose: bool,
+    compile: bool,
+    seed: int | None,
+) -> History:
     if mode.tracer is not None:
         mode.tracer.refuse("mg.fit is called")
     epochs, batch_size = count_of("epochs", epochs), count_of("batch_size", batch_size)
@@ -69,15 +88,15 @@ def fit(
         if not callable(callback) or isinstance(callback, type):
             raise ValueError(f"a callback is a function of (epoch, logs) or a Callback object, not {callback!r}")
     task = Task(model, loss, objective, metrics, optimizer.parameters)
-    training, held_out = team.training_and_validation(task, x, y, validation, shuffle)
+    training, held_out = processes.training_and_validation(task, x, y, validation, shuffle)
 
     with (
         using(streams=streams_for(optimizer, seed)),
         training_mode(model),
-        team.steps(task, optimizer, training, held_out, batch_size, shuffle) as steps,
+        processes.steps(task, optimizer, training, held_out, batch_size, shuffle) as steps,
     ):
         optimizer.zero_grad()
-        callbacks, fallback = team.callbacks(given), Fallback(task, optimizer)
+        callbacks, fallback = processes.callbacks(given), Fallback(task, optimizer)
         run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}), steps)
         try:
             with ExitStack() as endings:
@@ -86,7 +105,7 @@ def fit(
                     endings.enter_context(_begun_and_ended(callback, run))
                 for callback in objects:
                     endings.callback(callback._before_end)
-                _train(run, Runner(steps, compile), callbacks, verbose, team, fallback)
+                _train(run, Runner(steps, compile), callbacks, verbose, processes, fallback)
         except BaseException as error:
             fallback.rescue(error, run.history.epochs)
             if isinstance(error, KeyboardInterrupt):  # the model may have learned from part of an epoch
@@ -97,7 +116,7 @@ def fit(
 
 
 def _train(
-    run: Run, runner: Runner, callbacks: Sequence[AfterEpoch], verbose: bool, team: Team, fallback: Fallback
+    run: Run, runner: Runner, callbacks: Sequence[AfterEpoch], verbose: bool, processes: OneProcess, fallback: Fallback
 ) -> None:
     history, steps = run.history, runner.steps
     with progress(history, run.epochs, verbose) as show:
@@ -120,7 +139,7 @@ def _train(
             for callback in callbacks:
                 answer = callback(runner.done, history.logs(runner.done))
                 wish |= answer is True or answer is np.True_
-            if (callbacks and team.stops(wish)) or runner.done == run.epochs:
+            if (callbacks and processes.stops(wish)) or runner.done == run.epochs:
                 break
             if callbacks:
                 runner.follow_changes()

@@ -1,18 +1,17 @@
-"""A model, which may be a module or any function: its state, its device, its mode and its outputs in a trace."""
+"""A model, which may be a module or any function: its state, its device and its mode."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import CPU, as_tensor
 from minigrad.autodiff.variable import Buffer, Parameter, Variable
-from minigrad.backends import Backend, Shape
+from minigrad.backends import Backend
 from minigrad.nn import Module
+from minigrad.nn.modes import OwnModes, this_thread
 from minigrad.nn.walk import Walk
-from minigrad.staging.recording import tracing_lock
-from minigrad.staging.tracer import Tracer
-from minigrad.staging.trees import map_leaves
+from minigrad.staging.arguments import map_leaves
 
 
 def modules_of(model: Any) -> list[Module]:
@@ -31,32 +30,43 @@ def backend_of(model: Any) -> Backend:
     return variables[0].backend if variables else CPU
 
 
+def modules_to_tell(model: Any) -> list[Module]:
+    """Those of its outermost modules whose own `train` or `eval` may do more than set the mode."""
+    modules = [model] if isinstance(model, Module) else modules_of(model)
+    return [module for module in modules if (type(module).train, type(module).eval) != (Module.train, Module.eval)]
+
+
+def is_evaluating(model: Any) -> bool:
+    return this_thread.evaluated is model
+
+
 @contextmanager
 def eval_mode(model: Any) -> Iterator[None]:
-    """Put a model in eval mode for the length of a block. Each of its layers then gets its own mode back."""
-    with tracing_lock:
-        modes = [(module, module.training) for module in modules_of(model)]
-        if not any(training for _, training in modes):
-            yield
-            return
-        told = modes[:1] if isinstance(model, Module) else modes
+    """For the length of a block, every module is in eval mode as far as this thread can tell."""
+    if is_evaluating(model):
+        yield
+        return
+    told, outer = [(module, module.training) for module in modules_to_tell(model)], this_thread.evaluated
+    with OwnModes(lambda module: False):
         try:
+            this_thread.evaluated = model
             for module, _ in told:
                 module.eval()
             yield
         finally:
-            try:
-                _restore(told, modes)
-            except KeyboardInterrupt:  # or a later run could train with its dropout off
-                _restore(told, modes)
-                raise
+            this_thread.evaluated = outer
+            for module, training in told:
+                module.train(training)
 
 
-def _restore(told: list[tuple[Module, bool]], modes: list[tuple[Module, bool]]) -> None:
-    for module, training in told:
-        module.train(training)  # a subclass may do more there than set the flags
-    for module, training in modes:
-        module.training = training
+def in_eval_mode(function: Callable[..., Any], model: Any) -> Callable[..., Any]:
+    """The function as `predict` calls it: with its model in eval mode, no gradients, and only tensors for results."""
+
+    def call(*inputs: Any) -> Any:
+        with eval_mode(model), no_grad():
+            return map_leaves(lambda y: as_tensor(y).detach(), function(*inputs))
+
+    return call
 
 
 @contextmanager
@@ -64,22 +74,9 @@ def training_mode(model: Any) -> Iterator[None]:
     """A model in eval mode trains all the same. In one that is not, layers that were put in eval mode stay so."""
     resting = [] if getattr(model, "training", True) else [m for m in modules_of(model) if not m.training]
     try:
-        for module in resting:
-            module.training = True
+        if resting:
+            Module.train(model)
         yield
     finally:
         for module in resting:
             module.training = False
-
-
-def traced_outputs(
-    model: Callable[..., Any], tracer: Tracer, examples: Iterable[Tensor], shapes: Iterable[Shape]
-) -> tuple[list[Tensor], Any]:
-    """The outputs for arguments like `examples` in these shapes, and the result with a number in place of each."""
-    outputs: list[Tensor] = []
-
-    def number(y: Any) -> int:
-        outputs.append(as_tensor(y))
-        return len(outputs) - 1
-
-    return outputs, map_leaves(number, model(*map(tracer.argument, examples, shapes)))

@@ -1,9 +1,8 @@
-"""`predict`: a model's outputs as NumPy arrays, from one compiled program for any number of rows."""
+"""`predict`: a model's outputs as NumPy arrays, from a few compiled programs that serve any number of rows."""
 
 from __future__ import annotations
 
-import functools
-import math
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import MethodType
@@ -12,22 +11,25 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.mode import mode, no_grad, structure_clock
+from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import CPU, as_tensor
-from minigrad.backends import Array, DType, Shape
+from minigrad.backends import Array, DType
 from minigrad.data import to_array
 from minigrad.ir.graph import Node
 from minigrad.ir.primitives import VIEWS
-from minigrad.staging.cache import NOT_REPLAYED, Cache, Entry, attached
-from minigrad.staging.rowwise import row_axes
-from minigrad.staging.trace import Trace
-from minigrad.staging.trees import map_leaves
+from minigrad.ir.rows import FreeRows, RowsMatter
+from minigrad.staging.arguments import map_leaves
+from minigrad.staging.call import TracedCall
+from minigrad.staging.guards import Guards
+from minigrad.staging.refusal import Untraceable
+from minigrad.staging.stage import NOT_REPLAYED, Entry, Staged, attached
+from minigrad.staging.trace import Compiled, Trace
+from minigrad.training.blocks import BLOCK_BYTES, bytes_in, placeholders
 from minigrad.training.columns import inputs_in_order
-from minigrad.training.model import backend_of, eval_mode, modules_of, traced_outputs
+from minigrad.training.model import backend_of, eval_mode, in_eval_mode, modules_to_tell
 
-BLOCKS = (16, 128)  # the numbers of rows that are compiled, beside one
-DEVICE_BLOCKS = (2048, 32768)  # it takes many rows to fill a GPU,
-DEVICE_ELEMENTS = 2**24  # but with these, no value may have more elements than this
+BLOCKS = (2, 4, 8, 16, 128)  # the numbers of rows that are compiled, beside one; under 16 only for large rows
+DEVICE_BLOCKS = (2048, 32768)  # it takes many rows to fill a GPU
 
 
 def predict(model: Callable[..., Any], x: Any) -> Any:
@@ -52,24 +54,14 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
     owner, method = (model.__self__, model.__func__) if type(model) is MethodType else (model, None)
     x = inputs_in_order(model, x)
     arrays = [_read(part, owner) for part in (x if isinstance(x, tuple) else (x,))]
-    signature = _signature(arrays)
-    caches = attached(owner)
-    cache = caches.get(method) or caches.setdefault(method, Cache("predict"))
-    eager = functools.partial(_eagerly, model, owner, arrays)
-    entry = cache.find(signature)
-    if entry is None:
-        return cache.miss(signature, functools.partial(_record, model, owner, arrays, cache), eager, *arrays)
-    with suppress(*NOT_REPLAYED):
-        if entry.run is not None:
-            return entry.run(*arrays)
-    return eager()
+    predictors = attached(owner)
+    if method not in predictors and modules_to_tell(owner):  # their own `eval` must run at each call, outside the trace
+        with eval_mode(owner):
+            return predictors.setdefault((method, "told"), _Predictor(model, owner)).answer(arrays)
+    return (predictors.get(method) or predictors.setdefault(method, _Predictor(model, owner))).answer(arrays)
 
 
 _NOT_READY = (AttributeError, KeyError, TypeError, *NOT_REPLAYED)  # no cache, no entry, or an entry with no `run`
-
-
-def _signature(arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:
-    return tuple([field for array in arrays for field in (array.shape, array.dtype)])
 
 
 def _read(x: Any, owner: Any) -> Any:
@@ -78,69 +70,102 @@ def _read(x: Any, owner: Any) -> Any:
     return x.detach() if stays else to_array(x, "x")
 
 
-def _tensors(owner: Any, arrays: Sequence[np.ndarray]) -> list[Tensor]:
-    backend = backend_of(owner)
-    return [as_tensor(array, backend=backend) for array in arrays]
+def _signature(arrays: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([field for array in arrays for field in (array.shape, array.dtype)])
 
 
-def _eagerly(model: Callable[..., Any], owner: Any, arrays: Sequence[np.ndarray]) -> Any:
-    with eval_mode(owner), no_grad():
-        return map_leaves(lambda y: as_tensor(y).numpy(), model(*_tensors(owner, arrays)))
+class _Predictor(Staged):
+    """Each new number of rows is traced. If no row affects another, it then runs on the program for a block."""
+
+    def __init__(self, model: Callable[..., Any], owner: Any) -> None:
+        self.forward, self.owner = in_eval_mode(model, owner), owner
+        self.blocks: dict[Any, tuple[Guards, Compiled, Any]] = {}  # each with the layout of its result
+        self.large: Any = None  # the signature of the one large program for rows that affect each other
+        super().__init__(self._eagerly, "predict", [model])
+
+    def answer(self, arrays: Sequence[Any]) -> Any:
+        entry = self.find(signature := _signature(arrays))
+        if entry is None:
+            return self.miss(signature, arrays, {}, *arrays)
+        with suppress(*NOT_REPLAYED):
+            if entry.run is not None:
+                return entry.run(*arrays)
+        return self._eagerly(*arrays)
+
+    def _eagerly(self, *arrays: Any) -> Any:
+        backend = backend_of(self.owner)
+        return map_leaves(Tensor.numpy, self.forward(*(as_tensor(array, backend=backend) for array in arrays)))
+
+    def _traced(self, arrays: Sequence[Any], rows: int | None, guards: Guards) -> tuple[Trace, Any]:
+        """The trace, and the model's result with the number of an output in place of each tensor."""
+        call = TracedCall(self.forward, placeholders(arrays, backend_of(self.owner), rows), {}, self.roots, guards)
+        call.require_cheap_guards()
+        numbers = itertools.count()
+        return call.trace, map_leaves(lambda _: next(numbers), call.result)
+
+    def prepare(self, entry: Entry, args: Any, kwargs: Any) -> Callable[[], None]:
+        trace, layout = self._traced(args, None, entry.guards)
+        if trace.backend.target is None:
+            raise Untraceable("the device has no compiler target", is_expected=True)
+        counts = {len(array) if array.ndim else 0 for array in args}
+        rows, signature = counts.pop() if len(counts) == 1 else 0, _signature(args)
+
+        def compile() -> None:
+            compiled = self._block(args, rows, trace, layout) if rows > 1 else None
+            if compiled and signature not in self.entries:
+                self.traces -= 1  # a new number of rows is free
+            if not compiled and bytes_in(trace) > BLOCK_BYTES:
+                self.entries.pop(self.large, None)
+                self.large = signature
+            entry.run = _runner(compiled or trace.compile(), layout, args)
+
+        return compile
+
+    def _block(self, arrays: Sequence[Any], rows: int, trace: Trace, layout: Any) -> Compiled | None:
+        """The program for a block of rows, if that gives what the trace of all the rows does."""
+        sizes = BLOCKS if trace.backend is CPU else BLOCKS + DEVICE_BLOCKS
+        most = min(BLOCK_BYTES * rows // bytes_in(trace), max(rows, 16))
+        block = max((size for size in sizes if size <= most), default=sizes[0])
+        key = (block, *[(array.shape[1:], array.dtype) for array in arrays])
+        guards, compiled, block_layout = self.blocks.get(key, (None, None, None))
+        other = compiled.trace if guards and compiled and guards.hold() else None
+        try:
+            if other is None:
+                compiled, guards = None, Guards()
+                other, block_layout = self._traced(arrays, block, guards)
+            if rows != block:
+                require_rows_apart({rows: trace, block: other})
+        except Exception:  # the model may well refuse another number of rows
+            return None
+        if guards and not compiled and block_layout == layout:
+            self.blocks[key] = guards, (compiled := other.compile()), layout
+        return compiled if block_layout == layout else None
 
 
-def _record(model: Callable[..., Any], owner: Any, arrays: Sequence[np.ndarray], cache: Cache, entry: Entry) -> None:
-    """Fill in the entry for inputs of these shapes: with the program for a block of rows, if that is right."""
-    counts = {len(array) if array.ndim else 0 for array in arrays}
-    rows = counts.pop() if len(counts) == 1 else 0
-    examples = _tensors(owner, [array[:0] if rows else array for array in arrays])
-    shapes = [array.shape for array in arrays]
-
-    cache.spend_trace()
-    trace, layout = _trace(model, owner, examples, shapes, entry)
-    block, blocked = _block(trace, rows), None
-    if rows > 1 and rows != block:
-        with suppress(Exception):  # the model may well refuse another number of rows
-            blocked, block_layout = _trace(model, owner, examples, [(block, *shape[1:]) for shape in shapes], Entry())
-        if blocked and (block_layout != layout or row_axes(trace, blocked) is None):
-            blocked = None
-    if entry.guards.structure is None:  # changing the mode ticked the clock
-        entry.guards.now = structure_clock.now
-    if blocked and _signature(arrays) not in cache.entries:
-        cache.traces -= 1  # a new number of rows is free, as it reuses the block's machine code
-    entry.run = _runner(blocked or trace, layout, rows if blocked else None, arrays)
+def require_rows_apart(traces: dict[int, Trace]) -> None:
+    first, second = traces.values()
+    free = FreeRows({rows: trace.graph for rows, trace in traces.items()}, len(first.arguments))
+    free.require_rows_apart()
+    sources = first.sources | second.sources
+    for node in free.nodes:
+        a, b = (sources.get(twin) for twin in node)
+        if a is not b:  # each trace makes its own copy of a constant
+            a, b = (np.asarray(first.backend.to_numpy(x)).tobytes() if _is_array(x) else id(x) for x in (a, b))
+            if a != b:
+                raise RowsMatter("a constant")
 
 
-def _block(trace: Trace, rows: int) -> int:
-    """How many rows to compile for, given the trace of all of them."""
-    sizes = list(BLOCKS)
-    if trace.backend is not CPU:
-        largest = max((math.prod(node.shape) for node in trace.graph.nodes), default=0)
-        sizes += [size for size in DEVICE_BLOCKS if largest * size <= DEVICE_ELEMENTS * rows]
-    return max((size for size in sizes if size <= rows), default=BLOCKS[0])
+def _is_array(source: Any) -> bool:
+    return source is not None and not isinstance(source, Tensor)
 
 
-def _trace(
-    model: Callable[..., Any], owner: Any, examples: Sequence[Tensor], shapes: Sequence[Shape], entry: Entry
-) -> tuple[Trace, Any]:
-    """The program, and the model's result with the number of an output in place of each tensor."""
-    try:
-        with eval_mode(owner), no_grad(), entry.recording(model) as tracer:
-            outputs, layout = traced_outputs(model, tracer, examples, shapes)
-    finally:
-        entry.guards.ignore_modes(modules_of(owner))
-    return tracer.finish(outputs), layout
-
-
-def _runner(trace: Trace, layout: Any, rows: int | None, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
-    """A function from arrays like these to the result. With `rows`, the trace is of a block of rows."""
-    executable, backend = trace.compile(), trace.backend
+def _runner(compiled: Compiled, layout: Any, arrays: Sequence[Any]) -> Callable[..., Any]:
+    """A function from arrays like these to the result. The program may be for another number of rows."""
+    trace, backend = compiled.trace, compiled.trace.backend
     dtypes = [node.dtype for node in trace.arguments]
-    execute = executable.__call__
-    padding = None
-    if rows is not None and rows > trace.arguments[0].shape[0]:
-        execute = executable.in_blocks
-    elif rows is not None:  # real rows are repeated, since made-up ones could fail a check
-        padding = np.arange(trace.arguments[0].shape[0]) % rows
+    (rows,), (block,) = (x.shape[:1] or (0,) for x in (arrays[0], trace.arguments[0])) if arrays else [(0,), (0,)]
+    execute = compiled.in_blocks if rows > block else compiled.__call__
+    padding = np.arange(block) % rows if rows < block else None  # real rows, since made-up ones could fail a check
 
     # Machine code reads the caller's arrays where they lie, unless they could end up in a variable or in the result.
     shares = bool(trace.graph.updates) or any(map(_is_view_of_input, trace.graph.outputs))

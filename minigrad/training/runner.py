@@ -5,106 +5,112 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextlib import nullcontext
 
-from minigrad.autodiff.variable import Variable, assign_together
-from minigrad.staging.guards import Guards
-from minigrad.staging.refusal import Untraceable, warn_eager
-from minigrad.staging.trace import Trace, repeater
+from minigrad.autodiff.mode import mode
+from minigrad.staging.stage import Entry, Staged
+from minigrad.staging.trace import repeater
+from minigrad.training.states import put_back
 from minigrad.training.steps import LOG_EPOCHS, Steps
-from minigrad.training.sweep import Step
 
 CHUNK_SECONDS = 0.03
-# Compiling takes as long as some hundreds of eager steps, so it is given up if traces keep lasting fewer.
-STEPS_WORTH_COMPILING = 500
-SHORT_LIVED_TRACES = 4
+TRACES_A_STEP = 5  # compiling takes as long as hundreds of eager steps, so any more must be earned
 
 
 class Runner:
     def __init__(self, steps: Steps, compile: bool) -> None:
         self.steps = steps
-        self.compiled = compile and steps.task.backend.target is not None
         self.done = 0  # epochs
-        self._short_lived = 0
-        self._prepare()
+        self._compiles = compile and steps.task.backend.target is not None
+        self._staged = Staged(self._take, "fit")
+        self._staged.checks_each_call = False
+        self._plan()
 
-    def _prepare(self) -> None:
-        self._prepared_at, self._epoch_seconds = self.done, CHUNK_SECONDS
+    def _plan(self) -> None:
+        plan = self.steps.epoch(self._compiles)
+        numbers = {step: number for number, step in enumerate(dict.fromkeys(plan))}  # a step may recur
+        self._distinct, self._order = list(numbers), [numbers[step] for step in plan]
+        self._entries: dict[int, Entry] = {}  # of the steps that have been compiled
+        self._staged.entries.clear()
+        self._staged.free_traces = TRACES_A_STEP * len(numbers)
         self._whole_epochs: Callable[[int], None] | None = None
-        self._guards = Guards()  # eager steps read Python's state afresh, and depend only on the model's structure
-        plan = self.steps.epoch(self.compiled)
-        self._counts = [step.times for step in plan]
-        traces: Sequence[Trace | None] = [None] * len(plan)
-        if self.compiled:
-            try:
-                traces, self._guards = self.steps.trace(plan)
-            except Untraceable as error:
-                self._give_up(error)
-                return self._prepare()
-        variables = [] if all(traces) else self.steps.variables()
-        built = {trace: trace.compile() for trace in dict.fromkeys(traces) if trace}  # a step may recur
-        self._parts: list[Any] = [
-            built[trace] if trace else functools.partial(_whole_or_not_at_all, step, variables)
-            for step, trace in zip(plan, traces, strict=True)
-        ]
-        self._loop = repeater if all(traces) else _in_python
+        self._epoch_seconds, self._layout = CHUNK_SECONDS, self.steps.layout()
+        self._variables = functools.cache(self.steps.variables)
 
-    def _give_up(self, error: Untraceable) -> None:
-        warn_eager(error, "fit")
-        self.compiled = False
+    @property
+    def compiled(self) -> bool:
+        """A GPU may refuse its code at the first use."""
+        has_fault = any(entry.step and entry.step.has_warned for entry in self._entries.values())
+        return self._compiles and not self._staged.has_warned and not has_fault
 
     def follow_changes(self) -> None:
-        """Trace again if a callback has changed anything that the steps depend on, other than a variable's value."""
-        if self._guards.hold():
-            return
-        is_short_lived = (self.done - self._prepared_at) * sum(self._counts) < STEPS_WORTH_COMPILING
-        self._short_lived = self._short_lived + 1 if is_short_lived else 0
-        if self.compiled and self._short_lived > SHORT_LIVED_TRACES:
-            self._give_up(Untraceable("a callback keeps changing Python state that it reads; use an mg.nn.Buffer"))
-        self._prepare()
+        """Start afresh if a callback has changed anything that the steps depend on, other than a variable's value."""
+        for number, entry in self._entries.items():
+            with self._distinct[number].setting():
+                if not entry.guards.hold():
+                    return self._plan()
+        if len(self._entries) < len(self._distinct):
+            self._variables.cache_clear()
+            if self.steps.layout() != self._layout:
+                self._plan()
 
     def run(self, most: int) -> Iterator[float]:
         """Run at least one epoch and at most `most`. Within a long epoch, yield the fraction of it that is done."""
         start, count = time.perf_counter(), 1
         if self._epoch_seconds < CHUNK_SECONDS:
             if self._whole_epochs is None:
-                order = [part for part, times in zip(self._parts, self._counts, strict=True) for _ in range(times)]
-                self._whole_epochs = self._loop(order)
+                self._whole_epochs = self._repeater([n for n in self._order for _ in range(self._distinct[n].times)])
             count = min(most, LOG_EPOCHS, int(CHUNK_SECONDS / max(self._epoch_seconds, 1e-9)))
             self._whole_epochs(count)
         else:
             yield from self._epoch_in_chunks()
         self._epoch_seconds = (time.perf_counter() - start) / count
         self.done += count
-        self.compiled &= not any(getattr(part, "has_warned", False) for part in self._parts)
 
     def _epoch_in_chunks(self) -> Iterator[float]:
-        taken, total = 0, sum(self._counts)
-        for part, left in zip(self._parts, self._counts, strict=True):
-            repeat, chunk = self._loop([part]), 1
+        taken, total = 0, sum(self._distinct[number].times for number in self._order)
+        for number in self._order:
+            left, chunk = self._distinct[number].times, 1
             while left:
                 start = time.perf_counter()
-                repeat(chunk)
+                self._repeater([number])(chunk)
                 seconds = max(time.perf_counter() - start, 1e-9)
                 left, taken = left - chunk, taken + chunk
                 chunk = min(left, int(chunk * CHUNK_SECONDS / seconds) + 1)
                 yield taken / total
 
+    def _repeater(self, numbers: Sequence[int]) -> Callable[[int], None]:
+        """A function that takes these steps in order for some rounds: in native code, if they are all compiled."""
+        compiled = [entry.step for number in numbers if (entry := self._entries.get(number)) and entry.step]
+        is_native = len(compiled) == len(numbers) and all(self._distinct[n].setting is nullcontext for n in numbers)
+        natively = repeater(compiled) if is_native else None
 
-def _in_python(steps: Sequence[Callable[[], object]]) -> Callable[[int], None]:
-    def repeat(rounds: int) -> None:
-        for _ in range(rounds):
-            for step in steps:
-                step()
+        def repeat(rounds: int) -> None:
+            if natively:
+                self._staged.replays += rounds * len(numbers) // TRACES_A_STEP
+                return natively(rounds)
+            for _ in range(rounds):
+                for number in numbers:
+                    self._call(number)
 
-    return repeat
+        return repeat
 
+    def _call(self, number: int) -> None:
+        step = self._distinct[number]
+        if not (self._compiles and step.traceable):
+            return self._take(number)
+        self._staged.roots = self.steps.roots() if step.runs_users_code else ()
+        with step.setting():
+            self._staged(number)
+        if self._staged.latest and self._staged.latest.run:
+            self._entries[number] = self._staged.latest
 
-def _whole_or_not_at_all(step: Step, variables: Sequence[Variable]) -> None:
-    """Run an eager step, and undo it if an error or Ctrl-C cuts it short. Arrays never change, so none is copied."""
-    before = {variable: variable.value() for variable in variables} if step.undone else {}
-    try:
-        step.run()
-    except BaseException:
-        assign_together(before)
-        raise
+    def _take(self, number: int) -> None:
+        """An eager step is undone if an error or Ctrl-C cuts it short. Arrays never change, so none is copied."""
+        step = self._distinct[number]
+        before = {x: x.value() for x in self._variables()} if step.undone and mode.tracer is None else {}
+        try:
+            step.run()
+        except BaseException:
+            put_back(before)
+            raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +12,13 @@ from minigrad.autodiff.backward import propagate
 from minigrad.autodiff.mode import no_grad, using
 from minigrad.autodiff.operands import FLOAT64, UINT32, filled, positions
 from minigrad.autodiff.variable import Buffer, Variable
-from minigrad.optim import LBFGS, Optimizer
-from minigrad.staging.guards import Guards
-from minigrad.staging.trace import Trace
+from minigrad.optim import Optimizer
 from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION
 from minigrad.training.model import model_state, modules_of
 from minigrad.training.rows import Rows
 from minigrad.training.states import going_back_to, state_of
-from minigrad.training.sweep import EVALUATION_ROWS, Step, Sweep, trace_steps
+from minigrad.training.sweep import Step, Sweep
 from minigrad.training.task import Task, stream_state
 
 LOG_EPOCHS = 128  # the log is a ring of this many rows, so it must be read at least that often
@@ -32,7 +31,7 @@ class Steps:
         self, task: Task, optimizer: Optimizer, training: Rows, validation: Rows | None, batch_size: int, shuffle: bool
     ) -> None:
         self.task, self.optimizer, self.batch_size = task, optimizer, batch_size
-        self.training = Sweep(task, training, shuffle and not isinstance(optimizer, LBFGS))
+        self.training = Sweep(task, training, shuffle and not optimizer.searches)
         self.sweeps, self.names = [self.training], [*task.names]
         if validation is not None:
             self.sweeps.append(Sweep(task, validation))
@@ -45,17 +44,17 @@ class Steps:
 
     def epoch(self, compile: bool) -> list[Step]:
         """The steps in order, for the model as it is now."""
-        if isinstance(self.optimizer, LBFGS):
+        if self.optimizer.searches:
             plan = self._search(self.optimizer, compile)
         else:
             plan = self.training.batches(self.train, self.batch_size, self.fewest_rows())
         for sweep in self.sweeps[1:]:
-            plan += sweep.batches(sweep.evaluate, EVALUATION_ROWS)
-        return [*plan, Step(self.end_epoch)]
+            plan += sweep.evaluation()
+        return [*plan, Step(self.end_epoch, runs_users_code=False)]
 
     def updates_once(self) -> bool:
         """Whether an epoch is one update, so that its training logs are those of the weights that it began with."""
-        return isinstance(self.optimizer, LBFGS) or self.training.size.item() < self.batch_size + self.fewest_rows()
+        return self.optimizer.searches or self.training.size.item() < self.batch_size + self.fewest_rows()
 
     def fewest_rows(self) -> int:
         """The fewest rows that a training batch may have."""
@@ -98,7 +97,7 @@ class Steps:
     def _diverged(self, loss: float) -> Diverged:
         return Diverged(f"the loss became {'NaN' if np.isnan(loss) else 'infinite'} in epoch {self.epochs_done() + 1}")
 
-    def _search(self, optimizer: LBFGS, compile: bool) -> list[Step]:
+    def _search(self, optimizer: Any, compile: bool) -> list[Step]:
         """L-BFGS takes all rows at once. It decides in Python where to look, and compiles the loss by itself."""
         task, rows = Task(self.task.model, self.task.loss, self.task.objective, ()), self.training.rows
 
@@ -120,13 +119,13 @@ class Steps:
         self.finished.assign(self.finished + 1)
 
     def epochs_done(self) -> int:
-        return int(self._glance(self.finished))
+        return int(self._peek(self.finished))
 
     def logged(self, start: int, stop: int) -> list[list[float]]:
         """For each of `names`, its values in this range of epochs, counted from 0."""
-        return self._glance(self.log).take(np.arange(start, stop), 0, mode="wrap").T.tolist()
+        return self._peek(self.log).take(np.arange(start, stop), 0, mode="wrap").T.tolist()
 
-    def _glance(self, buffer: Buffer) -> np.ndarray:
+    def _peek(self, buffer: Buffer) -> np.ndarray:
         """A value to be used at once. Unlike `numpy`, this leaves compiled code free to go on writing in place."""
         return buffer.backend.to_numpy(buffer.current.array)
 
@@ -146,11 +145,15 @@ class Steps:
         if not len(sweep.rows):
             return np.nan
         with going_back_to(state_of(self.resumed_variables())):
-            for step in sweep.batches(sweep.evaluate, EVALUATION_ROWS):
+            for step in sweep.evaluation():
                 for _ in range(step.times):
                     step.run()
         return sweep.finish()[self.task.names.index(name.removeprefix(VALIDATION))].item()
 
-    def trace(self, plan: Sequence[Step]) -> tuple[list[Trace | None], Guards]:
-        """A trace of each traceable step, and the checks that tell whether they still hold. May raise `Untraceable`."""
-        return trace_steps(plan, self.task, self.optimizer)
+    def roots(self) -> list[Any]:
+        """The objects through which the steps reach the user's code and its Python state."""
+        return [*self.task.roots(), self.optimizer]
+
+    def layout(self) -> Any:
+        """All that the plan of an epoch depends on, and that a callback may change."""
+        return self.fewest_rows(), [parameter.requires_grad for parameter in self.optimizer.parameters]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from minigrad.autodiff import Tensor, random, where
@@ -11,17 +13,17 @@ from minigrad.autodiff.mode import mode, no_grad
 from minigrad.autodiff.operands import FLOAT64, INT64, UINT32, as_tensor, filled, positions
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Buffer
-from minigrad.ir.graph import Graph, Node
-from minigrad.staging.guards import Guards
-from minigrad.staging.recording import recording
-from minigrad.staging.trace import Trace
+from minigrad.ir.graph import Graph
+from minigrad.staging.stage import Staged
 from minigrad.staging.tracer import Tracer
-from minigrad.training.model import eval_mode
+from minigrad.training.blocks import BLOCK_BYTES, bytes_in, placeholders
+from minigrad.training.model import eval_mode, in_eval_mode, modules_to_tell
 from minigrad.training.rows import Rows
 from minigrad.training.task import Task
 from minigrad.training.totals import Total
 
-EVALUATION_ROWS = 256  # in a batch that is only measured
+EVALUATION_ROWS = 256  # the most in a batch that is only measured
+SWELLING = 150  # what a network of convolutions computes for a row, as a multiple of the row's own size
 
 
 class Step(NamedTuple):
@@ -29,6 +31,8 @@ class Step(NamedTuple):
     times: int = 1  #: in a row
     traceable: bool = True
     undone: bool = True  #: whether, run eagerly, it must be undone if it is cut short
+    runs_users_code: bool = True
+    setting: Callable[[], AbstractContextManager[Any]] = nullcontext  #: what must be done around it, outside any trace
 
 
 class Sweep:
@@ -42,6 +46,7 @@ class Sweep:
         # Sizes are tensors and not numbers, so that the machine code does not depend on them.
         self.size = as_tensor(len(rows), FLOAT64, backend)
         self.shuffle_sizes = [Buffer(as_tensor(size, UINT32, backend)) for size in random.shuffle_sizes(len(rows))]
+        self._orders: dict[int, Tensor] = {}  # for eager steps: the latest, under its key
 
     def batches(self, step: Callable[[int], None], size: int, least: int = 1) -> list[Step]:
         """Calls of `step(count)` that cover the rows. A last batch of fewer than `least` joins the one before."""
@@ -50,6 +55,28 @@ class Sweep:
             full, rest = full - 1, rest + size
         pairs = (size, full), (rest, 1)
         return [Step(functools.partial(step, count), times) for count, times in pairs if count and times]
+
+    def evaluation(self) -> list[Step]:
+        """The steps that measure all the rows."""
+        plan = self.batches(self.evaluate, self._evaluation_rows)
+        if modules_to_tell(self.task.model):  # their own `eval` may change Python's state, which no trace can do
+            return [step._replace(setting=lambda: eval_mode(self.task.model)) for step in plan]
+        return plan
+
+    @functools.cached_property
+    def _evaluation_rows(self) -> int:
+        """As many as fit in a block. A trace of two rows shows what each needs; with no trace, that is estimated."""
+        rows, backend = self.rows, self.task.backend
+        width, weights = sum(math.prod(x.shape[1:]) for x in rows.inputs), sum(x.size for x in self.task.variables)
+        if 4 * width * (width + weights) * min(len(rows), EVALUATION_ROWS) <= BLOCK_BYTES:
+            return EVALUATION_ROWS  # even if each weight met each input
+        two = rows.map(lambda x: placeholders([x], backend, 2)[0])
+        measure = in_eval_mode(lambda *x: self.task.measure(Rows(x[:-1], x[-1], rows.several))[0], self.task.model)
+        try:
+            size = bytes_in(Staged(measure, roots=self.task.roots()).trace(*two.inputs, two.targets).trace) // 2
+        except Exception:
+            size = SWELLING * 4 * width
+        return min(2 ** max((BLOCK_BYTES // max(size, 1)).bit_length() - 1, 1), EVALUATION_ROWS)
 
     def next_batch(self, count: int, part: slice | None = None) -> Rows:
         """The next `count` rows, or just a part of them."""
@@ -62,14 +89,15 @@ class Sweep:
     def _shuffled(self, start: Tensor, count: int) -> Tensor:
         """The rows of a batch. One key serves the whole pass, though the model may draw from the stream meanwhile."""
         stream, backend = random.streams()["shuffle"], start.backend
+        self.key.assign(where(start == 0, stream.peek(backend.name), self.key))
         if mode.tracer is not None:
-            self.key.assign(where(start == 0, stream.peek(backend.name), self.key))
             inputs = [x.value().array for x in (start, self.key, *self.shuffle_sizes)]
-            return Tensor(_copy_of(_shuffle_graph(count), inputs), INT64, backend)
-        if not start:  # eagerly, the whole order costs little more than one batch of it
+            (rows,), _ = _shuffle_graph(count).interpret(mode.tracer, inputs)
+            return Tensor(rows, INT64, backend)
+        if (key := self.key.item()) not in self._orders:  # the whole order costs little more than one batch of it
             places = positions(len(self.rows), backend, UINT32)
-            self._order = random.shuffled(places, stream.peek(backend.name), *self.shuffle_sizes)
-        return take_rows(self._order, _run_from(start, count))
+            self._orders = {key: random.shuffled(places, self.key.value(), *self.shuffle_sizes)}
+        return take_rows(self._orders[key], _run_from(start, count))
 
     def add(self, measured: Sequence[Any], count: int) -> None:
         for total, values in zip(self.totals, measured, strict=True):
@@ -87,22 +115,6 @@ class Sweep:
         return [total.finish(self.size) for total in self.totals]
 
 
-def trace_steps(plan: Sequence[Step], task: Task, *watched: Any) -> tuple[list[Trace | None], Guards]:
-    """A trace of each traceable step, and the checks that tell whether they still hold. May raise `Untraceable`."""
-    metrics = [metric.measure for metric in task.metrics.values()]
-    with recording(task.model, task.loss, task.objective, *watched, *metrics) as recorder:
-        traces = {run: _trace(run) for run in dict.fromkeys(step.run for step in plan if step.traceable)}
-    return [traces.get(step.run) for step in plan], recorder.snapshot.guards
-
-
-def _trace(step: Callable[[], None]) -> Trace:
-    with Tracer() as tracer:
-        step()
-        if tracer.arguments:
-            tracer.refuse("a .grad from before the step is read")
-    return tracer.finish([])
-
-
 def _run_from(start: Tensor, count: int) -> Tensor:
     return start.astype(INT64) + positions(count, start.backend)
 
@@ -115,11 +127,3 @@ def _shuffle_graph(count: int) -> Graph:
         start, key, size, mask, shift = (tracer.argument(like) for _ in range(5))
         rows = random.shuffled(start + positions(count, like.backend, UINT32), key, size, mask, shift)
     return tracer.finish([rows]).graph
-
-
-def _copy_of(graph: Graph, inputs: Sequence[Node]) -> Node:
-    """The output of a graph, on other inputs."""
-    copies = dict(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes[len(inputs) :]:
-        copies[node] = Node(node.op, tuple([copies[arg] for arg in node.args]), node.settings, node.shape, node.dtype)
-    return copies[graph.outputs[0]]

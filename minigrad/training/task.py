@@ -16,7 +16,7 @@ from minigrad.nn.pooled import WeightedLoss, measuring
 from minigrad.staging.jit import Jitted
 from minigrad.training.columns import Columns
 from minigrad.training.history import VALIDATION
-from minigrad.training.model import model_state
+from minigrad.training.model import is_evaluating, model_state
 from minigrad.training.rows import Rows, read_rows
 from minigrad.training.totals import Metric, built_in_metrics
 
@@ -48,6 +48,10 @@ class Task:
         self.backend = variables[0].backend if variables else CPU
         self.floats = FLOAT64 if any(variable.dtype is FLOAT64 for variable in variables) else FLOAT32
 
+    def roots(self) -> list[Any]:
+        """The objects through which `measure` reaches the user's code and its Python state."""
+        return [self.model, *(metric.measure for metric in self.logs)]
+
     def read(self, x: Any, y: Any, prefix: str = "", least: int = 1) -> Rows:
         if y is None and (self.objective is None or self.metrics):
             raise ValueError(f"{prefix}y is None, but loss= and metrics need targets; only objective= can do without")
@@ -58,12 +62,12 @@ class Task:
     def measure(self, batch: Rows) -> list[Any]:
         """The loss, with its gradient graph, and then what each metric measures."""
         if self.loss is not None:
-            with differentiating() as check:
+            with differentiating(may_nest=False) as check:
                 outputs = self.model(*batch.inputs)
                 loss = self.loss(outputs, batch.targets)
         elif self.objective is not None:
             outputs = self._outputs_without_effects(batch) if self.metrics else None
-            with differentiating() as check:
+            with differentiating(may_nest=False) as check:
                 loss = self.objective(self.model, batch.x, batch.targets)
         check(loss)
         if not isinstance(loss, Tensor) or loss.size != 1:
@@ -75,7 +79,8 @@ class Task:
 
     def _outputs_without_effects(self, batch: Rows) -> Any:
         """An objective keeps its outputs to itself, so metrics need a call that leaves no mark on the state."""
-        before = [(variable, variable.value()) for variable in (*model_state(self.model), *stream_state())]
+        changing = [] if is_evaluating(self.model) else [*model_state(self.model), *stream_state()]
+        before = [(variable, variable.value()) for variable in changing]
         with no_grad():
             outputs = self.model(*batch.inputs)
         for variable, value in before:

@@ -6,7 +6,6 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.autodiff.mode import structure_clock
 
 
 class Nested(nn.Module):
@@ -84,36 +83,6 @@ def test_state_is_not_replaced_by_a_plain_tensor():
     with pytest.raises(TypeError, match=r"weight\.assign"):
         model.first.weight = np.zeros((2, 3))
     assert len(model.parameters()) == 4
-
-
-@pytest.mark.parametrize(
-    ("statement", "ticks"),
-    [
-        ("model.eval()", True),
-        ("model.train()", False),
-        ("model[1].p = 0.25", True),
-        ("model[1].p = 1 / 2", False),
-        ("model.append('relu')", True),
-        ("model[1] = mg.relu", True),
-        ("model[0] = model[0]", False),
-        ("model[:1]", False),
-        ("del model[1]", True),
-        ("del model[1].p", True),
-        ("model.freeze()", True),
-        ("model[0].weight.assign(np.ones((2, 2)))", False),
-        ("optimizer.lr = 0.5", False),
-        ("optimizer.lr = mg.cos", True),
-        ("optimizer.betas = (0.8, 0.999)", True),
-        ("optimizer.betas = (0.9, 0.999)", False),
-        ("model([[1, 2]]).sum().backward(); optimizer.step()", False),
-    ],
-)
-def test_compiled_code_is_told_of_real_changes_only(statement, ticks):
-    model = nn.Sequential(nn.Dense(2, 2), nn.Dropout(0.5))
-    names = {"mg": mg, "np": np, "model": model, "optimizer": mg.optim.Adam(model.parameters())}
-    before = structure_clock.now
-    exec(statement, names)
-    assert (structure_clock.now is not before) == ticks
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda pair: pickle.loads(pickle.dumps(pair))])

@@ -6,6 +6,7 @@ from pytest import approx
 
 import minigrad as mg
 from minigrad.optim import LBFGS
+from minigrad.staging.trace import Trace
 
 
 def valley(dtype="float64", device=None):
@@ -43,12 +44,13 @@ def test_the_closure_is_compiled_and_sees_new_values():
         return ((w - target) ** 4).sum()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LBFGS, "compile", lambda function: runs.append(function) or mg.jit(function))
+        build = Trace.compile
+        patch.setattr(Trace, "compile", lambda trace: runs.append(trace) or build(trace))
         optimizer.step(closure)
         target.assign([-3.0, 0.0])
         for _ in range(3):
             optimizer.step(closure)
-    assert len(runs) == 1 and LBFGS.compile is mg.jit
+    assert len(runs) == 1
     assert w.tolist() == approx([-3, 0], abs=0.05)
 
 

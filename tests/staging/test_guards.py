@@ -1,7 +1,11 @@
 """A change to anything that a jitted function reads is seen."""
 
+import configparser
+import enum
 import functools
-from collections import defaultdict, deque
+import operator
+import os
+from collections import ChainMap, UserDict, defaultdict, deque
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 
@@ -191,3 +195,142 @@ def test_a_step_may_set_the_mode_that_it_finds():
     model = mg.nn.Dropout(0.5)
     step = mg.jit(lambda x: model.train()(x))
     assert ({step(mg.ones(99)).max().item() for _ in range(3)}, step.traces) == ({2}, 1)
+
+
+def test_a_step_sets_the_modes_that_it_would_eagerly():
+    model = mg.nn.Dropout(0.5)
+    train, test = mg.jit(lambda x: model.train()(x)), mg.jit(lambda x: model.eval()(x) * 1)
+    for _ in range(3):
+        assert (test(mg.ones(99)).max().item(), model.training) == (1, False)
+        assert (train(mg.ones(99)).max().item(), model.training) == (2, True)
+
+
+WEIGHTS = {"k": 2.0}
+
+
+class Kind(enum.Enum):
+    ONE = 1
+
+    def factor(self):
+        return WEIGHTS["k"]
+
+
+class Penalised(mg.nn.Module):
+    kind = "one"
+
+    def penalty_one(self):
+        return WEIGHTS["k"]
+
+    def forward(self, x):
+        return x * getattr(self, "penalty_" + self.kind)()
+
+
+class Inheriting(Penalised):
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def forward(self, x):
+        return super(Inheriting, self).forward(x)  # noqa: UP008
+
+
+class Delegating(Penalised):
+    def forward(self, x):
+        return super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        Penalised(),
+        Inheriting(),
+        Delegating(),
+        lambda x, model=Penalised(): x * getattr(model, f"penalty_{model.kind}")(),  # noqa: B008
+        lambda x: x * Kind.ONE.factor(),
+        lambda x: x * Kind(1).factor(),
+        lambda x: x * WEIGHTS.get("k"),
+        lambda x: x * max(WEIGHTS.values()),
+        lambda x: x * (lambda **settings: settings["k"])(**WEIGHTS),
+        lambda x: x * (lambda *all: max(map(operator.itemgetter("k"), all)))(WEIGHTS),
+        lambda x: x * next(settings["k"] for settings in [WEIGHTS]),
+        lambda x: x * (WEIGHTS if x.ndim else {})["k"],
+        lambda x: x * eval("WEIGHTS['k']"),
+        mg.nn.Dense(1, 1, lambda y: y * 0 + WEIGHTS["k"]),
+    ],
+)
+def test_a_dict_is_followed_however_it_is_reached(f, monkeypatch):
+    assert follows(f, lambda: monkeypatch.setitem(WEIGHTS, "k", 3.0)) == 2
+
+
+def test_settings_of_other_kinds(monkeypatch):
+    class Options(UserDict):
+        pass
+
+    class Parser(configparser.ConfigParser):
+        pass
+
+    options, chain, parser = Options(k=2), ChainMap({}, {"k": 2}), Parser()
+    parser.read_dict({"model": {"k": "2"}})
+    follows(lambda x: x * options["k"], lambda: options.update(k=3))
+    follows(lambda x: x * chain["k"], lambda: chain.update(k=3))
+    follows(lambda x: x * parser["model"].getfloat("k"), lambda: parser.set("model", "k", "3"))
+    follows(lambda x: x * float(os.environ.get("MINIGRAD_K", 2)), lambda: monkeypatch.setenv("MINIGRAD_K", "3"))
+
+
+def test_names_that_were_absent(monkeypatch):
+    class Sub(Settings):
+        pass
+
+    sub, config, model = Sub(), ModuleType("config"), Scale()
+    follows(sub, lambda: setattr(Sub, "k", 3.0))
+    follows(lambda x: x * getattr(config, "k", 2.0), lambda: setattr(config, "k", 3.0))
+    follows(lambda x: x * (3 if hasattr(model, "j") else 2), lambda: setattr(model, "j", 1))
+    follows(lambda x: x * getattr(Sub, "j", 2), lambda: setattr(Settings, "j", 3))
+    del Settings.j
+    follows(lambda x: x * round(2.2), lambda: monkeypatch.setitem(globals(), "round", lambda value: 3))
+
+
+def test_changes_that_go_round_setattr():
+    model, layer, settings = Scale(), mg.nn.Dense(1, 1), Settings()
+    layer.weight.assign([[2.0]])
+    follows(model, lambda: model.__dict__.update(k=3.0))
+    follows(layer, lambda: vars(layer).update(activation=lambda y: y + 1))
+    follows(layer, lambda: setattr(layer, "forward", lambda x: x * 4), 3, 4)
+    follows(lambda x: x * operator.attrgetter("k")(settings), lambda: setattr(settings, "k", 3.0))
+
+
+def test_a_cache_that_is_cleared_and_filled_again(monkeypatch):
+    get = functools.lru_cache(4)(lambda: K)
+
+    def change():
+        monkeypatch.setitem(globals(), "K", 3.0)
+        get.cache_clear()
+        get()
+
+    follows(lambda x: x * get(), change)
+
+
+def test_a_parameter_added_to_a_module_is_among_its_parameters():
+    model = Scale()
+    model.a = mg.nn.Parameter(2.0)
+    follows(lambda x: x * sum(model.parameters()), lambda: setattr(model, "b", mg.nn.Parameter(1.0)))
+
+
+def test_what_is_not_run_or_not_read_is_no_obstacle():
+    import time
+
+    debug, settings, model, layer = False, {"k": 1.0, "count": 0}, Inheriting(), mg.nn.Sequential()
+
+    def factor(options):
+        return options["k"]
+
+    def f(x):
+        if debug:
+            print(time.time())
+        return layer(model(x)) * factor(settings)
+
+    def change():
+        settings["count"] += 1
+        model.last_loss = layer.last_loss = 0.5
+        model.rng.random()
+
+    assert follows(f, change, 2, 2) == 1

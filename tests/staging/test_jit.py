@@ -16,8 +16,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minigrad as mg
 from minigrad.backends import registry
 from minigrad.backends.cpu import NumPyBackend
-from minigrad.staging import cache
+from minigrad.staging import stage
 from minigrad.staging.refusal import EagerWarning, Untraceable
+from minigrad.staging.trace import Trace
 
 Pair = namedtuple("Pair", "left right")
 
@@ -188,23 +189,80 @@ def test_gradients_are_read_and_left_as_eagerly():
     assert (w.grad.tolist(), gather.traces) == ([5, 5], 2)
 
 
-def test_gradients_flow_through_a_call():
+def test_gradients_flow_through_a_compiled_call():
     w = T(3.0)
     f = mg.jit(lambda x: x * x * w)
     with mg.no_grad():
         assert not thrice(f, mg.tensor(2.0)).requires_grad
     thrice(f, mg.tensor(2.0)).backward()
     assert w.grad.item() == 4
-    assert thrice(mg.grad(f), 2.0).item() == 12
+    f(w * 2).backward()
+    assert w.grad.item() == 4 + 12 * 9
+    with pytest.warns(EagerWarning, match="inside mg.grad"):
+        assert thrice(mg.grad(f), 2.0).item() == 12
     assert mg.grad(mg.grad(f))(2.0).item() == 6
+
+
+def test_a_jitted_model_trains_as_the_eager_one_does():
+    def train(wrap):
+        model = network()
+        f, optimizer = wrap(model), mg.optim.Adam(model.parameters(), lr=0.05)
+        for i in range(5):
+            (x, y), (other, _) = batch(i), batch(i + 9)
+            (mg.losses.cross_entropy(f(x), y) + (f(other) ** 2).mean()).backward()
+            optimizer.step()
+        return model[3].weight.numpy()
+
+    assert_allclose(train(mg.jit), train(lambda model: model), atol=1e-4)
+
+
+def test_a_step_that_returns_a_function_of_its_weights_stays_compiled():
+    def train(wrap):
+        w, unused = T([3.0, 4.0]), T(1.0)
+        optimizer = mg.optim.SGD([w], lr=0.25)
+
+        @wrap
+        def step():
+            before = mg.norm(w)
+            (w * w).sum().backward()
+            optimizer.step()
+            return before, (w**3).sum(), unused * 2
+
+        before, after, _ = step()
+        step()
+        (before + after).backward()
+        assert unused.grad is None
+        return [before.item(), after.item(), *w.grad.tolist()]
+
+    assert train(mg.jit) == pytest.approx(train(lambda f: f))
+
+
+def test_value_and_grad_of_a_model_is_compiled():
+    model, x = mg.nn.Dense(4, 1), mg.tensor(batch()[0], dtype="float32")
+    f = mg.value_and_grad(lambda model, x: (model(x) ** 2).mean())
+    (value, grads), (wanted, wanted_grads) = thrice(mg.jit(f), model, x), f(model, x)
+    assert_allclose([value.item(), grads[1].item()], [wanted.item(), wanted_grads[1].item()], rtol=1e-5)
+    grads[1].sum().backward()
+    assert model.bias.grad.item() == pytest.approx(2)
 
 
 def test_backward_inside_reaches_past_an_argument():
     w = T(3.0)
     f = mg.jit(lambda h: (h * h).backward())
-    for _ in range(3):
-        f(w * 2)
+    with pytest.warns(EagerWarning, match="computed outside"):
+        for _ in range(3):
+            f(w * 2)
     assert w.grad.item() == 3 * 24
+
+
+def test_a_failure_of_the_compiler_is_called_that(monkeypatch):
+    monkeypatch.setattr(Trace, "compile", lambda trace: 1 / 0)
+    model, x = mg.nn.Dense(1, 1), np.ones((4, 1))
+    options = {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters()), "epochs": 2, "verbose": False}
+    for call in (lambda: mg.jit(model)(x), lambda: mg.predict(model, x), lambda: mg.fit(model, x, x, **options)):
+        with pytest.warns(EagerWarning, match="compiler failed.*ZeroDivisionError") as caught:
+            call()
+        assert len(caught) == 1
 
 
 def test_backward_inside_uses_up_a_captured_graph_once():
@@ -276,7 +334,7 @@ class Scaler(mg.nn.Module):
 
 
 def test_methods_are_per_instance_and_instances_can_be_copied_and_freed():
-    models = [Scaler(float(k)) for k in range(cache.FREE_TRACES + 2)]
+    models = [Scaler(float(k)) for k in range(stage.FREE_TRACES + 2)]
     assert [thrice(model, mg.ones(1)).item() for model in models] == list(range(len(models)))
     assert models[2].forward.traces == 1
     for twin in copy.copy(models[2]), copy.deepcopy(models[2]):
@@ -366,11 +424,11 @@ def test_a_value_that_never_settles_stops_being_traced():
     f = mg.jit(lambda x, k: x * k)
     with pytest.warns(EagerWarning, match="keeps changing") as caught:
         assert [f(mg.ones(1), k / 2).item() for k in range(100)] == [k / 2 for k in range(100)]
-    assert (f.traces, len(caught)) == (cache.FREE_TRACES, 1)
+    assert (f.traces, len(caught)) == (stage.FREE_TRACES, 1)
 
 
 def test_the_oldest_traces_are_dropped(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_SIGNATURES", 2)
+    monkeypatch.setattr(stage, "MAX_SIGNATURES", 2)
     f = mg.jit(lambda x: -x)
     for size in 1, 2, 3, 3, 1:
         f(mg.ones(size))
@@ -380,7 +438,8 @@ def test_the_oldest_traces_are_dropped(monkeypatch):
 def test_arguments_that_contain_themselves_run_eagerly():
     loop = []
     loop.append(loop)
-    assert mg.jit(lambda x, loop: x * len(loop))(mg.ones(1), loop).item() == 1
+    with pytest.warns(EagerWarning, match="nested"):
+        assert mg.jit(lambda x, loop: x * len(loop))(mg.ones(1), loop).item() == 1
 
 
 def test_threads_share_a_function_but_not_a_mode():

@@ -75,7 +75,7 @@ VALUES = [
 ]
 
 
-@pytest.mark.parametrize(("saved", "fresh"), VALUES, ids=repr)
+@pytest.mark.parametrize(("saved", "fresh"), VALUES)
 def test_a_plain_value_comes_back(path, saved, fresh):
     mg.save(Reads(saved), path)
     assert repr(mg.load(path, into=Reads(fresh))(0)) == repr(saved)
@@ -198,4 +198,4 @@ def test_damaged_settings_load_or_are_a_value_error(path, place, value):
     except ValueError as error:
         assert str(error).startswith(f"cannot load {path}: ")
     else:
-        assert list(vars(model)) == ["value", "training"]
+        assert list(vars(model)) == ["value", "_training"]

@@ -1,4 +1,4 @@
-"""The hook by which several processes share a run of `fit` or `evaluate`."""
+"""The points in `fit` and `evaluate` at which several processes, if there are several, act together."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from minigrad.training.sweep import Sweep
 from minigrad.training.task import Task
 
 
-class Team:
+class OneProcess:
     """A process on its own. `mg.distributed` overrides what several must do together."""
 
     def rows(self, task: Task, x: Any, y: Any, prefix: str = "") -> Rows:
@@ -57,6 +57,3 @@ class Team:
 
     def pool(self, sweep: Sweep) -> None:
         """Add the other processes' totals to this one's."""
-
-
-ALONE = Team()

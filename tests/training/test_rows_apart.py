@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.staging.rowwise import row_axes
+from minigrad.ir.rows import RowsMatter
 from minigrad.staging.tracer import Tracer
+from minigrad.training.predict import require_rows_apart
 
 W = mg.tensor(np.arange(16.0).reshape(4, 4))
 
@@ -53,16 +54,13 @@ MIXED = [
 @pytest.mark.parametrize("counts", [(4, 16), (16, 4), (3, 8)])
 @pytest.mark.parametrize("f", INDEPENDENT)
 def test_independent_rows_are_proved_so(f, counts):
-    trace = traced(f, counts[0])
-    assert row_axes(trace, traced(f, counts[1]))[trace.graph.outputs[0]] == 0
+    require_rows_apart({rows: traced(f, rows) for rows in counts})
+    x = np.random.default_rng(0).normal(size=(40, 4))
+    np.testing.assert_allclose(mg.predict(f, x), f(mg.tensor(x)).numpy(), atol=1e-9)
 
 
 @pytest.mark.parametrize("counts", [(4, 16), (16, 4), (3, 8)])
 @pytest.mark.parametrize("f", MIXED)
 def test_mixed_rows_are_not(f, counts):
-    assert row_axes(*(traced(f, rows) for rows in counts)) is None
-
-
-def test_one_row_proves_nothing():
-    with pytest.raises(ValueError, match="above one"):
-        row_axes(traced(mg.exp, 1), traced(mg.exp, 4))
+    with pytest.raises(RowsMatter):
+        require_rows_apart({rows: traced(f, rows) for rows in counts})

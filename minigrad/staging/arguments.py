@@ -1,4 +1,4 @@
-"""Nested tuples, lists and dicts: taken apart as arguments, and put together as results."""
+"""The arguments and results of a call: nested tuples, lists and dicts, and the signature that a trace is kept under."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +9,6 @@ import numpy as np
 
 from minigrad.autodiff.backward import is_used_up
 from minigrad.autodiff.core import Tensor
-from minigrad.staging.cache import RunEagerly
 from minigrad.staging.guards import PLAIN, plain_key
 
 MAX_DEPTH = 32
@@ -56,14 +55,11 @@ def describe(
     for value in values:
         kind = type(value)
         if kind is Tensor:
-            history = value.history
-            if history is not None and not is_used_up(value):
-                raise RunEagerly("a gradient may flow back through an argument")
             if id(value) in tensors:
                 signature.append(("same as", list(tensors).index(id(value))))
             else:
                 tensors[id(value)] = value
-                signature.append((value.shape, value.dtype, value.backend, history is None))
+                signature.append((value.shape, value.dtype, value.backend, value.history and is_used_up(value)))
         elif is_numeric_array(value):
             arrays.append(value)
             signature.append((value.shape, value.dtype.str))
@@ -71,7 +67,8 @@ def describe(
             signature.append(plain_key(value))
         elif is_branch(value):
             if depth > MAX_DEPTH:
-                raise RunEagerly("the arguments are nested too deeply")
+                signature.append("too deep")
+                return
             signature.append((kind, len(value), None))
             if isinstance(value, dict):
                 describe(value.keys(), signature, tensors, arrays, depth + 1)

@@ -12,16 +12,16 @@ import numpy as np
 from minigrad.autodiff import random
 from minigrad.distributed.steps import SHARED_STREAMS, SharedSteps, count_rows, pool_totals
 from minigrad.distributed.world import World
-from minigrad.optim import LBFGS, Optimizer
+from minigrad.optim import Optimizer
 from minigrad.training.callback_base import AfterEpoch, Callback
+from minigrad.training.processes import OneProcess
 from minigrad.training.rows import Rows, can_split, hold_out
 from minigrad.training.sweep import Sweep
 from minigrad.training.task import Task
-from minigrad.training.team import Team
 
 
-class Ranks(Team):
-    """The team for one call of `fit` or `evaluate`."""
+class Ranks(OneProcess):
+    """All the ranks, for one call of `fit` or `evaluate`."""
 
     def __init__(self, world: World) -> None:
         self.world = world
@@ -64,7 +64,7 @@ class Ranks(Team):
 
     @contextmanager
     def steps(self, task: Task, optimizer: Optimizer, *batching: Any) -> Iterator[SharedSteps]:
-        if isinstance(optimizer, LBFGS):
+        if optimizer.searches:
             raise ValueError("LBFGS searches in one process; use mg.fit, or an optimizer such as Adam")
         self._steps = SharedSteps(self.world, self.whole, task, optimizer, *batching)
         self._steps.level()

@@ -1,0 +1,283 @@
+"""Following Python code as it runs under a trace, one instruction ahead, to tell a `Watch` what it will read and write.
+
+Python shows a trace function each instruction but not the values that it works on. So each frame gets a copy of its
+stack here, holding the values that can be worked out without running code. Any instruction that is not understood
+uses its operands. minigrad's own frames are not followed.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import operator
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from minigrad.nn.module import HoldsVariables
+from minigrad.staging.guards import MISSING
+from minigrad.staging.origins import changes_first_argument, is_fixed, is_ours, native_base, whose
+from minigrad.staging.watch import CONTAINERS, UNKNOWN, Watch
+
+_PASSED_OVER = ("_find_and_load", "__del__")  # an import happens once, and a finalizer is no part of the function
+_HAS_STARRED_ARGUMENTS = 0x0C  # among a code object's flags
+_NO_EFFECT = {"NOP", "RESUME", "PRECALL", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS", "DELETE_FAST", "DELETE_NAME"}
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_NAMES_SOMETHING = {*dis.haslocal, *dis.hasfree, *dis.hasname}
+
+
+@contextmanager
+def following(watch: Watch) -> Iterator[None]:
+    """Follow this thread's code for the length of a block, unless all of that is minigrad's own."""
+    passed_over: list[FrameType] = []
+
+    def resume(frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "return":
+            passed_over.pop()
+        return resume
+
+    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        code = frame.f_code
+        origin = whose(code.co_filename)
+        if passed_over or origin == "minigrad":
+            if code is HoldsVariables.__setattr__.__code__ and not passed_over:
+                watch.set_attribute(*(frame.f_locals[name] for name in code.co_varnames[:3]))
+            return None
+        if code.co_name in _PASSED_OVER:
+            passed_over.append(frame)
+            return resume
+        is_called_by_followed_code = frame.f_back and type(frame.f_back.f_trace) is _Frame
+        if origin == "python" and code not in watch.functions and not is_called_by_followed_code:
+            return None
+        if code in watch.memoized:
+            watch.write(watch.memoized[code])
+        frame.f_trace = follower = _Frame(watch, code, is_pythons=origin == "python")
+        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        return follower
+
+    before = sys.gettrace()
+    try:
+        if not watch.is_all_ours:
+            sys._getframe().f_trace_opcodes = True  # Python 3.12 must be told before `settrace`
+            sys.settrace(on_call)
+        yield
+    finally:
+        sys.settrace(before)
+
+
+@functools.lru_cache(maxsize=1024)
+def _instructions(code: CodeType) -> dict[int, dis.Instruction]:
+    """Each under the offset at which Python reports it, which is that of its first prefix."""
+    found, start = {}, None
+    for instruction in dis.get_instructions(code):
+        start = instruction.offset if start is None else start
+        if instruction.opname != "EXTENDED_ARG":
+            found[start], start = instruction, None
+    return found
+
+
+class _Frame:
+    """The trace function of one frame. Python's library and NumPy may do as they like with their own globals."""
+
+    def __init__(self, watch: Watch, code: CodeType, is_pythons: bool) -> None:
+        self.watch, self.is_pythons = watch, is_pythons
+        self.instructions = _instructions(code)
+        self.stack: list[Any] = []  # the top of the real one
+        self.keywords: Any = ()  # of the next call
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> _Frame:
+        if event != "opcode":
+            self.use(len(self.stack))
+        elif instruction := self.instructions.get(frame.f_lasti):
+            self.follow(instruction, frame)
+            if frame.f_code.co_freevars or frame.f_code.co_cellvars:
+                frame.f_locals  # noqa: B018 (before 3.13 Python writes these back, and must not undo another thread)
+        return self
+
+    def pop(self, count: int) -> list[Any]:
+        return [self.stack.pop() if self.stack else UNKNOWN for _ in range(count)][::-1]
+
+    def push(self, value: Any, is_function: bool) -> None:
+        """What is to be called takes two places. The empty one comes second since Python 3.13."""
+        self.stack += [value] if not is_function else [value, None] if sys.version_info >= (3, 13) else [None, value]
+
+    def use(self, count: int) -> None:
+        for value in self.pop(count):
+            self.watch.use(value)
+
+    def write(self, target: Any) -> None:
+        if not (self.is_pythons and (target is UNKNOWN or isinstance(target, type | ModuleType))):
+            self.watch.write(target)
+
+    def follow(self, instruction: dis.Instruction, frame: FrameType) -> None:
+        watch, stack, op, given = self.watch, self.stack, instruction.opname, instruction.argval
+        if op in _NO_EFFECT:
+            return
+        effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
+        match op:
+            case _ if "_FAST" in op:  # one instruction may store and load two variables
+                stored = {}
+                verbs = [word for word in op.split("_") if word in ("LOAD", "STORE")]
+                for verb, name in zip(verbs, given if type(given) is tuple else (given,), strict=True):
+                    if verb == "STORE":
+                        (stored[name],) = self.pop(1)
+                    else:
+                        stack.append(stored.get(name, frame.f_locals.get(name, UNKNOWN)))
+            case "LOAD_CONST" | "LOAD_SMALL_INT":
+                stack.append(given)
+            case "LOAD_GLOBAL" | "LOAD_NAME":
+                self.push(self.global_value(given, frame, op == "LOAD_NAME"), is_function=effect == 2)
+            case "LOAD_DEREF":
+                stack.append(frame.f_locals.get(given, UNKNOWN))
+                if given in frame.f_code.co_freevars:
+                    watch.closed_over(given, stack[-1])
+            case "LOAD_ATTR" | "LOAD_METHOD":
+                self.push(self.attribute(self.pop(1)[0], given), is_function=effect == 1)
+            case "PUSH_NULL":
+                stack.append(None)
+            case "BINARY_SUBSCR" | "BINARY_SLICE" | "BINARY_OP":
+                stack.append(self.operate(instruction.argrepr or "[]", *self.pop(1 - effect)))
+            case "BUILD_TUPLE" | "BUILD_SLICE":
+                parts = self.pop(1 - effect)
+                for part in parts:
+                    watch.use(part)
+                is_whole = all(part is not UNKNOWN for part in parts)
+                stack.append(UNKNOWN if not is_whole else tuple(parts) if op == "BUILD_TUPLE" else slice(*parts))
+            case "CONTAINS_OP":
+                key, container = self.pop(2)
+                watch.item(container, key if type(container) is dict else UNKNOWN)
+                stack.append(UNKNOWN)
+            case "KW_NAMES":
+                self.keywords = frame.f_code.co_consts[instruction.arg or 0]
+            case "CALL" | "CALL_KW":
+                keywords, self.keywords = self.pop(1)[0] if op == "CALL_KW" else self.keywords, ()
+                values = self.pop(given + 2)
+                function, *arguments = [x for x in values[:2] if x is not None] + values[2:] or [None]
+                stack.append(self.call(function, arguments, keywords, frame))
+            case "COPY" | "SWAP":
+                values = self.pop(given)
+                stack += [*values, values[0]] if op == "COPY" else [values[-1], *values[1:-1], values[0]]
+            case "POP_TOP" | "IS_OP":
+                self.pop(1 if op == "POP_TOP" else 2)
+                stack += [UNKNOWN] * (op == "IS_OP")
+            case _ if op.startswith(("STORE_", "DELETE_")):
+                self.store(op, given, self.pop(-effect), frame)
+            case _ if instruction.opcode in _JUMPS:
+                self.pop(op.endswith("NONE"))
+                self.use(len(stack))
+            case _:
+                self.anything_else(instruction, effect, frame)
+
+    def anything_else(self, instruction: dis.Instruction, effect: int, frame: FrameType) -> None:
+        op, name = instruction.opname, instruction.argval
+        only_pushes = op.startswith(("LOAD_", "BUILD_")) and effect == 1 and op != "LOAD_SPECIAL"
+        taken = 3 if op == "LOAD_SUPER_ATTR" else 0 if only_pushes else max(1, 1 - effect)
+        self.use(taken)
+        self.stack += [UNKNOWN] * (taken + effect)
+        if op == "IMPORT_NAME":
+            for module in (name, name.partition(".")[0], f"{frame.f_globals.get('__package__')}.{name}".rstrip(".")):
+                self.watch.use(sys.modules.get(module))
+        elif op in ("IMPORT_FROM", "LOAD_SUPER_ATTR"):
+            self.watch.attribute(UNKNOWN, name)
+        elif op == "MATCH_CLASS":
+            self.watch.all_attributes(UNKNOWN)
+        elif instruction.opcode in _NAMES_SOMETHING and op != "LOAD_CLOSURE":
+            self.watch.refuse(f"Python's instruction {op} cannot be followed")
+
+    def global_value(self, name: str, frame: FrameType, may_be_local: bool) -> Any:
+        if may_be_local and frame.f_locals is not frame.f_globals and name in frame.f_locals:
+            return frame.f_locals[name]
+        if self.is_pythons:
+            return frame.f_globals.get(name, frame.f_builtins.get(name, UNKNOWN))
+        return self.watch.variable(frame.f_globals, frame.f_builtins, name)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if self.is_pythons and type(owner) is ModuleType and is_fixed(owner):
+            return vars(owner).get(name, UNKNOWN)
+        return self.watch.attribute(owner, name)
+
+    def operate(self, symbol: str, left: Any, right: Any, *stop: Any) -> Any:
+        if stop:
+            symbol, right = "[]", UNKNOWN if right is UNKNOWN or stop[0] is UNKNOWN else slice(right, *stop)
+        if symbol == "[]":
+            value = self.watch.item(left, right)
+            if issubclass(type(left), defaultdict) and (value is MISSING or value is UNKNOWN):
+                self.write(left)
+            return UNKNOWN if value is MISSING else value
+        if symbol.endswith("=") and issubclass(type(left), (*CONTAINERS, np.ndarray)) and type(left) is not tuple:
+            self.write(left)
+        self.watch.use(left)
+        self.watch.use(right)
+        if symbol in _ARITHMETIC and type(left) is type(right) and type(left) in (int, str):  # for a key or a name
+            with suppress(ArithmeticError, TypeError, ValueError):
+                return _ARITHMETIC[symbol](left, right)
+        return UNKNOWN
+
+    def store(self, op: str, name: Any, operands: list[Any], frame: FrameType) -> None:
+        """The operands of a `STORE` are the value, then any target, then any key. A `DELETE` has no value."""
+        watch = self.watch
+        value, *rest = operands if op.startswith("STORE_") else [UNKNOWN, *operands]
+        if op.endswith("_DEREF"):
+            if name in frame.f_code.co_freevars and watch.closed_over(name, frame.f_locals.get(name, MISSING)):
+                watch.write(UNKNOWN, name)
+        elif not rest:
+            if not self.is_pythons and (op.endswith("_GLOBAL") or frame.f_locals is frame.f_globals):
+                watch.write(UNKNOWN, name)
+        elif op.endswith("_ATTR") and not self.is_pythons:
+            watch.set_attribute(rest[0], name, value)
+        else:
+            self.write(rest[0])
+            for operand in (value, *rest[1:]):
+                watch.use(operand)
+
+    def call(self, function: Any, arguments: list[Any], keywords: Any, frame: FrameType) -> Any:
+        watch = self.watch
+        target = function.__func__ if type(function) is MethodType else function
+        if type(target) is FunctionType and not is_ours(target):
+            if not target.__code__.co_flags & _HAS_STARRED_ARGUMENTS:
+                return UNKNOWN  # its own frame will show what it does with the arguments
+        elif type(function) is BuiltinFunctionType and (found := self.look_up(function, arguments, frame)):
+            return UNKNOWN if found[0] is MISSING else found[0]
+        elif issubclass(type(function), type):
+            if base := native_base(function):
+                watch.require_repeatable(base, function.__name__)
+            if function is super and not arguments:
+                arguments = [frame.f_locals.get(frame.f_code.co_varnames[0])]
+        elif arguments and changes_first_argument(function):
+            self.write(arguments[0])
+        if type(keywords) is tuple and "out" in keywords:
+            out = arguments[keywords.index("out") - len(keywords)]
+            self.write(out if issubclass(type(out), np.ndarray) else None)
+        for value in (function, *arguments):
+            watch.use(value)
+        return UNKNOWN
+
+    def look_up(self, function: Any, arguments: list[Any], frame: FrameType) -> list[Any]:
+        """For the few builtins that read just a part of an argument: a list of their result. For others, nothing."""
+        watch = self.watch
+        first, second, third, *_ = [*arguments, UNKNOWN, UNKNOWN, UNKNOWN]
+        if function is len:
+            watch.length(first)
+        elif function is globals:
+            return [watch.know(frame.f_globals, "globals()")]
+        elif function is vars and arguments:
+            return [watch.attribute(first, "__dict__")]
+        elif function in (getattr, hasattr) and type(second) is str:
+            watch.use(third)
+            value = watch.attribute(first, second)
+            return [value if function is getattr else UNKNOWN]
+        elif function in (getattr, hasattr):
+            watch.use(third)
+            watch.all_attributes(first)
+        elif function.__name__ == "get" and type(function.__self__) is dict:
+            watch.use(second)
+            return [watch.item(function.__self__, first)]
+        elif function is not isinstance:
+            return []
+        return [UNKNOWN]

@@ -1,0 +1,167 @@
+"""`Staged`, the one way from Python code to compiled code. It owns the traces, their guards, and the fallback."""
+
+from __future__ import annotations
+
+import traceback
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.mode import mode
+from minigrad.staging.arguments import describe
+from minigrad.staging.call import TracedCall
+from minigrad.staging.guards import Guards
+from minigrad.staging.refusal import Untraceable, warn_eager
+from minigrad.staging.trace import Compiled
+from minigrad.staging.watch import TRACES
+
+FREE_TRACES = 32  # any more must be earned, so that a value which never settles is not compiled for ever
+REPLAYS_PER_TRACE = 100
+MAX_SIGNATURES = 256
+MAX_PER_SIGNATURE = 8
+
+#: What a replay may raise, having changed nothing. The eager code then raises it too, or catches it.
+NOT_REPLAYED = (ValueError, IndexError)
+
+
+class Entry:
+    """What to do with calls of one signature while the guards hold: `run`, or without that, call the function."""
+
+    def __init__(self) -> None:
+        self.guards = Guards()
+        self.run: Callable[..., Any] | None = None
+        self.step: Compiled | None = None  #: the code of `run`, if it takes and gives nothing, so can loop natively
+        self.refusal: Untraceable | None = None
+
+
+class Staged:
+    """A function that is traced and compiled where that gives its eager result, and that otherwise runs eagerly.
+
+    It reaches Python's state only through its arguments and itself; or, if they are given, through the `roots`.
+    """
+
+    free_traces = FREE_TRACES
+    checks_each_call = True  #: if not, the guards may cost more than one eager call does
+
+    def __init__(self, function: Callable[..., Any], name: str = "", roots: Sequence[Any] | None = None) -> None:
+        self.function, self.roots = function, roots
+        self.name = name or getattr(function, "__name__", type(function).__name__)
+        self.entries: dict[Hashable, list[Entry]] = {}
+        self.traces = 0  #: how many times the function has been traced
+        self.replays = 0
+        self.has_warned = False
+        self.latest: Entry | None = None  #: the entry that served the latest call
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if mode.tracer is None:  # inside another trace, the function is inlined
+            signature: list[Any] = [mode.grad_enabled, mode.may_nest]
+            tensors: dict[int, Tensor] = {}
+            arrays: list[np.ndarray] = []
+            describe(args, signature, tensors, arrays)
+            if kwargs:
+                signature.append("keywords")
+                describe((kwargs,), signature, tensors, arrays)
+            entry = self.latest = self.find(key := tuple(signature))
+            if entry is None:
+                return self.miss(key, args, kwargs, tensors, arrays)
+            if entry.run is not None:
+                try:
+                    return entry.run(tensors, arrays)
+                except NOT_REPLAYED:
+                    pass
+        return self.function(*args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
+        """One trace, which is not kept. Nothing is run or changed. Raises `Untraceable` if none could be right."""
+        return TracedCall(self.function, args, kwargs, self.roots, Guards())
+
+    def find(self, signature: Hashable) -> Entry | None:
+        for entry in self.entries.get(signature, ()):
+            if entry.guards.hold():
+                self.replays += 1
+                return entry
+        return None
+
+    def miss(self, signature: Hashable, args: Any, kwargs: Any, *data: Any) -> Any:
+        """The result of a call that no entry suits. A new entry's `run` is given the `data`."""
+        if self.traces >= self.free_traces + self.replays // REPLAYS_PER_TRACE:
+            advice = "keep a number that changes in a tensor argument or an mg.nn.Buffer"
+            self._warn(Untraceable(f"a shape or a Python value keeps changing ({self.traces} traces); {advice}"))
+            return self.function(*args, **kwargs)
+        self.traces += 1
+        entry = self._new_entry(args, kwargs)
+        if entry.run is not None:
+            self._add(signature, entry)
+            try:
+                return entry.run(*data)
+            except NOT_REPLAYED:
+                return self.function(*args, **kwargs)
+        result = self.function(*args, **kwargs)  # if the fault was the function's own, it is raised here
+        if entry.refusal and entry.refusal.may_pass:  # the call may have filled a cache, or set something up once
+            entry = self._new_entry(args, kwargs)
+        self._add(signature, entry)
+        if entry.refusal:
+            self._warn(entry.refusal)
+        return result
+
+    def prepare(self, entry: Entry, args: Any, kwargs: Any) -> Callable[[], None]:
+        """Trace a call, and return a function that compiles the trace and fills in the entry."""
+        call = TracedCall(self.function, args, kwargs, self.roots, entry.guards)
+        if self.checks_each_call:
+            call.require_cheap_guards()
+
+        def compile() -> None:
+            entry.run, entry.step = call.compile()
+
+        return compile
+
+    def _new_entry(self, args: Any, kwargs: Any) -> Entry:
+        entry, cause = Entry(), "tracing raised {!r}"
+        try:
+            compile = self.prepare(entry, args, kwargs)
+            cause = "minigrad's compiler failed on it, with {!r}; please report this"
+            compile()
+        except Untraceable as error:
+            entry.refusal = None if error.is_expected else error.with_traceback(None)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            entry.refusal = Untraceable(cause.format(error), frame.filename, frame.lineno or 0)
+        return entry
+
+    def _add(self, signature: Hashable, entry: Entry) -> None:
+        older = self.entries.pop(signature, [])[: MAX_PER_SIGNATURE - 1]
+        was_refused = older and all(other.refusal for other in older)
+        if entry.refusal and (was_refused or entry.guards.compared_bytes > Guards.CHEAP_BYTES):
+            entry.guards.checks.clear()  # it is not worth trying again
+        self.entries[signature], self.latest = [entry, *older], entry
+        for oldest in list(self.entries)[:-MAX_SIGNATURES]:
+            self.entries.pop(oldest, None)
+
+    def _warn(self, refusal: Untraceable) -> None:
+        if not self.has_warned:
+            self.has_warned = True
+            warn_eager(refusal, self.name)
+
+
+class Attached(dict[Any, Any]):
+    """The compiled code of one object. The object holds it, so that it keeps nothing alive, and copies get none."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = weakref.ref(owner)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
+def attached(owner: Any) -> dict[Any, Any]:
+    """Where to keep what was compiled for this object. One with no `__dict__` can keep nothing."""
+    namespace = getattr(owner, "__dict__", None)
+    if type(namespace) is not dict or not type(owner).__weakrefoffset__:
+        return {}
+    found = namespace.get(TRACES)
+    if type(found) is not Attached or found.owner() is not owner:
+        found = namespace[TRACES] = Attached(owner)
+    return found

@@ -1,0 +1,471 @@
+"""The Python state that traced code reads: a guard for each read, and a refusal before any write.
+
+An object is *known* if it was there before the trace and the code has reached it. Others were made by the code itself,
+which may do as it likes with them. Reading one attribute or item of a known object guards just that. *Using* an object
+hands it to code that is not followed, such as a native function or a built-in layer, and guards all that this may read.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import keyword
+import operator
+import random
+import sys
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
+from typing import Any, NoReturn
+
+import numpy as np
+
+from minigrad.autodiff.backward import ancestry, has_graph
+from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.variable import Buffer, Variable
+from minigrad.backends import Backend
+from minigrad.nn import Module
+from minigrad.nn.reading import read_by_minigrad
+from minigrad.staging.guards import MISSING, PLAIN, Guards, alike
+from minigrad.staging.origins import CHANGING_METHODS, hides_state, is_fixed, is_ours, is_repeatable, native_base
+
+UNKNOWN: Any = object()  #: stands for a value that cannot be worked out without running code
+TRACES = "_traces"  #: the attribute in which an object keeps its own compiled code; it is no part of its state
+MAPPINGS = (dict, MappingProxyType)
+CONTAINERS = (*MAPPINGS, list, tuple, set, frozenset, deque)
+BYTES_A_MEMBER = 400  # checking one member of a container takes as long as comparing this many bytes of an array
+
+_READ_ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "attrgetter", "methodcaller", "__reduce_ex__"}
+_MEMOIZED = type(functools.cache(len))
+_WRAPPERS = (property, staticmethod, classmethod, functools.partial, _MEMOIZED)
+_SCALARS = (type(None), bool, int, float, str)
+
+
+class Watch:
+    def __init__(self, guards: Guards, refuse: Callable[[str], NoReturn]) -> None:
+        self.guards, self.refuse = guards, refuse
+        self.largest = 0, ""  # the size and name of the dearest thing to compare
+        self._graphs: list[tuple[Tensor, Any]] = []  # the histories behind known tensors
+        self.known: dict[int, tuple[Any, str]] = {}  # each with the name under which it was reached
+        self.used: dict[tuple[int, bool], Any] = {}
+        self.functions: set[CodeType] = set()  # the code of known functions, but for minigrad's
+        self.memoized: dict[CodeType, Any] = {}  # the cache that keeps the results of such code
+        self.cells: dict[str, list[CellType]] = defaultdict(list)  # of known functions, by their variable's name
+        self.tensors: list[Tensor] = []
+        self.is_all_ours = True  #: until something is known that may run other code than minigrad's
+        self._reads_any_attribute = False
+        self._tried: dict[str, int] = {}  # on how many of the used objects each loose attribute was looked up
+
+    # Knowing
+
+    def is_known(self, thing: Any) -> bool:
+        if issubclass(type(thing), np.ndarray) and id(thing.base) in self.known:
+            return True
+        return id(thing) in self.known or issubclass(type(thing), type | ModuleType)
+
+    def name_of(self, thing: Any) -> str:
+        return self.known[id(thing)][1] if id(thing) in self.known else getattr(thing, "__name__", type(thing).__name__)
+
+    def know(self, thing: Any, name: str) -> Any:
+        """Note that this was there before the trace, and return it."""
+        kind = type(thing)
+        if kind in _SCALARS or thing is MISSING or id(thing) in self.known:
+            return thing
+        self.known[id(thing)] = thing, name
+        if issubclass(kind, Tensor):
+            self.tensors.append(thing)
+            if has_graph(thing):
+                self.guards.expect(thing.history, "{0}.history", thing)
+                self._graphs += [(x, x.history) for x in ancestry([thing])]
+        elif kind is FunctionType:
+            self._know_function(thing)
+        elif issubclass(kind, np.ndarray):
+            self.know(thing.base, name)
+        elif kind in (MethodType, BuiltinMethodType, MethodWrapperType):
+            self.know(thing.__self__, name)
+            self.know(getattr(thing, "__func__", None), name)
+        elif kind not in CONTAINERS:
+            self._know_methods(thing if issubclass(kind, type) else kind, is_made=issubclass(kind, type))
+        return thing
+
+    def _know_function(self, f: FunctionType) -> None:
+        cells = zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
+        if is_ours(f):  # its code is not followed, so all in its closure counts as used
+            for name, cell in cells:
+                self.use(self.know(contents_of(cell), name))
+            return
+        self.is_all_ours = False
+        self.functions.add(f.__code__)
+        for name, cell in cells:
+            self.cells[name].append(cell)
+        if not is_fixed(f):
+            self.guards.expect(f.__code__, "{0}.__code__", f)  # notebooks replace it when they reload a module
+            for field in ("__defaults__", "__kwdefaults__"):
+                if getattr(f, field):
+                    for value in self._contents(self.attribute(f, field)):
+                        self.know(value, f"a default of {f.__name__}")
+
+    def _know_methods(self, cls: type, is_made: bool) -> None:
+        """Python calls operators and constructors with no mention of their names."""
+        for base in cls.__mro__:
+            self.is_all_ours &= base is object or is_ours(base) or base in CONTAINERS
+            for name, member in () if is_fixed(base) else list(vars(base).items()):
+                if name.startswith("__") and callable(member) and (is_made or name not in ("__new__", "__init__")):
+                    self.guards.expect(member, "{0}.get({1})", vars(base), name)
+                    self.use(self.know(member, name), strict=False)
+
+    # Reading
+
+    def variable(self, namespace: dict[str, Any], builtins: dict[str, Any], name: str) -> Any:
+        """The value of a global."""
+        if name in namespace:
+            self.guards.expect(namespace[name], "{0}[{1}]", namespace, name)
+            return self.know(namespace[name], name)
+        self.guards.add("{1} not in {0}", namespace, name)
+        return builtins.get(name, UNKNOWN)
+
+    def closed_over(self, name: str, value: Any) -> bool:
+        """Guard a variable of an enclosing function, and say whether that is from before the trace."""
+        cells = [cell for cell in self.cells.get(name, ()) if contents_of(cell) is value]
+        for cell in cells if value is not MISSING else ():
+            self.guards.expect(self.know(value, name), "{0}.cell_contents", cell)
+        return bool(cells)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        """The value of an attribute, if no Python code computes it."""
+        kind = type(owner)
+        if owner is UNKNOWN:
+            self._loose_attribute(name)
+        elif issubclass(kind, ModuleType) and name in vars(owner):
+            if not is_fixed(owner):
+                self.guards.expect(vars(owner)[name], "{0}[{1}]", vars(owner), name)
+            return self.know(vars(owner)[name], name)
+        elif issubclass(kind, type) and (member := class_member(owner, name)) is not MISSING:
+            self._guard_member(owner, name, member)
+            if type(member) is FunctionType or not _is_computed(member):
+                return self.know(getattr(owner, name), name)
+            self.use(self.know(member, name))
+        elif kind not in _SCALARS and not issubclass(kind, Tensor):
+            return self._object_attribute(owner, name)
+        return UNKNOWN
+
+    def _object_attribute(self, owner: Any, name: str) -> Any:
+        kind, is_known = type(owner), self.is_known(owner)
+        if is_known and not callable(owner):
+            self._require_visible(owner)
+        member, namespace = class_member(kind, name), _namespace(owner)
+        is_own = name in namespace and not hasattr(type(member), "__set__")
+        if not is_own:
+            self._guard_member(kind, name, self.know(member, name))
+            if is_known and namespace is not _NO_NAMESPACE and not hasattr(type(member), "__set__"):
+                self.guards.add("{1} not in {0}", namespace, name)
+        if not is_own and type(member) is FunctionType:
+            return MethodType(member, owner)
+        if not is_own and (member is MISSING or _is_computed(member)):
+            self.use(owner)  # for `__getattr__` or a property, which may be minigrad's or native
+            self.use(member)
+            if member is MISSING and is_known and issubclass(kind, type):
+                self._guard_member(owner, name, MISSING)
+            return UNKNOWN
+        value = namespace[name] if is_own else getattr(owner, name, MISSING)
+        if not is_known or (not is_own and callable(member)):  # a native method is judged when it is used
+            return UNKNOWN if value is MISSING else value
+        if issubclass(kind, np.ndarray) and not is_own and name not in ("shape", "ndim", "size", "dtype"):
+            self.use(owner)
+        elif value is not MISSING and name.isidentifier() and not keyword.iskeyword(name):
+            self.guards.expect(self.know(value, name), f"{{0}}.{name}", owner)
+        else:
+            self.guards.expect(self.know(value, name), "getattr({0}, {1}, MISSING)", owner, name)
+        return UNKNOWN if value is MISSING else value
+
+    def _guard_member(self, cls: type, name: str, member: Any) -> None:
+        if is_fixed(cls):
+            return
+        if type(member) is FunctionType and name.isidentifier():
+            self.guards.expect(member, f"{{0}}.{name}", cls)
+        else:
+            self.guards.expect(member, "{0}({1}, {2})", class_member, cls, name)
+
+    def _loose_attribute(self, name: str) -> None:
+        """An attribute of a value that is not known, and so of any object that has been used."""
+        used = list(self.used.values())
+        start, self._tried[name] = self._tried.get(name, 0), len(used)
+        for owner in used[start:]:
+            if issubclass(type(owner), (*CONTAINERS, np.ndarray)) and hasattr(Tensor, name):
+                continue  # far more likely it is a tensor's, and the contents are guarded in any case
+            if name in _namespace(owner) or class_member(type(owner), name) is not MISSING:
+                self.use(self.attribute(owner, name))
+
+    def item(self, container: Any, key: Any) -> Any:
+        """`container[key]`, or `MISSING`. A container or key that cannot be looked into is used instead."""
+        kind, is_known = type(container), self.is_known(container)
+        getter = class_member(kind, "__getitem__") if _is_plain(key) else None
+        try:
+            if getter is dict.__getitem__:
+                value, expression = dict.get(container, key, MISSING), "dict.get({0}, {1}, MISSING)"
+            elif getter in (list.__getitem__, tuple.__getitem__) and type(key) is int:
+                value, expression = container[key], "{0}[{1}]"
+            elif getter is np.ndarray.__getitem__:
+                value, expression = container[key], "{0}[{1}]"
+                if is_known and type(value) is np.ndarray:
+                    layout = container.shape, container.dtype
+                    self.guards.add("({0}.shape, {0}.dtype) == {1}", container, layout)
+                    is_known = False  # a view is known by its base
+                    self.use(container if value.base is None else None)
+            else:
+                raise LookupError
+        except (LookupError, TypeError):
+            self.use(container)
+            self.use(key)
+            return UNKNOWN
+        if is_known:
+            self.guards.expect(self.know(value, self.name_of(container)), expression, container, key)
+        return value
+
+    def length(self, container: Any) -> None:
+        if type(container) in (*CONTAINERS, np.ndarray) and self.is_known(container):
+            self.guards.expect(len(container), "len({0})", container)
+        else:
+            self.use(container)
+
+    # Using
+
+    def use(self, thing: Any, strict: bool = True) -> None:
+        """Guard all that code which is not followed may read of this. Unless `strict`, nothing is refused."""
+        kind = type(thing)
+        if (
+            kind in _SCALARS
+            or thing is UNKNOWN
+            or (id(thing), strict) in self.used
+            or issubclass(kind, Tensor | Backend)
+        ):
+            return
+        if kind is MethodType:
+            self.use(thing.__func__)
+            return self.use(thing.__self__, strict)
+        if callable(thing) and native_base(kind) and not issubclass(kind, (FunctionType, type, *_WRAPPERS)):
+            return self._use_native(thing) if strict else None
+        if not self.is_known(thing) or thing is MISSING:
+            return
+        if strict:
+            self._require_visible(thing)
+        elif (id(thing), True) in self.used:
+            return
+        name = self.name_of(thing)
+        self.used[id(thing), strict] = self.know(thing, name)
+        for part in self._parts(thing):
+            self.use(self.know(part, name), strict and not issubclass(kind, _WRAPPERS[-1]))
+        if self._reads_any_attribute:
+            self.all_attributes(thing)
+
+    def _parts(self, thing: Any) -> Iterable[Any]:
+        """Guard what is inside an object, and give those things."""
+        kind = type(thing)
+        if issubclass(kind, np.ndarray):
+            self._compare(thing, thing.nbytes)
+            self.guards.add("{0}({1}) == {2}", _array_state, thing, _array_state(thing))
+            return [*(thing.flat if thing.dtype.hasobject else ()), *_namespace(thing).values()]
+        if issubclass(kind, _WRAPPERS):
+            if kind is _MEMOIZED and hasattr(thing.__wrapped__, "__code__"):
+                self.memoized[thing.__wrapped__.__code__] = thing
+            return [part for part in gc.get_referents(thing) if part is not kind]
+        classes = thing.__mro__ if issubclass(kind, type) else kind.__mro__
+        parts = [cls for cls in classes if not is_fixed(cls)]
+        if issubclass(kind, CONTAINERS):
+            return [*parts, *self._contents(thing)]
+        if not issubclass(kind, type) and any(is_ours(cls) for cls in classes):
+            return [*parts, *self._read_by_minigrad(thing)]
+        return parts
+
+    def _compare(self, thing: Any, size: int) -> None:
+        self.guards.compared_bytes += size
+        self.largest = max(self.largest, (size, self.name_of(thing)))
+
+    def _contents(self, container: Any) -> list[Any]:
+        is_mapping = issubclass(type(container), MAPPINGS)
+        views = [container.keys(), container.values()] if is_mapping else [container]
+        members = [list(view) for view in views]
+        if type(container) is list and len(container) <= 8:
+            self.guards.expect(len(container), "len({0})", container)
+            for place, member in enumerate(container):
+                self.guards.expect(member, f"{{0}}[{place}]", container)
+        elif not issubclass(type(container), tuple | frozenset):
+            for view, saved in zip(views, members, strict=True):
+                self._compare(container, BYTES_A_MEMBER * len(saved))
+                self.guards.add("{0}({1}, {2})", _has_members, view, saved)
+        return [member for saved in members for member in saved]
+
+    def _read_by_minigrad(self, thing: Any) -> list[Any]:
+        """The attributes that minigrad's own classes name, and the layers and variables that a module holds."""
+        kind, namespace = type(thing), _namespace(thing)
+        if "__wrapped__" in namespace:
+            return [namespace["__wrapped__"]]
+        named, found = _names_in_our_code(kind), []
+        overridden = {name for cls in kind.__mro__ if not is_fixed(cls) for name in named.intersection(vars(cls))}
+        for name in sorted(overridden - namespace.keys()):  # such as the user's `forward`
+            found.append(self._object_attribute(thing, name))
+        for name, value in list(namespace.items()):
+            if type(value) in (list, dict) and (buffers := _buffers_in(value)):
+                for part in buffers:  # an optimizer's state is assigned to, and never replaced
+                    self.know(part, name)
+            elif name in named:
+                found.append(self._object_attribute(thing, name))
+            elif issubclass(kind, Module) and _holds_parts(value):
+                self.use(self._object_attribute(thing, name), strict=False)
+        check = "len({0}) == {1} or {2}({0}, {3}, {4})"
+        self.guards.add(check, namespace, len(namespace), _gained_nothing, frozenset(namespace), named)
+        return [value for value in found if value is not UNKNOWN]
+
+    def _use_native(self, function: Any) -> None:
+        name, owner = getattr(function, "__name__", type(function).__name__), getattr(function, "__self__", None)
+        if not issubclass(type(owner), type | ModuleType):
+            if name in CHANGING_METHODS and issubclass(type(owner), (*CONTAINERS, np.ndarray)):
+                self.write(owner)
+            self.use(self.know(owner, "random") if _is_global_generator(owner) else owner)
+        self.require_repeatable(function, name)
+
+    def require_repeatable(self, native: Any, name: str) -> None:
+        if name == "print":
+            self.refuse("something is printed")
+        if not is_repeatable(native):
+            self.refuse(f"`{name}` is called, which may have an effect or a new result each time")
+        if name in _READ_ANY_ATTRIBUTE:
+            self.all_attributes(UNKNOWN)
+
+    def all_attributes(self, owner: Any) -> None:
+        """For a read of an attribute whose name is not known."""
+        if owner is UNKNOWN and not self._reads_any_attribute:
+            self._reads_any_attribute = True
+            for thing in list(self.used.values()):
+                self.all_attributes(thing)
+        is_definition = issubclass(type(owner), type | ModuleType)
+        if not self.is_known(owner) or (is_fixed(owner) if is_definition else hides_state(type(owner))):
+            return
+        self.use(owner, strict=False)
+        classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+        for namespace in [_namespace(owner), *(vars(cls) for cls in classes if not is_fixed(cls))]:
+            names = [name for name in namespace if not name.startswith("__") and name != TRACES]
+            self.guards.add("len({0}) - ({1} in {0}) == {2}", namespace, TRACES, len(namespace) - (TRACES in namespace))
+            for name in names:
+                self.use(self.attribute(owner, name), strict=False)
+
+    def _require_visible(self, thing: Any) -> None:
+        kind = type(thing)
+        if issubclass(kind, (*CONTAINERS, *_WRAPPERS, np.ndarray, FunctionType, type, ModuleType, MethodType)):
+            return
+        if issubclass(kind, random.Random) or kind.__module__.startswith("numpy.random"):
+            self.refuse(f"a random generator, `{self.name_of(thing)}`, is used in place of mg.random")
+        if hides_state(kind) and not is_ours(kind):
+            what = "an iterator or a file" if hasattr(kind, "__next__") else f"a {kind.__name__}"
+            self.refuse(f"`{self.name_of(thing)}` is {what}, in which changes cannot be seen")
+
+    # Writing
+
+    def restore_graphs(self) -> bool:
+        """Undo what `backward` has used up of the gradient graphs behind known tensors, and say if there was any."""
+        used_up = [(x, history) for x, history in self._graphs if x.history is not history]
+        for x, history in used_up:
+            x.history = history
+        return bool(used_up)
+
+    def write(self, target: Any, name: str = "") -> None:
+        """The code is about to change this object."""
+        if target is UNKNOWN or self.is_known(target):
+            name = name or ("" if target is UNKNOWN else self.name_of(target))
+            self.refuse(f"Python state changes: `{name}`" if name else "Python state may change")
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        """A property's setter is judged by what it does. Setting the value that is there already changes nothing."""
+        self.use(value)
+        if isinstance(class_member(type(owner), name), property) or (
+            value is not UNKNOWN and alike(_namespace(owner).get(name, MISSING), value)
+        ):
+            self.attribute(owner, name)
+        else:
+            self.write(owner, name)
+
+
+_NO_NAMESPACE: dict[str, Any] = {}
+
+
+def _namespace(thing: Any) -> Any:
+    try:
+        return object.__getattribute__(thing, "__dict__")
+    except AttributeError:
+        return _NO_NAMESPACE
+
+
+def class_member(cls: type, name: str) -> Any:
+    """What the class or the first of its bases holds under this name."""
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
+
+
+def _is_computed(member: Any) -> bool:
+    """Whether looking up this member of a class may run Python code."""
+    kind = type(member)
+    return hasattr(kind, "__get__") and (issubclass(kind, _WRAPPERS) or native_base(kind) is not kind)
+
+
+def contents_of(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if type(value) is tuple else issubclass(type(value), (*PLAIN, type))
+
+
+def _is_global_generator(thing: Any) -> bool:
+    numpy_random = sys.modules.get("numpy.random")
+    return any(thing is vars(module)["random"].__self__ for module in (random, numpy_random) if module)
+
+
+def _array_state(array: np.ndarray) -> tuple[Any, ...]:
+    return array.shape, array.dtype, np.ndarray.tobytes(array)
+
+
+def _has_members(container: Any, saved: list[Any]) -> bool:
+    return len(container) == len(saved) and (
+        all(map(operator.is_, container, saved)) or alike((*container,), (*saved,))
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _names_in_our_code(cls: type) -> frozenset[str]:
+    """What minigrad may read or call of such an object. A module's mode is guarded where it is read."""
+    methods = [name for base in cls.__mro__ if is_ours(base) for name, x in vars(base).items() if callable(x)]
+    return read_by_minigrad(cls).union(name for name in methods if name[0] != "_") - {"training", TRACES}
+
+
+def _holds_parts(value: Any, depth: int = 8) -> bool:
+    """Whether a layer or a variable is here. A log or a data set that a module holds is none of minigrad's concern."""
+    if issubclass(type(value), CONTAINERS):
+        members = value.values() if issubclass(type(value), MAPPINGS) else value
+        return depth > 0 and any(_holds_parts(member, depth - 1) for member in members)
+    return issubclass(type(value), Variable | Module)
+
+
+def _buffers_in(container: Any) -> list[Any]:
+    """A list of dicts of buffers, with those dicts and buffers; for anything else, nothing."""
+    if type(container) is not list or not all(type(state) is dict for state in container):
+        return []
+    buffers = [value for state in container for value in state.values()]
+    return [container, *container, *buffers] if container and all(type(x) is Buffer for x in buffers) else []
+
+
+def _gained_nothing(namespace: dict[str, Any], before: frozenset[str], named: frozenset[str]) -> bool:
+    return not any(name in named or _holds_parts(namespace[name]) for name in namespace.keys() - before)
