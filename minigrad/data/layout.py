@@ -25,7 +25,7 @@ def find_separator(text: str) -> str:
     text = _COMMENTS.sub("", text[:SAMPLE_CHARACTERS]) or text
     samples: dict[str, list[list[str]]] = {separator: [] for separator in SEPARATORS + " "}
     present = [separator for separator in samples if separator in text]
-    if len(present) == 1 and present[0] not in " \t":
+    if len(present) == 1 and present[0] not in " \t" and present[0] in text.partition("\n")[0]:
         return present[0]
     for separator in {*present, " "}:
         with contextlib.suppress(ValueError):  # quotes seem misplaced under a wrong separator

@@ -3,23 +3,26 @@
 import itertools
 import json
 import re
-import sys
+from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from minigrad.data.cells import clean
-from minigrad.data.frames import Coded, coded
+from minigrad.data.frames import Coded
 
 _BLOCK_ROWS = 500  # few enough for the cells to stay in the processor's cache
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 _LITERALS = {None: "", True: "true", False: "false"}
 
 
-def read_records(text: str) -> tuple[dict[str, Coded], list[int]]:
+def read_records(text: str) -> tuple[dict[str, Coded], array]:
     """Give the cells of each key, and the line of each record. A key that a record lacks is a gap."""
     records = _records(text)
-    columns: dict[str, list[str]] = {}
-    lines: list[int] = []
+    columns: dict[str, tuple[dict[str, int], array]] = {}  # the code of each distinct cell, and each row's code
+    lines = array("i")
     while block := list(itertools.islice(records, _BLOCK_ROWS)):
         starts, rows = zip(*block, strict=True)
         keys = dict.fromkeys(itertools.chain(columns, *rows))
@@ -27,12 +30,13 @@ def read_records(text: str) -> tuple[dict[str, Coded], list[int]]:
             raise ValueError(f"the records share too few keys to be a table ({len(keys):,} by line {starts[-1]})")
         for key in keys:
             if key not in columns:
-                columns[key] = [""] * len(lines)
-            columns[key] += [sys.intern(row.get(key, "")) for row in rows]
-        lines += starts
+                columns[key] = defaultdict(itertools.count(1).__next__, {"": 0}), array("i", [0]) * len(lines)
+            code_of, codes = columns[key]
+            codes.fromlist([code_of[row.get(key, "")] for row in rows])
+        lines.extend(starts)
     if len(set(map(clean, columns))) < len(columns):
         raise ValueError("two keys differ only in spaces or in how accents are stored")
-    return {clean(key): coded(cells) for key, cells in columns.items()}, lines
+    return {clean(key): Coded(list(code_of), np.asarray(codes)) for key, (code_of, codes) in columns.items()}, lines
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:

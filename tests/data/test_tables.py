@@ -76,6 +76,7 @@ def unnamed(*columns):
         ("a,x\nb,y\na,x\n", unnamed(["a", "b", "a"], ["x", "y", "x"])),
         ("1.5,2\n", unnamed([1.5], [2])),
         ("x\n1\n2\n", {"x": [1, 2]}),
+        ("x\n1\n2\n3,5\n4\n", {"x": [1, 2, 3.5, 4]}),
         ("name\nAnn Lee\nBo Ho\nCy Oh\n", {"name": ["Ann Lee", "Bo Ho", "Cy Oh"]}),
         ("road name,km\nRoute 66,5\nA 1,6\n", {"road name": ["Route 66", "A 1"], "km": [5, 6]}),
         ("tags,n\na;b,1\nc;d,2\n", {"tags": ["a;b", "c;d"], "n": [1, 2]}),
