@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import gc
 import operator
 import sys
 from collections import defaultdict
@@ -61,14 +62,17 @@ def following(watch: Watch) -> Iterator[None]:
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         return follower
 
-    before = sys.gettrace()
+    before, was_collecting = sys.gettrace(), gc.isenabled()
     try:
+        gc.disable()  # a collection runs finalizers and callbacks, which are no part of the code
         if not watch.is_all_ours:
             sys._getframe().f_trace_opcodes = True  # Python 3.12 must be told before `settrace`
             sys.settrace(on_call)
         yield
     finally:
         sys.settrace(before)
+        if was_collecting:
+            gc.enable()
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType, SimpleNamespace
 from types import WrapperDescriptorType as SlotType
@@ -58,7 +59,7 @@ def is_fixed(thing: type | FunctionType | ModuleType) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def native_base(cls: type) -> type | None:
+def _native_base(cls: type) -> type | None:
     """The first of its classes that is not written in Python, and so can hold state outside any attribute."""
     for base in cls.__mro__:
         members = vars(base)
@@ -67,6 +68,9 @@ def native_base(cls: type) -> type | None:
         if is_native and base not in (object, SimpleNamespace, Generic):
             return base
     return None
+
+
+native_base: Callable[[type], type | None] = _native_base
 
 
 def hides_state(cls: type) -> bool:

@@ -309,7 +309,7 @@ class Watch:
         kind, namespace = type(thing), _namespace(thing)
         if "__wrapped__" in namespace:
             return [namespace["__wrapped__"]]
-        named, found = _names_in_our_code(kind), []
+        named, found = _names_in_our_code(kind), []  # type: ignore[arg-type]
         overridden = {name for cls in kind.__mro__ if not is_fixed(cls) for name in named.intersection(vars(cls))}
         for name in sorted(overridden - namespace.keys()):  # such as the user's `forward`
             found.append(self._object_attribute(thing, name))
