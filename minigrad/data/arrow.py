@@ -31,6 +31,14 @@ def to_cells(table: pa.Table) -> dict[str, np.ndarray | Coded]:
     return {name: columns[name] for name in names}
 
 
+def coded_from_bytes(cells: bytearray) -> Coded:
+    """Code UTF-8 cells that are each followed by the byte 0."""
+    ends = np.flatnonzero(np.frombuffer(cells, np.uint8) == 0) + 1
+    offsets = np.concatenate([[0], ends]).astype(np.int32)
+    column = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(cells)).dictionary_encode()
+    return Coded([cell[:-1] for cell in column.dictionary.to_pylist()], np.from_dlpack(column.indices))
+
+
 def read_parquet(content: bytes, is_text: Callable[[str], bool]) -> dict[str, np.ndarray | Coded]:
     """Give numbers as they are, unless `is_text` says so of their column, and all else as text."""
     import pyarrow.parquet

@@ -4,12 +4,10 @@ import itertools
 import json
 import re
 from array import array
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
+from minigrad.data.arrow import coded_from_bytes
 from minigrad.data.cells import clean
 from minigrad.data.frames import Coded
 
@@ -21,7 +19,7 @@ _LITERALS = {None: "", True: "true", False: "false"}
 def read_records(text: str) -> tuple[dict[str, Coded], array]:
     """Give the cells of each key, and the line of each record. A key that a record lacks is a gap."""
     records = _records(text)
-    columns: dict[str, tuple[dict[str, int], array]] = {}  # the code of each distinct cell, and each row's code
+    columns: dict[str, bytearray] = {}  # each cell is followed by the byte 0
     lines = array("i")
     while block := list(itertools.islice(records, _BLOCK_ROWS)):
         starts, rows = zip(*block, strict=True)
@@ -30,13 +28,15 @@ def read_records(text: str) -> tuple[dict[str, Coded], array]:
             raise ValueError(f"the records share too few keys to be a table ({len(keys):,} by line {starts[-1]})")
         for key in keys:
             if key not in columns:
-                columns[key] = defaultdict(itertools.count(1).__next__, {"": 0}), array("i", [0]) * len(lines)
-            code_of, codes = columns[key]
-            codes.fromlist([code_of[row.get(key, "")] for row in rows])
+                columns[key] = bytearray(len(lines))
+            cells = "\0".join([row.get(key, "") for row in rows]) + "\0"
+            if cells.count("\0") > len(rows):
+                raise ValueError(f"by line {starts[-1]}, a value of {key!r} holds the character NUL; remove it")
+            columns[key] += cells.encode()
         lines.extend(starts)
     if len(set(map(clean, columns))) < len(columns):
         raise ValueError("two keys differ only in spaces or in how accents are stored")
-    return {clean(key): Coded(list(code_of), np.asarray(codes)) for key, (code_of, codes) in columns.items()}, lines
+    return {clean(key): coded_from_bytes(cells) for key, cells in columns.items()}, lines
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:

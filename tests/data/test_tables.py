@@ -147,6 +147,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, messa
         ('{"a": 1}\n{"a": 2,}\n', "line 2.*not valid JSON"),
         ('{"a": 1}\n{"a": [2]}\n', "line 2.*'a' is nested"),
         ('{"a": 1, "a": 2}', "same key twice"),
+        ('{"a": "x\\u0000y"}', "NUL"),
         ('{"a": 1, "a ": 2}', "two keys differ"),
         ('[{"a": 1},\n{"a": 2}', "cut short"),
         ("[[1, 2]]", "expected a JSON record"),
