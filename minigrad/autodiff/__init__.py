@@ -54,7 +54,7 @@ from minigrad.autodiff.ops.functions import (
     tanh,
 )
 from minigrad.autodiff.ops.gathering import one_hot, segment_sum, take, take_along_axis
-from minigrad.autodiff.ops.indexing import pad
+from minigrad.autodiff.ops.indexing import pad, slice_at
 from minigrad.autodiff.ops.matrices import diag, diagonal, eye, trace, tril, triu
 from minigrad.autodiff.ops.probabilities import log_softmax, logsumexp, softmax
 from minigrad.autodiff.ops.reductions import argmax, argmin, cumsum, max, mean, min, norm, prod, std, sum, var

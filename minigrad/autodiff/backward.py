@@ -1,7 +1,7 @@
 """The backward pass: one loop over results, from the newest to the oldest."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import Any, TypeAlias
 
@@ -40,10 +40,13 @@ def attach_pullback(results: Sequence[Tensor], inputs: Sequence[Tensor], pullbac
     return tied_to(attach(values[0], inputs, rules)) if values else []
 
 
-def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -> dict[Any, Tensor]:
+def propagate(
+    output: Tensor, seed: Tensor, since: int = 0, keep: bool = True, ends: Container[Any] = ()
+) -> dict[Any, Tensor]:
     """The gradient at each `Leaf` behind `output`, and at the result numbered `since`, under that number.
 
     Older results count as constants. Unless `keep` is set, each result lets go of its inputs once passed.
+    The pass also stops at, and gives the gradient of, each result whose number is among the `ends`.
     """
     grads: dict[Any, Any] = {}
     waiting: list[tuple[int, Tensor]] = []
@@ -52,7 +55,7 @@ def propagate(output: Tensor, seed: Tensor, since: int = 0, keep: bool = True) -
         key = x.history
         if type(key) is History:
             key = key.serial
-            if key > since and key not in grads:
+            if key > since and key not in grads and key not in ends:
                 heappush(waiting, (-key, x))
         if type(grad) is Tensor and grad.shape != x.shape:
             grad = _sum_to(grad, x.shape)

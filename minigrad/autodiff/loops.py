@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.operands import BOOL, CPU, TensorLike, as_tensor, operand_for
+from minigrad.autodiff.mode import mode
+from minigrad.autodiff.operands import BOOL, CPU, INT64, TensorLike, as_tensor, filled, operand_for
+from minigrad.autodiff.ops.arithmetic import require
 from minigrad.autodiff.ops.shapes import reshaped, stack
 from minigrad.autodiff.trees import Tree, leaves, map_tree, with_leaves
 
@@ -38,10 +40,12 @@ def scan(
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("scan's function must return a pair, (carry, y); with nothing to stack, (carry, None)")
         if not first_y:
-            first_y.append(map_tree(as_tensor, result[1]))
+            first_y.append(_as_tensors((result[1], carry, row))[0])
         return _like(init, result[0], "the carry"), _like(first_y[0], result[1], "y")
 
-    carry, ys = _scan_eagerly(step, leaves(init), leaves(xs), length, bool(reverse))
+    carry, ys = (_scan_eagerly if mode.tracer is None or length < 2 else mode.tracer.scan)(
+        step, leaves(init), leaves(xs), length, bool(reverse)
+    )
     return with_leaves(init, carry), with_leaves(first_y[0], ys) if length else None
 
 
@@ -79,6 +83,10 @@ def while_loop(cond: Callable[[Tree], TensorLike], body: Callable[[Tree], Tree],
         return RuntimeError(f"while_loop has not ended after {max_steps} steps; check its cond, or raise max_steps")
 
     carry, steps = leaves(init), 0
+    if mode.tracer is not None:
+        carry, needed = mode.tracer.while_loop(goes_on, step, carry, max_steps)
+        require(needed <= filled((), max_steps, INT64, needed.backend), needed, too_long)
+        return with_leaves(init, carry)
     while goes_on(carry):
         if steps == max_steps:
             raise too_long(steps)

@@ -1,6 +1,5 @@
 """The way into the compiler: from a graph to a program, through each pass in turn."""
 
-from minigrad.compiler.passes.fuse import fuse
 from minigrad.compiler.passes.lower import lower
 from minigrad.compiler.passes.schedule import schedule
 from minigrad.compiler.passes.simplify import simplify
@@ -9,5 +8,4 @@ from minigrad.ir.graph import Graph
 
 
 def make_program(graph: Graph, machine: Machine) -> Program:
-    graph = simplify(graph)
-    return schedule(*lower(graph, fuse(graph), machine))
+    return schedule(*lower(simplify(graph, machine.stacked_bytes), machine))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from minigrad.backends import DType, Shape
-from minigrad.ir.graph import Node
+from minigrad.ir.graph import Loop, Node
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+LIKELY_COUNT = 32  # of a loop whose number of steps is not known beforehand
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Machine:
     tile_vectors: int  #: the most vectors across a tile
     span: int  #: the most elements of a row that one item of an elementwise kernel covers
     masks: bool = False  #: whether masked loads and stores are fast
+    block_rows: int = 12  #: the fewest rows of a loop that are worth a thread, or a block of threads; 0 for no threads
+    stacked_bytes: int = 2**22  #: the most that a loop may stack so as to leave its sums until later
 
     def lanes(self, itemsize: int, extent: int) -> int:
         """The lanes of a vector along an axis: a power of two, and no more than the axis needs."""
@@ -79,14 +82,24 @@ class Tile:
     outermost: int | None = None  #: the axis that changes most slowly from item to item, if that has been chosen
 
 
+class Recurrence(NamedTuple):
+    """What a kernel that is a whole loop carries from step to step, in registers."""
+
+    carries: dict[Node, Node]  #: for each node of `outer` that is carried, its next value
+    reverse: bool
+    counted: bool  #: whether the first carry is the number of steps, as in a `Loop`
+
+
 @dataclass(eq=False)
 class Kernel:
     """For each index of the kept axes: perhaps reduce `inner` over the other axes, then evaluate `outer` and store.
 
     A `scatter_add` kernel stores nothing else; a `transpose` kernel is a copy whose source lies along `row_axis`.
+    A `recurrence` loads `outer`, and then evaluates `inner` for each step along its last axis. It makes the stores
+    that are nodes of `inner` in every step, and the others at the end.
     """
 
-    kind: Literal["map", "reduce", "scatter_add", "transpose"]
+    kind: Literal["map", "reduce", "scatter_add", "transpose", "recurrence"]
     shape: Shape  #: the kept axes, then the reduced ones
     kept: int
     outer: Expression
@@ -95,6 +108,7 @@ class Kernel:
     reduction: Node | None = None  #: the node of `outer` that stands for the result of reducing `inner`
     tile: Tile = field(default_factory=Tile)
     cost: float = 0  #: roughly, in vector instructions
+    recurrence: Recurrence | None = None
 
     @property
     def across(self) -> bool:
@@ -146,11 +160,80 @@ class Kernel:
         return list(dict.fromkeys(self.reads + self.writes))
 
 
+class Window(NamedTuple):
+    """Where a buffer of a loop region lies within one outside it. All distances are in bytes."""
+
+    buffer: MemoryBuffer
+    offset: int = 0
+    per_item: int = 0
+    per_row: int = 0
+    per_step: int = 0
+
+
+@dataclass(eq=False)
+class LoopRegion:
+    """A loop whose body is phases. Like a kernel it has independent items: blocks of rows, which each run all steps.
+
+    The phases `before` copy the carries in, and those `after` copy them out. A buffer that is not one of the
+    `windows` belongs to the program around the loop.
+    """
+
+    before: Phases
+    step: Phases
+    after: Phases
+    windows: dict[MemoryBuffer, Window]
+    arena: MemoryBuffer  #: has a part for each item, with its carries and scratch buffers
+    length: int
+    reverse: bool
+    count: MemoryBuffer | None  #: the carry with the number of steps, if the loop is counted
+    rows: int
+    block: int  #: the rows of one item
+    cost: float = 0
+    step_cost: float = 0  #: of one item
+
+    @property
+    def items(self) -> int:
+        return math.ceil(self.rows / self.block)
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for phase in (*self.before, *self.step, *self.after) for task in phase]
+
+    @property
+    def reads(self) -> list[MemoryBuffer]:
+        return self._outside([buffer for task in self.tasks for buffer in task.reads])
+
+    @property
+    def writes(self) -> list[MemoryBuffer]:
+        return self._outside([buffer for task in self.tasks for buffer in task.writes])
+
+    @property
+    def buffers(self) -> list[MemoryBuffer]:
+        return list(dict.fromkeys([*self.reads, *self.writes, *(window.buffer for window in self.windows.values())]))
+
+    def _outside(self, buffers: list[MemoryBuffer]) -> list[MemoryBuffer]:
+        return list(dict.fromkeys(self.windows[x].buffer if x in self.windows else x for x in buffers))
+
+
+Task: TypeAlias = Kernel | LoopRegion
+Phases: TypeAlias = list[list[Task]]  #: the tasks of one phase are independent of each other
+
+
+def likely_steps(loop: Loop) -> int:
+    return min(loop.length, LIKELY_COUNT) if loop.counted else loop.length
+
+
+def all_tasks(phases: Phases) -> list[Task]:
+    """With those inside loops."""
+    tasks = [task for phase in phases for task in phase]
+    return tasks + [x for task in tasks if isinstance(task, LoopRegion) for x in all_tasks([task.tasks])]
+
+
 @dataclass(eq=False)
 class Program:
-    """One step. Kernels of a phase are independent of each other. State is updated in place, in its input buffer."""
+    """One run of a graph. State is updated in place, in its input buffer."""
 
-    phases: list[list[Kernel]]
+    phases: Phases
     arena_bytes: int
     ok: MemoryBuffer | None  #: a truth value: whether every check passed
     checked_after: int  #: the number of phases after which `ok` is known; none of those writes to state

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import CPU
+from minigrad.autodiff.operands import CPU, INT64
+from minigrad.autodiff.ops.arithmetic import require, where
+from minigrad.autodiff.ops.indexing import slice_at
 from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Array, Backend, DType, Shape
+from minigrad.ir.distance import fixed_distance
 from minigrad.ir.graph import Check, Graph, Node, in_order
 from minigrad.ir.primitives import PRIMITIVES
+from minigrad.staging.loops import record_scan, record_while
 from minigrad.staging.refusal import Untraceable, outside_frame
 from minigrad.staging.trace import Trace
+from minigrad.staging.unrolling import OPS_BETWEEN_LOOKS, UnrollingWatch
+
+
+class Effects(NamedTuple):
+    assigned: dict[Variable, Tensor]
+    checks: list[Check]
 
 
 class Tracer:
@@ -36,6 +47,9 @@ class Tracer:
         self.own_leaves: set[Leaf] = set()  # of parameters made during the trace
         self.checks: list[Check] = []
         self.refusal: Untraceable | None = None
+        self.loop_depth = 0
+        self.in_loops: set[Node] = set()  # all that was recorded in the body of a loop
+        self.unrolling = UnrollingWatch()
 
     def __enter__(self) -> Tracer:
         self._outer, mode.tracer = mode.tracer, self
@@ -86,6 +100,7 @@ class Tracer:
         return node
 
     def lift(self, array: Array) -> Node:
+        """The node for an array, which becomes a constant of the program if it is a real one."""
         if type(array) is Node:
             return array
         if id(array) not in self.constants:
@@ -116,6 +131,59 @@ class Tracer:
             self.grads[leaf] = None if found is None else self.argument(found)
         return self.grads[leaf]
 
+    # Loops
+
+    scan, while_loop = record_scan, record_while
+
+    @contextmanager
+    def looping(self) -> Iterator[None]:
+        """The block in which a loop is recorded."""
+        self.loop_depth += 1
+        try:
+            yield
+        finally:
+            self.loop_depth -= 1
+
+    @contextmanager
+    def set_aside(self) -> Iterator[Effects]:
+        """A block whose assignments and checks do not count, and are handed over instead."""
+        effects, values, grads, checks = Effects({}, []), dict(self.values), dict(self.grads), len(self.checks)
+        own_leaves = set(self.own_leaves)
+        yield effects
+        for variable, value in self.values.items():
+            before = values[variable].array if variable in values else self.states.get(variable, value.array)
+            if value.array is not before:
+                effects.assigned[variable] = value
+                self.values[variable] = Tensor(before, variable.dtype, variable.backend, variable.history)
+        effects.checks.extend(self.checks[checks:])
+        del self.checks[checks:]
+        for leaf, grad in self.grads.items():
+            is_local = leaf in self.own_leaves and leaf not in own_leaves
+            if grad is not grads.get(leaf, self.grads_found.get(leaf, leaf.stored)) and not is_local:
+                self.refuse("a loop's body leaves a .grad changed; use mg.grad there, or end with the optimizer's step")
+
+    def loop(self, *arrays_then_loop: Any) -> list[Node]:
+        """A loop of a graph that is being inlined."""
+        *arrays, loop = arrays_then_loop
+        results = loop.call([self.lift(x) for x in arrays])
+        if self.loop_depth:
+            self.in_loops.update(results, results[0].args)
+        return results
+
+    def moving_slice(self, x: Tensor, entry: slice, axis: int) -> tuple[Tensor, slice]:
+        """For a slice between two tensors a fixed distance apart: that part of `x`, and the slice left to take."""
+        ends = [end.value() for end in (entry.start, entry.stop) if isinstance(end, Tensor)]
+        if len(ends) < 2 or any(end.shape or end.dtype.kind != "i" for end in ends) or (entry.step or 1) < 0:
+            return x, entry
+        (start, stop), size = ends, x.shape[axis]
+        length = fixed_distance(self.lift(start.array), self.lift(stop.array))
+        if length is None or not 0 <= length <= size:
+            return x, entry
+        start = start.astype(INT64)
+        fits = where(start < 0, (start >= -size) & (start < -length), start <= size - length)
+        require(fits, start, lambda _: IndexError("the slice is cut short"))  # the call then runs eagerly
+        return slice_at(x, where(start < 0, start + size, start), length, axis), slice(None, None, entry.step)
+
     # The primitives
 
     def on(self, backend: Backend) -> Tracer:
@@ -142,7 +210,13 @@ def _recorder(op: str) -> Callable[..., Node]:
     def record(tracer: Tracer, *arguments: Any) -> Node:
         args = tuple([x if type(x) is Node else tracer.lift(x) for x in arguments[:count]])
         settings = arguments[count:]
-        return Node(op, args, settings, *result(*args, *settings))
+        node = Node(op, args, settings, *result(*args, *settings))
+        if tracer.loop_depth:
+            tracer.in_loops.add(node)
+        tracer.unrolling.ops += 1
+        if not tracer.unrolling.ops % OPS_BETWEEN_LOOKS:
+            tracer.unrolling.look()
+        return node
 
     return record
 

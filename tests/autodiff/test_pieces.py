@@ -41,6 +41,7 @@ def test_the_gradient_is_right_eagerly_and_compiled(key):
 
 
 @pytest.mark.parametrize("key", KEYS.values(), ids=list(KEYS))
+@pytest.mark.filterwarnings("ignore:the Python loop")
 def test_the_work_follows_the_number_of_steps(key):
     def work(steps):
         graph = trace(lambda u: [mg.jvp(mg.grad(lambda u: total(u, key)), u)[1]], mg.zeros((3, steps, 2))).graph

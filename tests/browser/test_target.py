@@ -9,6 +9,7 @@ import minigrad as mg
 from minigrad.compiler.targets.wasm import RUNTIME
 from minigrad.compiler.targets.wasm.module import pack
 from minigrad.pages.memory import PageModule
+from tests.compiler.loop_cases import CASES, assert_loop_compiles
 from tests.compiler.programs import assert_program_compiles, random_program
 from tests.op_cases import TYPED_CASES, assert_case_compiles, compiled
 
@@ -63,6 +64,11 @@ def test_each_op_equals_eager(case, dtype, build):
 @pytest.mark.parametrize("seed", range(25))
 def test_random_programs_equal_eager(seed, build):
     assert_program_compiles(random_program(seed, 10, finite=seed % 2 == 0), build=build)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_loops_equal_eager(name, build):
+    assert_loop_compiles(name, build=build)
 
 
 @pytest.mark.parametrize("bad", [3, -4, 2**32, 2**40 + 1])

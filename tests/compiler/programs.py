@@ -40,6 +40,15 @@ ROUNDED = [
     *["{a} / (2 + {b} * {b})", "mg.sqrt(1 + {a} * {a})", "mg.softplus({a})", "{a}.mean({axes})", "{a}.var({axes})"],
     *["mg.softmax({a}, {axis})", "mg.log_softmax({a}, {axis})", "mg.logsumexp({a}, {axes})"],
 ]
+#: Loops round another expression, {body}, in which the name {a} takes each of several values.
+LOOPS = [
+    "mg.scan(lambda _, {a}: (None, {body}), None, mg.stack([{a}, -{a}, 2 * {a}]), reverse={flag})[1][{place}]",
+    "mg.scan(lambda {a}, _: (1 - {a}, {body}), {a}, length={steps}, reverse={flag})[1].sum(0)",
+    "mg.scan(lambda total, {a}: (total + ({body}), None), {body}, mg.stack([{a}, 1 - {a}] * {steps}))[0]",
+    "mg.scan(lambda last, {a}: (({body}) - last, last), {body}, mg.stack([-{a}, {a}]), reverse={flag})[0]",
+    "mg.while_loop(lambda c: c[0] < {place}, lambda c: (c[0] + 1, -c[1], (lambda {a}: {body})(c[1]) - c[2]),"
+    " (0, -{a}, -({body})), max_steps=50)[2]",
+]
 #: Assignments to the parameter {p}, many of which read what they overwrite. {q} has the same shape.
 ASSIGNMENTS = [
     "old = {p}.value(); {p}.assign({q}); {q}.assign(old)",
@@ -94,7 +103,8 @@ def _tensor(name, array, device="cpu"):
 class _Writer:
     """Writes a program a line at a time, and runs each line to learn its shape. As a mapping, it fills templates."""
 
-    def __init__(self, seed, finite):
+    def __init__(self, seed, finite, loops):
+        self.loops = loops
         self.random, self.numbers, self.finite = random.Random(seed), np.random.default_rng(seed), finite
         self.program, self.names, self.rounded = Program(), {"mg": mg}, set()
         self.dtype = self.random.choice(["float32", "float32", "float64"])
@@ -145,6 +155,10 @@ class _Writer:
                 return pick.randrange(-rank, rank) if rank else 0
             case "axes":
                 return f"{tuple(pick.sample(range(rank), pick.randint(min(rank, 1), rank)))}, {pick.random() < 0.5}"
+            case "flag":
+                return pick.random() < 0.5
+            case "place" | "steps":
+                return pick.randint(0, 2) + 2 * (name == "steps")
             case "right":
                 return self.like([*pick.choice([[], [], shape[:-2]]), *shape[-1:], self.size()])
             case "left":
@@ -174,6 +188,9 @@ class _Writer:
         template = self.random.choice(LINEAR + SHARP + ROUNDED * self.finite)
         self.chosen = {"a": self.random.choice(self.values[-1:] * len(self.values) + self.values)}
         expression = template.format_map(self)
+        for _ in range(self.loops and self.random.choice([0, 1, 1, 1, 2])):
+            self.chosen["body"] = expression
+            expression = self.random.choice(LOOPS).format_map(self)
         rounded = any(name in self.rounded for name in self.chosen.values() if isinstance(name, str))
         value = eval(expression, self.names)
         array = value.numpy().astype(float)
@@ -196,9 +213,9 @@ class _Writer:
         self.program.lines.append(line)
 
 
-def random_program(seed, length, finite):
+def random_program(seed, length, finite, loops=False):
     """A program of `length` lines. Unless it is `finite`, its inputs hold NaN and infinity, and its ops are exact."""
-    writer = _Writer(seed, finite)
+    writer = _Writer(seed, finite, loops)
     program = writer.program
     while len(program.lines) < length or len(writer.values) < 2:
         arrays = dict(program.arrays)
@@ -212,6 +229,7 @@ def random_program(seed, length, finite):
 
 
 programs = st.builds(random_program, st.integers(0, 2**32 - 1), st.integers(1, 14), st.booleans())
+looping_programs = st.builds(random_program, st.integers(0, 2**32 - 1), st.integers(1, 4), st.just(True), st.just(True))
 
 
 class _Disturbed:

@@ -1,5 +1,7 @@
 """What the passes make of a graph."""
 
+import pytest
+
 import minigrad as mg
 from minigrad.compiler.pipeline import make_program
 from minigrad.compiler.program import Machine
@@ -69,6 +71,7 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_length():
         assert max(len(kernel.inner.nodes + kernel.outer.nodes) for kernel in kernels) < 600
 
 
+@pytest.mark.filterwarnings("ignore:the Python loop")
 def test_a_chain_of_views_may_be_deeper_than_pythons_stack():
     def chain(x):
         for _ in range(1500):

@@ -4,12 +4,25 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from tests.compiler.programs import ASSIGNMENTS, Program, assert_program_compiles, programs, random_program
+from tests.compiler.programs import (
+    ASSIGNMENTS,
+    Program,
+    assert_program_compiles,
+    looping_programs,
+    programs,
+    random_program,
+)
 
 
 @settings(max_examples=100)
 @given(program=programs)
 def test_compiled_equals_eager(program, device):
+    assert_program_compiles(program, device)
+
+
+@settings(max_examples=40)
+@given(program=looping_programs)
+def test_compiled_equals_eager_with_loops(program, device):
     assert_program_compiles(program, device)
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autodiff.core import Tensor, attach, method
-from minigrad.autodiff.operands import BOOL, INT64, TensorLike, apply, as_tensor, leaf_types, operand_for
+from minigrad.autodiff.mode import mode
+from minigrad.autodiff.operands import BOOL, INT64, TensorLike, apply, as_tensor, leaf_types, operand_for, positions
 from minigrad.autodiff.ops.arithmetic import require, where
 from minigrad.autodiff.ops.creation import tensor
-from minigrad.autodiff.ops.shapes import border, broadcast_to, reshape, transpose, window
+from minigrad.autodiff.ops.shapes import axis_of, border, broadcast_to, reshape, transpose, window
 from minigrad.backends import Shape
 
 
@@ -95,6 +96,9 @@ def index(x: TensorLike, key: Any) -> Tensor:
             shape += x.shape[axis : axis + x.ndim - used]
             axis += x.ndim - used
         elif isinstance(entry, slice):
+            if isinstance(entry.start, Tensor) and mode.tracer is not None:
+                x, entry = mode.tracer.moving_slice(x, entry, axis)
+                ranges[axis] = range(x.shape[axis])
             ranges[axis] = ranges[axis][entry]
             shape.append(len(ranges[axis]))
             axis += 1
@@ -139,6 +143,30 @@ def _gather(x: Tensor, arrays: dict[int, Tensor], start: int) -> Tensor:
     order = list(range(len(picked), result.ndim))
     order[start:start] = range(len(picked))
     return transpose(result, order)
+
+
+def slice_at(x: TensorLike, start: TensorLike, length: int, axis: int = 0) -> Tensor:
+    """The `length` entries of an axis from `start` on, which must all exist.
+
+    `start` may be an integer tensor, such as the counter of a loop, and the slice is then compiled like any other op.
+
+    >>> mg.slice_at(mg.arange(10), mg.tensor(4), 3)
+    tensor([4, 5, 6])
+    """
+    x = as_tensor(x)
+    axis, start = axis_of(axis, x.ndim), as_tensor(start, backend=x.backend)
+    size = x.shape[axis]
+    if start.shape or start.dtype.kind not in "iu":
+        raise IndexError(f"a slice starts at one integer, not at {start.dtype} of shape {start.shape}")
+    if not 0 <= operator.index(length) <= size:
+        raise IndexError(f"a slice of length {length} does not fit axis {axis} of size {size}")
+
+    def outside(value: int) -> IndexError:
+        return IndexError(f"a slice of length {length} from {value} does not fit axis {axis} of size {size}")
+
+    first = start.astype(INT64)
+    require((first >= 0) & (first <= size - length), start, outside)
+    return _gather(x, {axis: positions(length, x.backend) + first}, axis)
 
 
 def pad(x: TensorLike, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Tensor:

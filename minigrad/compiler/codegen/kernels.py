@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from minigrad.compiler.codegen.ir import Code, Value
+from minigrad.compiler.codegen.loops import each_step, is_last_step
 from minigrad.compiler.codegen.memory import Address, Cursor, Lanes
 from minigrad.compiler.codegen.primitives import LOWERINGS
 from minigrad.compiler.codegen.reductions import Reducer
@@ -35,6 +37,7 @@ class Emitter:
     def item(self, number: Value) -> None:
         kernel, tile, code = self.kernel, self.tile, self.code
         counts, axes = kernel.counts, kernel.order
+        overlaps = kernel.kind in ("transpose", "recurrence")  # along the vectors too, as it may store twice
         places: dict[int, Value] = {}
         for axis in axes:
             number, places[axis] = (number, number) if axis == axes[-1] else number.divmod(counts[axis])
@@ -44,7 +47,7 @@ class Emitter:
         for axis, place in places.items():
             size = tile.width if axis == tile.axis else tile.rows if axis == tile.row_axis else 1
             origin[axis] = start = place * size if size > 1 else place
-            if kernel.shape[axis] % size and (axis == tile.row_axis or kernel.kind == "transpose"):
+            if kernel.shape[axis] % size and (axis == tile.row_axis or overlaps):
                 origin[axis] = start.intrinsic("umin", kernel.shape[axis] - size)  # overlap, not a second tile shape
                 done = start - origin[axis]
 
@@ -60,6 +63,8 @@ class Emitter:
         def body(width: int) -> None:
             if kernel.kind == "transpose":
                 self.transpose(cursor(kernel.outer.loads, kernel.stores))
+            elif kernel.kind == "recurrence":
+                self.sweep(cursor(kernel.inner.loads, kernel.outer.loads, kernel.stores), width, self.recur)
             elif kernel.kind == "scatter_add":
                 self.scatter(cursor(kernel.inner.loads, kernel.stores), width)
             else:
@@ -67,7 +72,7 @@ class Emitter:
                 totals = reducer.results(cursor(kernel.inner.loads)) if reducer else []
                 self.finish(cursor(kernel.outer.loads, kernel.stores), width, totals, done)
 
-        rest = kernel.shape[tile.axis] % tile.width if tile.axis in places and kernel.kind != "transpose" else 0
+        rest = kernel.shape[tile.axis] % tile.width if tile.axis in places and not overlaps else 0
         if not rest:
             return body(tile.width if kernel.across else 1)
         assert tile.axis is not None
@@ -157,6 +162,36 @@ class Emitter:
 
         with code.loop(done, tile.rows) as loop:
             self.sweep(cursor.moved(tile.row_axis, loop.index), width, visit)
+
+    def recur(self, cursor: Cursor, lanes: Lanes) -> None:
+        """Run all steps of a recurrence, for one vector of rows."""
+        kernel, code = self.kernel, self.code
+        assert kernel.recurrence is not None
+        carries, reverse, counted = kernel.recurrence
+        in_steps = set(kernel.inner.nodes)
+        known = self.evaluate(kernel.outer, cursor, lanes, {}, {})
+
+        def store(at: Cursor, values: dict[Node, Value], is_stacked: bool) -> None:
+            for node, view in kernel.stores.items():
+                if (node in in_steps) == is_stacked:
+                    lanes.store(view, at.addresses[view], values[node.args[0]])
+
+        def count(carried: list[Value]) -> Value:
+            return carried[0].shuffle([0]) if lanes.lanes > 1 else carried[0]
+
+        first = [known[carry] for carry in carries]
+        if counted:  # there may be no step at all
+            store(cursor, known, is_stacked=False)
+        with code.when(count(first) > 0) if counted else nullcontext():
+            with each_step(code, kernel.shape[-1], reverse, count(first) if counted else None, first) as (loop, place):
+                at = cursor.moved(kernel.kept, place)
+                values = self.evaluate(
+                    kernel.inner, at, lanes, known | dict(zip(carries, loop.carried, strict=True)), {}
+                )
+                store(at, values, is_stacked=True)
+                loop.carried = [values[following] for following in carries.values()]
+                loop.stop = is_last_step(loop.index, count(loop.carried)) if counted else None
+            store(cursor, dict(zip(carries, loop.carried, strict=True)), is_stacked=False)
 
     def scatter(self, cursor: Cursor, width: int) -> None:
         """Clear this item's columns, then add each row to them in turn: no two items touch the same element."""

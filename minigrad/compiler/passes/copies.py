@@ -5,7 +5,7 @@ import math
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes.strides import arranged
 from minigrad.compiler.passes.tiling import is_product, rows_vary, transposing_cost
-from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Tile, View
+from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Task, Tile, View
 from minigrad.ir.graph import Node
 
 # An operand of a matrix product is packed if it has this many bytes, and each element is used this many times.
@@ -15,7 +15,7 @@ PACKED_BYTES, PACKED_USES = 2**19, 256
 class Copies:
     """Adds the kernels that make the copies to a list."""
 
-    def __init__(self, machine: Machine, kernels: list[Kernel]) -> None:
+    def __init__(self, machine: Machine, kernels: list[Task]) -> None:
         self.machine, self.kernels = machine, kernels
         self.made: dict[tuple[object, ...], tuple[MemoryBuffer, dict[int, int]]] = {}
 

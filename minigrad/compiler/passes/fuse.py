@@ -16,15 +16,20 @@ from minigrad.compiler.passes.tiling import instructions
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
-STRIDED = ("view", "reshape")  # the views that `simplify` leaves: only their strides are new
-OWN_LOOP = (*REDUCTIONS, "scatter_add", "concat")  # these read their arguments at other indices than their own
+STRIDED = ("view", "reshape", "result")  # these compute nothing, and only say where to look in memory
+OWN_KERNEL = (
+    *REDUCTIONS,
+    "scatter_add",
+    "concat",
+    "loop",
+)  # these read at other indices than they write
 MOST_INSTRUCTIONS = 600  # in an expression or a group, since LLVM's time grows faster than a kernel's length
 MOST_SEARCHED = 200  # groups, in looking for a cycle: past that, one is assumed, so that compile time stays linear
 
 
 @dataclass(eq=False)
 class Group:
-    """Roots of one shape that one kernel computes. Only the first can have a loop of its own."""
+    """Roots of one shape that one kernel computes. Only the first can be a reduction or the like."""
 
     number: int
     roots: list[Node] = field(default_factory=list)
@@ -84,8 +89,9 @@ def fuse(graph: Graph) -> Fused:
 def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
     """The roots, each with the instructions of its expression."""
     uses = Counter(arg for node in nodes for arg in set(node.args))
-    roots = {node for node in nodes if node.op in (*OWN_LOOP, "store") or uses[node] > 1}
+    roots = {node for node in nodes if node.op in (*OWN_KERNEL, "store") or uses[node] > 1}
     roots.update(new_states, (node.args[0] for node in nodes if node.op in (*STRIDED, "take")))
+    roots.update(arg for node in nodes if node.op == "loop" for arg in node.args)
     lengths: dict[Node, int] = {}
     for node in nodes:
         inlined = [] if node.op in STRIDED else [lengths[arg] for arg in set(node.args) if arg not in roots]
@@ -113,7 +119,7 @@ class _Grouper:
                 if arg.op in STRIDED or (node.op == "take" and arg is node.args[0]):
                     elsewhere.add(self.bases.get(arg, arg))
                 elif arg in self.roots or arg.op == "input":
-                    (elsewhere if root.op in OWN_LOOP else here).add(arg)
+                    (elsewhere if root.op in OWN_KERNEL else here).add(arg)
                 else:
                     stack.append(arg)
         return here, elsewhere

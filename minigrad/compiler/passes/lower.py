@@ -1,44 +1,74 @@
 """From groups to kernels: every stored node gets a buffer, laid out along its kernel's vectors."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.copies import Copies
-from minigrad.compiler.passes.fuse import STRIDED, Fused, Group, bases
+from minigrad.compiler.passes.fuse import STRIDED, Group, bases, fuse
+from minigrad.compiler.passes.lower_loops import lower_loop
 from minigrad.compiler.passes.tiling import choose_tile
-from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, View
+from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Task, View
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
 JoinedAxes: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
 
 
-def lower(graph: Graph, fused: Fused, machine: Machine) -> tuple[list[Kernel], MemoryBuffer | None]:
-    """The kernels in an order in which they can run, and the buffer that says whether the checks passed."""
-    lowering = _Lowering(graph, fused, machine)
-    for group in fused.groups:
-        lowering.group(group)
-    return lowering.kernels, lowering.ok
+def lower(graph: Graph, machine: Machine) -> tuple[list[Task], MemoryBuffer | None]:
+    """The kernels and loops in an order in which they can run, and the buffer that says whether the checks passed."""
+
+    def arrays(nodes: list[Node], kind: Literal["input", "output"]) -> list[View]:
+        return [_dense(x, MemoryBuffer(x.dtype, math.prod(x.shape), kind, place)) for place, x in enumerate(nodes)]
+
+    lowering = Lowering(graph, machine, arrays(graph.inputs, "input"), arrays(graph.outputs, "output"))
+    return lowering.all_groups(), lowering.ok
 
 
 def _dense(node: Node, buffer: MemoryBuffer | None = None) -> View:
     return View(buffer or MemoryBuffer(node.dtype, math.prod(node.shape)), layout.dense(node.shape))
 
 
-class _Lowering:
-    def __init__(self, graph: Graph, fused: Fused, machine: Machine) -> None:
-        self.fused, self.machine = fused, machine
-        self.kernels: list[Kernel] = []
+class Lowering:
+    """For a whole graph or the body of a loop, given where its inputs and outputs lie."""
+
+    def __init__(self, graph: Graph, machine: Machine, inputs: Sequence[View], outputs: Sequence[View | None]) -> None:
+        self.fused = fused = fuse(graph)
+        self.machine, self.inputs, self.outputs = machine, inputs, outputs
+        self.tasks: list[Task] = []
         self.ok: MemoryBuffer | None = None
-        self.inputs = [MemoryBuffer(x.dtype, math.prod(x.shape), "input", i) for i, x in enumerate(graph.inputs)]
-        self.views = {x: _dense(x, buffer) for x, buffer in zip(graph.inputs, self.inputs, strict=True)}
-        self.copies = Copies(machine, self.kernels)
+        self.views = dict(zip(graph.inputs, inputs, strict=True))
+        self.copies = Copies(machine, self.tasks)
+        self.loop_results: dict[Node, dict[int, Node]] = defaultdict(dict)
+        for node in graph.nodes:
+            if node.op == "result":
+                self.loop_results[node.args[0]][node.settings[0]] = node
         self.shared = {node for group in fused.groups for node in group.reads.difference(group.roots)}
         # These are not padded, as their reshape would then need a copy.
         self.reshaped = {base for node, base in bases(graph.nodes).items() if node.op == "reshape"}
+
+    def all_groups(self) -> list[Task]:
+        for group in self.fused.groups:
+            self.group(group)
+        return self.tasks
+
+    @staticmethod
+    def body(graph: Graph, machine: Machine, inputs: Sequence[View], outputs: Sequence[View | None]) -> list[Task]:
+        return Lowering(graph, machine, inputs, outputs).all_groups()
+
+    def in_memory(self, node: Node) -> View:
+        """A view of an argument of a loop. A constant or a range of numbers has no buffer until it is stored."""
+        if node.op != "full" and (view := self.view(node)).buffer:
+            return view
+        if node.op == "full":
+            one = Node("full", (), node.settings, (), node.dtype)
+            self.store(one, view := _dense(one))
+            return view._replace(strides=(0,) * len(node.shape))
+        self.store(node, view := _dense(node))
+        return view
 
     def view(self, node: Node) -> View:
         """Where a stored node, an input or a view of one is, with a stride for each of the node's axes."""
@@ -87,6 +117,8 @@ class _Lowering:
 
     def group(self, group: Group) -> None:
         first, *rest = group.roots
+        if first.op == "loop":
+            return lower_loop(self, first, self.loop_results[first])
         if first.op == "concat":
             return self.concat(first)
         if first.op == "scatter_add":
@@ -119,10 +151,10 @@ class _Lowering:
 
     def destination(self, store: Node) -> View:
         kind, place = self.fused.destinations[store]
-        if kind == "input":
-            return _dense(store, self.inputs[place])
-        if kind == "output":
-            return _dense(store, MemoryBuffer(store.dtype, math.prod(store.shape), "output", place))
+        if kind != "ok":
+            view = (self.inputs if kind == "input" else self.outputs)[place]
+            assert view is not None
+            return view
         self.ok = MemoryBuffer(store.dtype, 1)
         return _dense(store, self.ok)
 
@@ -173,7 +205,7 @@ class _Lowering:
                 for i, axis in enumerate(axes)
             }
             self.views[node] = View(view.buffer, tuple([strides[axis] for axis in range(len(node.shape))]))
-        self.kernels += [kernel, *later]
+        self.tasks += [kernel, *later]
 
     def allocate(self, kernel: Kernel, node: Node) -> View:
         """A buffer along the kernel's vectors. Its other axes are in the order of what the kernel reads."""

@@ -7,31 +7,45 @@ Transposing, slicing and broadcasting are one op, `view`, whose settings say for
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from minigrad.backends import DType, Shape, get_backend
+from minigrad.compiler.passes.loop_sums import call_loop
 from minigrad.ir.graph import Check, Graph, Node
 from minigrad.ir.primitives import ELEMENTWISE
+from minigrad.ir.pruning import prune_loops
 from minigrad.ir.types import BOOL
 
 Walk: TypeAlias = tuple[int | None, int, int]
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, stacked_bytes: int) -> Graph:
     """The same function in normal form. It has at most one check, a single truth value."""
-    rewriter = _Rewriter()
+    return prune_loops(_normal_form(prune_loops(graph), {}, stacked_bytes))
+
+
+def _normal_form(graph: Graph, constants: dict[Node, Any], stacked_bytes: int) -> Graph:
+    """Some of the inputs may be known to be `constants`."""
+    rewriter = Rewriter()
     new = rewriter.normal
+    inputs = [rewriter.rewrite(node) for node in graph.inputs]
+    for node, x in zip(graph.inputs, inputs, strict=True):
+        new[node] = rewriter.full(x.shape, constants[node], x.dtype) if node in constants else x
     for node in graph.nodes:
-        new[node] = rewriter.rewrite(node)
+        if node.op == "loop":
+            rewriter.rewrite_loop(node, stacked_bytes)
+        elif node not in new:
+            new[node] = rewriter.rewrite(node)
     ok = rewriter.full((), True, BOOL)
     for check in graph.checks:
         if 0 not in check.ok.shape:
             passed = rewriter.reduce("min", new[check.ok], range(len(new[check.ok].shape)))
             ok = passed if _constant(ok) else rewriter.elementwise("bitwise_and", (ok, passed), BOOL)
     return Graph(
-        [new[node] for node in graph.inputs],
+        inputs,
         [new[node] for node in graph.outputs],
         {new[state]: new[value] for state, value in graph.updates.items()},
         [] if _constant(ok) else [Check(ok, ok, ValueError)],
@@ -60,10 +74,13 @@ def _constant(node: Node) -> Any:
     return node.settings[1] if node.op == "full" else None
 
 
-class _Rewriter:
+class Rewriter:
+    """Makes nodes in normal form."""
+
     def __init__(self) -> None:
         self.normal: dict[Node, Node] = {}
         self.known: dict[tuple[Any, ...], Node] = {}
+        self.results: dict[Node, list[Node]] = {}  # of each original loop
 
     def make(self, op: str, args: tuple[Node, ...], settings: tuple[Any, ...], shape: Shape, dtype: DType) -> Node:
         key = (op, args, repr(settings) if op == "full" else settings, shape, dtype)
@@ -71,6 +88,13 @@ class _Rewriter:
 
     def full(self, shape: Shape, value: Any, dtype: DType) -> Node:
         return self.make("full", (), (shape, dtype.type(value).item(), dtype), shape, dtype)
+
+    def rewrite_loop(self, node: Node, stacked_bytes: int) -> None:
+        (loop,), args = node.settings, [self.normal[arg] for arg in node.args]
+        given = zip(loop.body.inputs, args, strict=True)
+        constants = {x: _constant(arg) for x, arg in given if arg.op == "full" and x not in loop.body.updates}
+        loop = replace(loop, body=_normal_form(loop.body, constants, stacked_bytes))
+        self.results[node] = call_loop(self, loop, args, stacked_bytes)
 
     def rewrite(self, node: Node) -> Node:
         op, shape, dtype = node.op, _squeezed(node.shape), node.dtype
@@ -85,6 +109,8 @@ class _Rewriter:
             return self.elementwise(op, tuple([self.broadcast(arg, node.shape) for arg in node.args]), dtype)
         if op == "arange":
             return self.make(op, (), (), shape, dtype)
+        if op == "result":
+            return self.results[node.args[0]][node.settings[0]]
         if op == "matmul":
             return self.matmul(node)
         if op == "concat":

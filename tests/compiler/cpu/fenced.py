@@ -10,7 +10,6 @@ import numpy as np
 
 from minigrad.compiler.program import ALIGNMENT
 from minigrad.compiler.targets.cpu.plan import Plan
-from minigrad.compiler.targets.cpu.runtime import goes_item_by_item
 
 FILL = 0xFF  # NaN as a float, so reading what was never written shows too
 PAGE_NOACCESS = 1
@@ -44,7 +43,6 @@ class FencedExecutable:
         self.trace = trace
         self.plan = Plan(trace.graph, processor)
         self.kernels = [kernel for phase in self.plan.program.phases for kernel in phase]
-        self.functions = {k: Kernel(f.address) for k, f in zip(self.kernels, self.plan.functions, strict=True)}
 
     def __call__(self, *arguments):
         graph, program, draw = self.trace.graph, self.plan.program, random.Random(0)
@@ -60,8 +58,8 @@ class FencedExecutable:
             pieces = [(kernel, *edges) for kernel in phase for edges in itertools.pairwise(cuts(kernel, draw))]
             for kernel, first, last in draw.sample(pieces, len(pieces)):
                 addresses = np.array([memory[buffer].bytes.ctypes.data for buffer in kernel.buffers])
-                places = np.arange(len(addresses))
-                self.functions[kernel](addresses.ctypes.data, places.ctypes.data, first, last)
+                function, data = self.plan.entry(kernel, {buffer: i for i, buffer in enumerate(kernel.buffers)}, 1)
+                Kernel(function)(addresses.ctypes.data, data, first, last)
             assert number != program.checked_after or memory[program.ok].bytes[0]
         assert all(fenced.is_intact() for fenced in memory.values()), "a kernel wrote outside its buffer"
 
@@ -77,6 +75,4 @@ class FencedExecutable:
 
 
 def cuts(kernel, draw):
-    if goes_item_by_item(kernel):
-        return range(kernel.items + 1)
     return sorted({0, kernel.items, *draw.choices(range(kernel.items), k=3)})

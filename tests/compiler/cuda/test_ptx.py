@@ -14,14 +14,16 @@ from minigrad.compiler.targets.cuda import plan, ptx
 from minigrad.staging.trace import Trace
 from tests.backends.fake_cuda import _parameter_sizes
 from tests.compiler.cuda.networks import NETWORKS, fit
+from tests.compiler.loop_cases import CASES, with_gradients
 from tests.op_cases import TYPED_CASES, trace
 
 
 def print_kernels():
-    """The PTX of the op table and of whole training steps, in one module."""
+    """The PTX of the op table, of loops and of whole training steps, in one module."""
     graphs = [
         trace(case.value_and_gradients, *map(mg.tensor, case.samples(dtype))).graph for case, dtype in TYPED_CASES
     ]
+    graphs += [trace(with_gradients(function, 1), *map(mg.ones, shapes)).graph for function, shapes in CASES.values()]
     build = Trace.compile
     Trace.compile = lambda trace: graphs.append(trace.graph) or build(trace)
     for name in NETWORKS:

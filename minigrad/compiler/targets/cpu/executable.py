@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
+import mmap
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,17 +25,26 @@ from minigrad.ir.graph import Graph
 
 WORK_PER_ENTRY = 2**29  # vector instructions: Python, and so Ctrl-C, has a turn at least every tenth of a second or so
 WORK_PER_THREAD = 120_000  # likewise, for blocks of rows: several times what it takes to wake a helper
+LAZY_BYTES = 2**28
+MAP_NORESERVE = 0x4000  # on Linux: grant the addresses even if there is not that much memory
 
 _plan = per_structure(Plan)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64)  # declaring no argument types skips their conversion
+
+
+def _zeroed(size: int) -> np.ndarray:
+    """Bytes that start a cache line. Of very many, only those that are used take memory: see `max_steps`."""
+    if size >= LAZY_BYTES and sys.platform == "linux":
+        return np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | MAP_NORESERVE), np.uint8)
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    return raw[-address_of(raw) % ALIGNMENT :]
 
 
 class _Workspace:
     """An arena, and the addresses of all buffers, for one thread of control."""
 
     def __init__(self, plan: Plan) -> None:
-        self.arena = aligned_empty((plan.program.arena_bytes,), np.dtype("uint8"))
-        self.arena.fill(0)
+        self.arena = _zeroed(plan.program.arena_bytes)
         start = address_of(self.arena)
         self.addresses = (ctypes.c_int64 * (plan.first_scratch + len(plan.offsets)))()
         self.addresses[plan.first_scratch :] = [start + offset for offset in plan.offsets]

@@ -15,7 +15,8 @@ import numpy as np
 from minigrad.backends import DType, Shape
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.kernels import emit_kernel
-from minigrad.compiler.program import ALIGNMENT, Kernel, Machine
+from minigrad.compiler.codegen.loops import Pointers, emit_region
+from minigrad.compiler.program import ALIGNMENT, Kernel, LoopRegion, Machine, MemoryBuffer, Phases
 from minigrad.compiler.targets.cpu.native import Function, compile_functions, host
 from minigrad.ir.types import INT64
 
@@ -74,6 +75,34 @@ def kernel_body(kernel: Kernel, machine: Machine) -> Code:
     pointers = {buffer: code.pointer("%addresses", code.word("%data", i)) for i, buffer in enumerate(kernel.buffers)}
     emit_kernel(code, kernel, machine, pointers, code.first, None if goes_item_by_item(kernel) else code.last)
     return code.closed()
+
+
+def region_body(region: LoopRegion) -> Code:
+    """Runs the region's items from `first` up to `last`, with a table of addresses of its own: its `inner_buffers`.
+
+    The data is a list of calls and their number for each of the region's three parts, and then the usual places.
+    """
+    code, inner = Body(), inner_buffers(region)
+    outside = {buffer: code.pointer("%addresses", code.word("%data", i)) for i, buffer in enumerate(region.buffers, 6)}
+    table = code.allocate(8 * len(inner), 8)
+    parts, written = iter(range(0, 6, 2)), dict.fromkeys(inner, "")
+
+    def run(phases: Phases, pointers: Pointers) -> None:
+        part = next(parts)
+        for place, buffer in enumerate(inner):
+            if written[buffer] != pointers[buffer]:
+                written[buffer] = pointers[buffer]
+                code.emit(f"store ptr {pointers[buffer]}, ptr {code.at(table, place)}")
+        if phases:
+            code.run_calls(table, code.pointer("%data", part), code.word("%data", part + 1))
+
+    with code.loop(code.first, code.last) as items:
+        emit_region(code, region, outside, items.index, run)
+    return code.closed()
+
+
+def inner_buffers(region: LoopRegion) -> list[MemoryBuffer]:
+    return list(dict.fromkeys(buffer for task in region.tasks for buffer in task.buffers))
 
 
 def goes_item_by_item(kernel: Kernel) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from minigrad.compiler.program import Kernel, MemoryBuffer, View
+from minigrad.compiler.program import Kernel, MemoryBuffer, Task, View
 
 # In vector instructions, of which a core runs several thousand a microsecond.
 PHASE_PER_THREAD = 1_500
@@ -12,7 +12,7 @@ WORTH_SPLITTING = 2_000
 OVERSHOOT = 512  # bytes that a core fetches past its own, which matters where each thread writes a part of every row
 NEAR_BYTES = 2**18  # so much can be read again and again from a core's own cache
 
-Share: TypeAlias = tuple[Kernel, int, int]  # a kernel and a range of its items
+Share: TypeAlias = tuple[Task, int, int]  # a kernel or a loop, and a range of its items
 
 
 def choose_cuts(kernels: Sequence[Kernel]) -> None:
@@ -60,7 +60,7 @@ def _is_swept(kernel: Kernel, view: View) -> bool:
     return view.buffer is not None and not view.strides[kernel.tile.row_axis or 0] and view.buffer.bytes > NEAR_BYTES
 
 
-def share_out(phase: Sequence[Kernel], threads: int) -> list[list[Share]]:
+def share_out(phase: Sequence[Task], threads: int) -> list[list[Share]]:
     """Large kernels are cut evenly, and the same way in every step, so that each core keeps its part in its cache."""
     count = max(min(threads, int(sum(kernel.cost for kernel in phase) // PHASE_PER_THREAD)), 1)
     jobs: list[list[Share]] = [[] for _ in range(count)]

@@ -69,7 +69,10 @@ class Mapping(NamedTuple):
         touched = sum(lines(view, 0) for view in (*kernel.outer.loads.values(), *kernel.stores.values()))
         busy = endings * (size / 4 + touched)
         waiting = endings * (latency + 3.0 * size)
-        if kernel.reduction:
+        if is_sequential(kernel):
+            size = math.prod(kernel.shape[kernel.kept :]) * instructions(kernel.inner.nodes)
+            busy, waiting = busy + size / 4, waiting + 3.0 * size
+        elif kernel.reduction:
             extent, halvings = kernel.shape[self.axis], self.team.bit_length() - 1
             turns, others = math.ceil(extent / self.team), math.prod(kernel.shape[kernel.kept :]) // extent
             size = results * (instructions(kernel.inner.nodes) - 2 * bool(kernel.factors))
@@ -86,7 +89,14 @@ def _lines(team: int, along: int, across: int) -> int:
     return len({(lane % team * along + lane // team * across) // 32 for lane in range(WARP)})
 
 
+def is_sequential(kernel: Kernel) -> bool:
+    """Whether one thread does all of an item in order: a recurrence, or a scatter in a loop, which was not cut up."""
+    return kernel.kind == "recurrence" or (kernel.kind == "scatter_add" and kernel.reduction is not None)
+
+
 def _options(kernel: Kernel) -> list[Mapping]:
+    if is_sequential(kernel):
+        return [Mapping(kernel, 1, (1,) * kernel.kept)]
     teams = [team for team in (1, 2, 4, 8, 16, WARP) if team <= max(kernel.shape[kernel.kept :], default=1)]
     tiled = range(kernel.kept)[-2:] if kernel.factors else ()
     sizes = [[n for n in TILES if n <= kernel.shape[axis]] if axis in tiled else [1] for axis in range(kernel.kept)]

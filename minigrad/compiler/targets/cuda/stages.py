@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes import strides as layout
-from minigrad.compiler.program import Expression, Kernel, MemoryBuffer, Program, View
+from minigrad.compiler.program import Expression, Kernel, LoopRegion, MemoryBuffer, Program, View
 from minigrad.ir.graph import Node
 from minigrad.ir.types import FLOAT64
 
@@ -33,10 +33,11 @@ class Product(NamedTuple):
 
 @dataclass
 class Stage:
-    """Products for cuBLAS, and then kernels that are independent of each other."""
+    """Products for cuBLAS, and then kernels that are independent of each other. Or else just one loop."""
 
     kernels: list[Kernel] = field(default_factory=list)
     products: list[Product] = field(default_factory=list)
+    loop: LoopRegion | None = None
     gated: bool = False  #: whether this is the first stage that needs the checks to have passed
 
 
@@ -46,13 +47,12 @@ class Stages(list[Stage]):
         gate = 0
         for number, phase in enumerate(program.phases, 1):
             products: list[Product] = []
-            chains = [self._for_cublas(kernel, products) or self._cut(kernel) for kernel in phase]
-            stages = [Stage() for _ in max(chains, key=len)]
-            stages[0].products = products
+            chains = [self._for_cublas(x, products) or self._cut(x) for x in phase if isinstance(x, Kernel)]
+            stages = [Stage(products=[] if i else products) for i in range(max(map(len, chains), default=0))]
             for chain in chains:
                 for stage, kernels in zip(stages, chain, strict=False):
                     stage.kernels += kernels
-            self.extend(stages)
+            self.extend([*stages, *(Stage(loop=x) for x in phase if isinstance(x, LoopRegion))])
             gate = len(self) if number == program.checked_after else gate
         if gate == len(self):
             self.append(Stage())
@@ -89,7 +89,8 @@ class Stages(list[Stage]):
         if kernel.kind == "scatter_add":
             return self._scatter(kernel)
         results, terms = math.prod(kernel.shape[: kernel.kept]), math.prod(kernel.shape[kernel.kept :])
-        return self._in_pieces(kernel, results, terms) if terms > LONG and results < FEW_RESULTS else [[kernel]]
+        is_long = kernel.reduction and terms > LONG and results < FEW_RESULTS
+        return self._in_pieces(kernel, results, terms) if is_long else [[kernel]]
 
     def _in_pieces(self, kernel: Kernel, results: int, terms: int) -> list[list[Kernel]]:
         """Reduce each piece of the longest axis, and then those partial results."""

@@ -11,11 +11,11 @@ from minigrad.compiler.codegen.memory import Cursor, Lanes
 from minigrad.compiler.codegen.primitives import combine, neutral
 from minigrad.compiler.codegen.reductions import PRODUCT_PIECE
 from minigrad.compiler.program import Machine, MemoryBuffer
-from minigrad.compiler.targets.cuda.mapping import WARP, Mapping
+from minigrad.compiler.targets.cuda.mapping import WARP, Mapping, is_sequential
 from minigrad.ir.primitives import accumulator
 from minigrad.ir.types import FLOAT32, FLOAT64, INT32, INT64
 
-MACHINE = Machine(vector_bytes=0, accumulators=1, tile_vectors=1, span=1)
+MACHINE = Machine(vector_bytes=0, accumulators=1, tile_vectors=1, span=1, block_rows=2, stacked_bytes=2**28)
 
 
 def add_atomically(code: Code, pointer: str, x: Value) -> None:
@@ -43,7 +43,7 @@ class Thread:
         team, self.member = number.divmod(mapping.team)
         teams = math.prod(mapping.counts)
         self.needed = team < teams
-        team = team.intrinsic("umin", teams - 1)  # those that fill up a warp repeat the last team's work
+        self.team = team = team.intrinsic("umin", teams - 1)  # those that fill up a warp repeat the last team's work
         self.places: list[Value] = []
         for count in reversed(mapping.counts):
             team, place = team.divmod(count)
@@ -52,6 +52,9 @@ class Thread:
     def run(self) -> None:
         """The members of a team share out its results. Each is stored by just one thread."""
         code, mapping = self.code, self.mapping
+        if is_sequential(self.kernel):
+            with code.when(self.needed):
+                return self.emitter.item(self.team)
         totals = self.reduce() if self.kernel.reduction else []
         results = math.prod(mapping.tile)
         with code.when(self.needed & (self.member < results)), code.loop(0, results, mapping.team) as loop:

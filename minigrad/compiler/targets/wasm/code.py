@@ -4,20 +4,23 @@ LLVM's object file is a module already, as it refers to nothing outside but the 
 So there is nothing to link.
 """
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.codegen.kernels import emit_kernel
+from minigrad.compiler.codegen.loops import Pointers, emit_region
 from minigrad.compiler.codegen.memory import BYTE
 from minigrad.compiler.codegen.modules import foreign_machine, module_text, parse
-from minigrad.compiler.program import Kernel, Machine, MemoryBuffer, Program
+from minigrad.compiler.program import Kernel, LoopRegion, Machine, MemoryBuffer, Phases, Program
 from minigrad.ir.types import INT32
 
 TRIPLE = "wasm32-unknown-unknown"
 FEATURES = "+simd128,+sign-ext,+nontrapping-fptoint,+mutable-globals"  # every browser with SIMD has the others
 #: A browser on x86 has sixteen registers, and with no fused multiply-add it needs some for the products.
-MACHINE = Machine(vector_bytes=16, accumulators=8, tile_vectors=4, span=1024)
+MACHINE = Machine(vector_bytes=16, accumulators=8, tile_vectors=4, span=1024, block_rows=0)
 
 
 class Placed(NamedTuple):
@@ -28,16 +31,24 @@ class Placed(NamedTuple):
 def assemble(exports: Mapping[str, Placed]) -> bytes:
     """A module with a function of no arguments under each name. Such a function returns zero unless a check failed."""
     kernels: dict[tuple[int, str], tuple[str, Code]] = {}  # equal kernels, in one program or in several, are one
+
+    def call_all(code: Code, phases: Phases, pointers: Pointers) -> None:
+        for task in itertools.chain.from_iterable(phases):
+            if isinstance(task, LoopRegion):
+                emit_region(code, task, pointers, code.constant(0), functools.partial(call_all, code))
+            else:
+                body = _kernel_body(task)
+                callee, _ = kernels.setdefault((len(task.buffers), body.body), (f"kernel{len(kernels)}", body))
+                code.emit(f"call void @{callee}({', '.join(f'ptr {pointers[buffer]}' for buffer in task.buffers)})")
+
     functions: dict[str, Code] = {}
     for name, (program, address_of) in exports.items():
-        step = Code(INT32)
-        for number, phase in enumerate(program.phases, 1):
-            for kernel in phase:
-                body = _kernel_body(kernel)
-                callee, _ = kernels.setdefault((len(kernel.buffers), body.body), (f"kernel{len(kernels)}", body))
-                step.emit(f"call void @{callee}({', '.join(_pointer(address_of(b)) for b in kernel.buffers)})")
-            if program.ok and number == program.checked_after:
-                step.return_if(step.value(f"load i8, {_pointer(address_of(program.ok))}", BYTE).equals(0), "i32 1")
+        buffers = {buffer for phase in program.phases for task in phase for buffer in task.buffers}
+        step, pointers = Code(INT32), {buffer: f"inttoptr (i32 {address_of(buffer)} to ptr)" for buffer in buffers}
+        call_all(step, program.phases[: program.checked_after], pointers)
+        if program.ok:
+            step.return_if(step.value(f"load i8, ptr {pointers[program.ok]}", BYTE).equals(0), "i32 1")
+        call_all(step, program.phases[program.checked_after :], pointers)
         step.emit("ret i32 0")
         functions[f'i32 @{name}() nounwind "wasm-export-name"="{name}"'] = step
     for (count, _), (name, body) in kernels.items():
@@ -53,7 +64,3 @@ def _kernel_body(kernel: Kernel) -> Code:
     emit_kernel(code, kernel, MACHINE, pointers, 0, kernel.items)
     code.emit("ret void")
     return code
-
-
-def _pointer(address: int) -> str:
-    return f"ptr inttoptr (i32 {address} to ptr)"

@@ -1,0 +1,156 @@
+"""From a loop node to one kernel, if its body is tiny, or else to a region of the program."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from minigrad.backends import Shape
+from minigrad.compiler.passes import strides as layout
+from minigrad.compiler.passes.loop_registers import fits_registers, recurrence_kernel
+from minigrad.compiler.passes.loop_rows import Rows, find_rows, resized, work
+from minigrad.compiler.passes.schedule import in_phases, place_scratch
+from minigrad.compiler.program import Kernel, LoopRegion, Machine, MemoryBuffer, Task, View, Window, likely_steps
+from minigrad.ir.graph import SCANNED, Graph, Loop, Node
+from minigrad.ir.types import UINT8
+
+if TYPE_CHECKING:
+    from minigrad.compiler.passes.lower import Lowering
+
+# In scalar instructions.
+LOOP_WORTH_SPLITTING = 500_000
+STEP_WORTH_SHARING = 4_000_000  # threads can share each kernel of so large a step, which beats a few blocks of rows
+FEW_BLOCKS, MOST_BLOCKS = 4, 128
+
+
+def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
+    """Add the loop to the outer kernels, and give a view to each of its `results` that is read."""
+    (loop,) = node.settings
+    rows, machine = find_rows(loop.body), outer.machine
+    in_registers = fits_registers(rows, machine)
+    args = [outer.in_memory(arg) for arg in node.args]
+    views: list[View | None] = []
+    for number, inside in enumerate([*rows.body.updates, *rows.body.outputs]):
+        views.append(None)
+        if number in results:
+            steps = results[number].shape[: number >= len(rows.body.updates)]
+            views[-1] = outer.views[results[number]] = _allocate(inside, machine, steps, rows, in_registers)
+    if in_registers:
+        outer.tasks.append(recurrence_kernel(loop, rows, args, views, machine))
+    else:
+        outer.tasks.append(_RegionBuilder(outer, loop, rows).region(args, views))
+
+
+def _allocate(node: Node, machine: Machine, steps: Shape = (), rows: Rows | None = None, across: bool = False) -> View:
+    """Memory for a node, or for a stack of some `steps` of it. With `across`, vectors will lie across the rows."""
+    lanes, order = max(machine.vector_bytes // 4, 1), list(range(len(node.shape)))
+    row_axis = rows.axes.get(node) if rows else None
+    if across:
+        order.sort(key=lambda axis: axis == row_axis)
+    elif order and 2 * node.shape[-1] <= lanes <= max(node.shape):  # too narrow to fill a vector
+        order.sort(key=lambda axis: node.shape[axis] == max(node.shape))
+    # Past the end of one block of rows lies the next, so that axis can have no padding.
+    padded = bool(order) and 2 * node.shape[order[-1]] > lanes and order[-1] != row_axis and not across
+    strides, size = layout.arranged(node.shape, order, lanes if padded else 1, node.dtype.itemsize)
+    return View(MemoryBuffer(node.dtype, size * math.prod(steps)), (size,) * len(steps) + strides, 0, padded)
+
+
+def _block_rows(loop: Loop, rows: Rows, machine: Machine) -> int:
+    """The rows that run the loop together. This depends on shapes alone, and not on the number of threads."""
+    step = sum(map(work, rows.body.nodes))
+    if not machine.block_rows or not rows.axes or step * likely_steps(loop) < LOOP_WORTH_SPLITTING:
+        return rows.size
+    if sum(work(x) for x in rows.body.nodes if x not in rows.axes and x.op != "loop") > step / 4:
+        return rows.size  # each block would repeat that work
+    blocks = 2 if 2 * rows.size > machine.block_rows and rows.size > 3 else 1
+    while blocks < MOST_BLOCKS and rows.size >= 2 * blocks * machine.block_rows:
+        blocks *= 2
+    return rows.size if blocks <= FEW_BLOCKS and step > STEP_WORTH_SHARING else math.ceil(rows.size / blocks)
+
+
+class _RegionBuilder:
+    def __init__(self, outer: Lowering, loop: Loop, rows: Rows) -> None:
+        self.outer, self.loop, self.rows = outer, loop, rows
+        self.block = _block_rows(loop, rows, outer.machine)
+        # A loop inside this one can be split only if there are threads left for it, which a GPU's block has not.
+        has_threads = self.block == rows.size and outer.machine.vector_bytes
+        self.machine = outer.machine if has_threads else replace(outer.machine, block_rows=0)
+        self.windows: dict[MemoryBuffer, Window] = {}
+
+    def region(self, args: Sequence[View], results: Sequence[View | None]) -> LoopRegion:
+        whole, loop = self.rows.body, self.loop
+        body = resized(whole, self.rows.axes, self.block)
+        given = [self.inside(x, view, x.settings == SCANNED) for x, view in zip(whole.inputs, args, strict=True)]
+        inputs = dict(zip(body.inputs, given, strict=True))
+        made = [
+            view and self.inside(x, view, number >= len(whole.updates))
+            for number, (x, view) in enumerate(zip([*whole.updates, *whole.outputs], results, strict=True))
+        ]
+        carries = {x: _allocate(x, self.machine) for x in body.updates}
+        before = self.copies({x: (inputs[x], view) for x, view in carries.items()})
+        after = self.copies({x: (carries[x], view) for x, view in zip(carries, made, strict=False) if view})
+        outside = {view.buffer for view in given if view.buffer not in self.windows}
+        outside.update(view.buffer for view in made if view and view.buffer not in self.windows)
+        step = self.outer.body(body, self.machine, list((inputs | carries).values()), made[len(carries) :])
+        step = self.hoisted(step, outside, {view.buffer for view in carries.values()})
+
+        parts = [in_phases(tasks, None)[0] for tasks in (before, step, after)]
+        used = {buffer: None for task in (*before, *step, *after) for buffer in task.buffers}
+        own = [buffer for buffer in used if buffer not in outside and buffer not in self.windows]
+        size = place_scratch(
+            [phase for part in parts for phase in part], set(own), {x.buffer for x in carries.values()}
+        )
+        items = math.ceil(self.rows.size / self.block)
+        arena = MemoryBuffer(UINT8, size * items)
+        self.windows |= {buffer: Window(arena, buffer.place, per_item=size) for buffer in own}
+        count = carries[body.inputs[0]].buffer if loop.counted else None
+        region = LoopRegion(
+            parts[0],
+            parts[1],
+            parts[2],
+            self.windows,
+            arena,
+            loop.length,
+            loop.reverse,
+            count,
+            self.rows.size,
+            self.block,
+        )
+        region.step_cost = sum(task.cost for task in step)
+        region.cost = items * likely_steps(loop) * region.step_cost
+        return region
+
+    def inside(self, node: Node, view: View, is_stacked: bool) -> View:
+        """A view of an argument or a result as the body sees it: one step's slice, of one block of rows."""
+        assert view.buffer is not None
+        per_step, *strides = view.strides if is_stacked else (0, *view.strides)
+        per_row = strides[self.rows.axes[node]] if node in self.rows.axes and self.block < self.rows.size else 0
+        buffer = view.buffer
+        if per_step or per_row:
+            itemsize = buffer.dtype.itemsize
+            buffer = MemoryBuffer(buffer.dtype, math.prod(node.shape), buffer.kind)
+            self.windows[buffer] = Window(view.buffer, per_row=per_row * itemsize, per_step=per_step * itemsize)
+        return view._replace(buffer=buffer, strides=tuple(strides))
+
+    def copies(self, pairs: dict[Node, tuple[View, View]]) -> list[Task]:
+        """Kernels that copy each node from the first of its views to the second."""
+        sources, targets = ([pair[side] for pair in pairs.values()] for side in (0, 1))
+        return self.outer.body(Graph(list(pairs), list(pairs), {}, []), self.machine, sources, targets)
+
+    def hoisted(
+        self, step: list[Task], outside: set[MemoryBuffer | None], carries: set[MemoryBuffer | None]
+    ) -> list[Task]:
+        """Move before the loop the copies that each step would make again, such as a transposed weight."""
+        writers = Counter(buffer for task in step for buffer in task.writes)
+        staying: list[Task] = []
+        for task in step:
+            is_private = all(writers[x] == 1 and x not in self.windows and x not in carries for x in task.writes)
+            if isinstance(task, Kernel) and is_private and outside.issuperset(task.reads):
+                self.outer.tasks.append(task)
+                outside.update(task.writes)
+            else:
+                staying.append(task)
+        return staying

@@ -1,0 +1,126 @@
+"""Compiled loops give the eager results, and are made into the programs that they should be."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.compiler import pipeline
+from minigrad.compiler.passes import lower_loops
+from minigrad.compiler.program import Kernel, LoopRegion, Machine, all_tasks
+from minigrad.compiler.targets.cpu import native, plan
+from minigrad.staging import loop_graph
+from tests.compiler.cpu.fenced import FencedExecutable
+from tests.compiler.loop_cases import CASES, assert_loop_compiles, gru_cell, with_gradients
+from tests.op_cases import compiled, trace
+
+MACHINE = Machine(vector_bytes=32, accumulators=12, tile_vectors=2, span=1024)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients_equal_eager(name, device):
+    assert_loop_compiles(name, device=device)
+
+
+@pytest.mark.parametrize("name", ["gru", "fixed_point", "while_in_scan", "no_steps", "slides_a_window"])
+def test_the_interpreter_equals_eager(name, device):
+    assert_loop_compiles(name, device=device, build=lambda trace: trace.compile().interpret)
+
+
+@pytest.mark.parametrize(
+    "name", ["moving_average", "one_row", "nested", "looks_up_rows", "newton", "while_in_scan", "gradient_in_the_body"]
+)
+def test_second_derivatives_equal_eager(name):
+    assert_loop_compiles(name, "float64", order=2)
+
+
+@pytest.mark.parametrize("name", ["moving_average", "newton"])
+def test_third_derivatives_equal_eager(name):
+    assert_loop_compiles(name, "float64", order=3)
+
+
+@pytest.mark.parametrize("name", ["gru", "gru_with_the_batch_first", "neural_ode", "nested", "looks_up_rows"])
+def test_in_blocks_and_stretches_with_nothing_saved(name, monkeypatch):
+    monkeypatch.setattr(lower_loops, "LOOP_WORTH_SPLITTING", 0)
+    monkeypatch.setattr(loop_graph, "MOST_SAVED_BYTES", 0)
+    for stacked_bytes in (5_000, 30_000):
+        machine = dataclasses.replace(native.host().machine, stacked_bytes=stacked_bytes)
+        monkeypatch.setattr(plan, "make_program", lambda graph, _, m=machine: pipeline.make_program(graph, m))
+        assert_loop_compiles(name, build=functools.partial(FencedExecutable, processor=native.host()))
+
+
+def recurrent(length, batch, size):
+    """The last state of a GRU and its gradients, with arguments."""
+    draw = np.random.default_rng(0)
+    shapes = [(length, batch, 2), (2, 3 * size), (size, 3 * size)]
+    args = [mg.tensor(draw.uniform(-0.2, 0.2, shape), dtype="float32") for shape in shapes]
+    return with_gradients(lambda xs, wx, wh: mg.scan(gru_cell(wx, wh), mg.zeros((batch, size)), xs)[0], 1), args
+
+
+def program_of(function, args):
+    return pipeline.make_program(trace(function, *args).graph, MACHINE)
+
+
+def test_a_program_does_not_grow_with_the_length():
+    assert len({len(all_tasks(program_of(*recurrent(length, 32, 32)).phases)) for length in (20, 200)}) == 1
+
+
+def test_rows_run_apart_and_a_weights_gradient_is_one_product_after_the_loop():
+    tasks = [task for phase in program_of(*recurrent(50, 32, 32)).phases for task in phase]
+    *_, forward, backward = [task for task in tasks if isinstance(task, LoopRegion)]
+    assert forward.items == backward.items == 2
+    assert not any(task.kind == "transpose" and task.shape[0] * task.shape[1] == 32 * 96 for task in backward.tasks)
+    later = tasks[tasks.index(backward) + 1 :]
+    assert any(task.factors and np.prod(task.shape) == 50 * 32 * 32 * 96 for task in later)
+
+
+def test_a_long_loop_stores_its_carries_and_little_more():
+    carries = 5000 * 32 * 32 * 4
+    assert carries < program_of(*recurrent(5000, 32, 32)).arena_bytes < 1.4 * carries
+
+
+@pytest.mark.parametrize("name", ["predators", "tiny_rows", "newton"])
+def test_a_tiny_loop_is_one_kernel_and_so_is_its_gradient(name):
+    function, shapes = CASES[name]
+    tasks = all_tasks(program_of(with_gradients(function, 1), list(map(mg.ones, shapes))).phases)
+    assert all(isinstance(task, Kernel) for task in tasks) and any(task.kind == "recurrence" for task in tasks)
+
+
+@pytest.mark.parametrize(("batch", "size"), [(37, 24), (3, 400)], ids=["in blocks", "with each step shared"])
+def test_no_result_depends_on_the_threads(batch, size):
+    function, args = recurrent(30, batch, size)
+    results = []
+    try:
+        for threads in (1, 2):
+            mg.set_num_threads(threads)
+            results.append(compiled(function, *args)(*args))
+    finally:
+        mg.set_num_threads(None)
+    for one, two, eager in zip(*results, function(*args), strict=True):
+        np.testing.assert_array_equal(one, two)
+        np.testing.assert_allclose(one, eager.numpy(), atol=1e-4)
+
+
+def test_a_graph_with_a_loop_is_printed_keyed_and_inlined():
+    def powers(x, length=3):
+        return [mg.scan(lambda y, _: (y * x, y), x, length=length)[1]]
+
+    x = mg.tensor(2.0)
+    graph = trace(powers, x).graph
+    assert "3 steps of\n    %0: float32[] = input()" in str(graph)
+    assert graph.key == trace(powers, x).graph.key != trace(functools.partial(powers, length=4), x).graph.key
+
+    def inlined(x):
+        (y,), _ = graph.interpret(mg.autodiff.mode.engine(x.backend), [x.array])
+        return [mg.Tensor(y, x.dtype, x.backend)]
+
+    assert trace(inlined, x).graph.key == graph.key
+
+
+def test_the_checker_looks_inside_a_loop():
+    graph = trace(lambda x: [mg.scan(lambda y, _: (y * x, None), x, length=3)[0]], mg.ones(2)).graph
+    graph.outputs[0].args[0].settings[0].body.nodes[-1].shape = (3,)
+    with pytest.raises(TypeError, match="multiply"):
+        graph.check()
