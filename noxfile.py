@@ -30,6 +30,11 @@ WINE_SETTINGS = {
     "WINEDEBUG": "-all",
     "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe=d",  # Python needs Microsoft's C library; a crash opens no debugger
 }
+#: These start Dask, which waits for a clock as coarse as that of Windows, and so hangs under Wine.
+NOT_UNDER_WINE = [
+    "--deselect=tests/test_sklearn.py::test_a_search_on_dask",
+    "--deselect=tests/test_docs.py::test_page_runs[scikit-learn]",
+]
 
 installed: set[str] = set()
 
@@ -194,7 +199,8 @@ def windows(session: nox.Session) -> None:
         record.write_text("\n".join(requirements))
     session.env["PYTHONPATH"] = f"Z:{ROOT}"  # for the processes that tests start
     through_pipes = 'set -o pipefail; wine "$@" 2>&1 < <(:) | cat'  # this Python cannot start on a plain file
-    session.run("bash", "-c", through_pipes, "wine", WINE_PYTHON / "python.exe", *SUITE, *session.posargs)
+    python = ["bash", "-c", through_pipes, "wine", WINE_PYTHON / "python.exe"]
+    session.run(*python, *SUITE, *NOT_UNDER_WINE, *session.posargs)
 
 
 @nox.session(venv_backend="none", default=False)
