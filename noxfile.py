@@ -30,8 +30,9 @@ WINE_SETTINGS = {
     "WINEDEBUG": "-all",
     "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe=d",  # Python needs Microsoft's C library; a crash opens no debugger
 }
-#: These start Dask, which waits for a clock as coarse as that of Windows, and so hangs under Wine.
 NOT_UNDER_WINE = [
+    "--deselect=tests/test_docs.py::test_page_runs[scaling]",  # it needs MPI
+    # These start Dask, which waits for a clock as coarse as that of Windows, and so hangs under Wine.
     "--deselect=tests/test_sklearn.py::test_a_search_on_dask",
     "--deselect=tests/test_docs.py::test_page_runs[scikit-learn]",
 ]

@@ -1,3 +1,4 @@
+import errno
 import os
 import re
 import subprocess
@@ -65,7 +66,7 @@ def test_a_run_without_plots_imports_nothing_that_it_does_not_use(device, tmp_pa
 def test_an_error_is_one_line_and_a_failing_exit(tmp_path):
     result = python("-m", "examples.iris", "--train", "[red]gone.csv", cwd=tmp_path)
     assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr == "Error: [red]gone.csv: No such file or directory\n"
+    assert result.stderr == f"Error: [red]gone.csv: {os.strerror(errno.ENOENT)}\n"
 
 
 @pytest.mark.parametrize(

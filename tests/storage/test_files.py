@@ -257,7 +257,7 @@ def test_bad_arguments_are_named(path):
     model = small()
     with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
         mg.load(path)
-    with pytest.raises(FileNotFoundError, match=r"folder.mine"):
+    with pytest.raises(FileNotFoundError, match=r"folder.{1,2}mine"):
         mg.save(model, path.parent / "folder" / "mine")
     with pytest.raises(ValueError, match="folder"):
         mg.save(model, path.parent)

@@ -36,7 +36,8 @@ def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     train(metrics={MARKUP: "mae"})
     output = capsys.readouterr().out
-    assert "━" in output and "epoch 3/3" in output and MARKUP in output
+    assert "━" in output or "-----" in output  # as on an old Windows console
+    assert "epoch 3/3" in output and MARKUP in output
 
 
 def test_a_notebook_gets_one_changing_line(capsys, monkeypatch):
