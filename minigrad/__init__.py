@@ -4,6 +4,8 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
+from numpy import bool as bool
+
 from minigrad import data as data
 from minigrad import launcher as _launcher
 from minigrad import losses as losses
@@ -12,6 +14,10 @@ from minigrad import nn as nn
 from minigrad import optim as optim
 from minigrad.autodiff import *  # noqa: F403
 from minigrad.autodiff import random as random
+from minigrad.autodiff.ops.arithmetic import power as pow  # noqa: F401
+from minigrad.autodiff.ops.reductions import all as all
+from minigrad.autodiff.ops.reductions import any as any
+from minigrad.autodiff.ops.rounding import round as round
 from minigrad.compiler.threads import get_num_threads as get_num_threads
 from minigrad.compiler.threads import set_num_threads as set_num_threads
 from minigrad.staging.jit import jit as jit
@@ -34,8 +40,9 @@ if _launcher.launched() > 1:  # or the other processes would wait for ever for o
 
 _MODULES_ON_USE = ("callbacks", "distributed", "export", "sklearn", "testing")
 _FROM_STORAGE = ("load", "load_encoder", "save")
+_BUILT_IN = ("all", "any", "bool", "pow", "round")  # `import *` leaves Python's own in place
 
-__all__ = [*(name for name in globals() if not name.startswith("_")), "callbacks", *_FROM_STORAGE]
+__all__ = [*(name for name in globals() if name[0] != "_" and name not in _BUILT_IN), "callbacks", *_FROM_STORAGE]
 
 
 def __getattr__(name: str) -> _Any:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.special
 
 import minigrad as mg
 from minigrad.staging.trace import Trace
@@ -63,6 +64,9 @@ NUMPY = SimpleNamespace(
     one_hot=lambda ids, count: np.eye(count, dtype="float32")[ids],
     segment_sum=_segment_sum,
     topk=_topk,
+    slice_at=lambda x, start, length, axis: x.take(start + np.arange(length), axis),
+    erf=scipy.special.erf,
+    lgamma=lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(x)),
 )
 NUMPY.argsort = lambda x, axis=-1, descending=False: (
     _descending(x, axis) if descending else np.argsort(x, axis, stable=True)
@@ -137,6 +141,17 @@ CASES = [
     *cases("xp.clip(a, b, c)", shapes=((3, 4), (4,), (3, 1)), positive="c"),
     *cases("a.astype('float64')", "a.astype('bool')", dtypes=EVERY),
     *cases("xp.where(abs(a) < 9, a * 3, 0).astype('int32')"),
+    *cases("a << b", shapes=PAIR, dtypes=("int64", "uint8"), positive="ab"),
+    *cases("xp.logical_and(a, b) ^ xp.logical_or(a, b > 1)", shapes=PAIR, dtypes=("float32", "bool")),
+    *cases("xp.logical_xor(a, xp.logical_not(b))", shapes=PAIR, dtypes=("float32", "bool")),
+    *cases("xp.stack([xp.isnan(a), xp.isinf(a), xp.isfinite(a), xp.signbit(a)])", dtypes=("float32", "int32")),
+    *cases("xp.stack([xp.floor(a), xp.ceil(a), xp.trunc(a), xp.round(a), xp.sign(a)])", dtypes=NUMBERS),
+    *cases("a.round(1)", "xp.square(a) + xp.reciprocal(a)"),
+    *cases("xp.copysign(a, b)", "xp.nextafter(a, b)", "xp.logaddexp(a, b)", shapes=PAIR),
+    *cases("xp.hypot(a, b)", "xp.arctan2(a, b)", shapes=PAIR),
+    *cases("xp.tan(a / 2)", "xp.arcsin(a / 3)", "xp.arccos(a / 3)", "xp.arctan(a)", "xp.sinh(a)", "xp.cosh(a)"),
+    *cases("xp.arcsinh(a)", "xp.arctanh(a / 3)", "xp.erf(a)", "xp.lgamma(a)"),
+    *cases("xp.log2(a)", "xp.log10(a)", "xp.arccosh(a + 1)", "xp.lgamma(a * 6)", positive="a"),
     # Reductions
     *cases("a.sum()", "a.max(axis=1)", "a.argmax(axis=-1)", "a.cumsum(axis=1)", shapes=CUBE, dtypes=EVERY),
     *cases("a.any(axis=0)", "a.all(axis=(0, 2))", "a.prod(axis=1)", shapes=CUBE, dtypes=EVERY),
@@ -148,6 +163,11 @@ CASES = [
     *cases("xp.softmax(a)", "xp.softmax(a, 0)", "xp.log_softmax(a)", "xp.log_softmax(a, 0)"),
     *cases("a.sum(axis=0)", "a.sum(axis=1)", "a.prod(axis=0)", "a.max(axis=1)", "a.cumsum(axis=0)", shapes=((0, 3),)),
     *cases("a.sum()", "a.max()", "a.var()", "a.argmax()", shapes=((),)),
+    *cases("xp.count_nonzero(a, axis=1)", "a.cumprod(axis=1)", dtypes=("float64", "bool")),
+    *cases("xp.diff(a, 2)", dtypes=("float64", "bool")),
+    *cases("xp.diff(a, axis=0, prepend=1, append=a[:2])", "xp.var(a, correction=1.5)", dtypes=WIDE),
+    *cases("xp.cumulative_sum(a, axis=0, include_initial=True)", dtypes=WIDE),
+    *cases("xp.cumulative_prod(a[0], include_initial=True)", dtypes=WIDE),
     # Products
     *(
         Case("a @ b", shapes)
@@ -164,6 +184,9 @@ CASES = [
     ),
     *cases("a @ b", shapes=((3, 4), (4, 5)), dtypes=EVERY),
     *cases("a.T @ a", "a @ a.T"),
+    *cases("xp.outer(a, b)", "xp.vecdot(a, b)", "xp.tensordot(a, b, ([2], [1]))", shapes=PAIR, dtypes=WIDE),
+    *cases("xp.einsum('bij,bkj->kbi', a, b)", shapes=((2, 3, 4), (2, 2, 4)), dtypes=("float32", "float64", "int32")),
+    *cases("xp.einsum('i...i,...j,kj', a, b, c)", shapes=((2, 3, 2), (1, 4), (2, 4)), dtypes=WIDE),
     # Shapes
     *cases("a.reshape(4, -1)", "a.transpose(1, -1, 0).flatten()", "a.T", "a[:1].squeeze()", shapes=CUBE),
     *cases("xp.broadcast_to(a, (2, 3, 2, 4))", shapes=((3, 1, 4),)),
@@ -180,6 +203,7 @@ CASES = [
     *cases("xp.take(a, [[4, -1, 4]], axis=1)", "xp.take(a, [7, 0])", dtypes=WIDE),
     *cases("xp.take_along_axis(a, np.array([[[2, -1, 0, 2]], [[1, 1, 0, 0]]]), 1)", shapes=CUBE, dtypes=WIDE),
     *cases("xp.take_along_axis(a[:1], np.array([[4, 0], [-1, 4]]), -1)", dtypes=WIDE),
+    *cases("xp.slice_at(a, a[0, :3].argmax(), 2, 1)", dtypes=WIDE),
     *cases("xp.one_hot(a.argmax(axis=1), 6)", dtypes=("int32",)),
     *cases("xp.segment_sum(a, [3, 0, 3], 4)", dtypes=EVERY),
     *cases("xp.segment_sum(a, [[0, 1, 1], [1, 2, 0]], 3)", shapes=CUBE, dtypes=WIDE),
@@ -195,7 +219,7 @@ CASES = [
     *cases("xp.tril(a)", shapes=CUBE, dtypes=("float32", "float64", "bool")),
     *cases("xp.triu(a, 1)", "xp.tril(a[0], -2)", "xp.diag(a, -1)", "xp.diag(a[0], 1) + xp.diag(a[1], -1)", dtypes=WIDE),
     *cases("xp.diagonal(a, 1, 2, 0)", "xp.trace(a, 1, 1, 2)", shapes=CUBE, dtypes=WIDE),
-    *cases("a * xp.eye(3, 5, 1, dtype='bool')", dtypes=WIDE),
+    *cases("a * xp.eye(3, 5, 1, device=a.device)", dtypes=WIDE),
     # Sorting and searching
     *cases("xp.argsort(a)", "xp.argsort(a, 0, descending=True)", dtypes=EVERY),
     *cases("xp.sort(a, 1)", "xp.sort(a, None)", "xp.topk(a, 2)[0]", "xp.topk(a, 2, 1)[1]", shapes=CUBE),

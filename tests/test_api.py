@@ -10,12 +10,32 @@ import minigrad as mg
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# API reference
 
-Every public name, after `import minigrad as mg`. `help(mg.name)` adds shapes, details and an example.
-Most ops are methods of `Tensor` too, as in `x.sum(axis=0)`; operators, comparisons and indexing follow NumPy.
-A tensor also has `.shape` and `.dtype`, and `mg.distributed` has `rank` and `size`.
+Every public name, after `import minigrad as mg`. `help(mg.name)` adds shapes and details, and often an example.
+Ops that are methods of NumPy's arrays are methods of `Tensor` too, as in `x.sum(axis=0)`, but for `sort`.
+Operators, comparisons and indexing follow NumPy. So do the constants `mg.pi`, `e`, `inf`, `nan` and `newaxis`; the
+dtypes `mg.bool`, `int8` to `int64`, `uint8` to `uint64`, `float32` and `float64`; and `mg.finfo`, `iinfo`,
+`isdtype` and `can_cast`. A tensor also has `.shape` and `.dtype`, and `mg.distributed` has `rank` and `size`.
 `python tests/test_api.py` makes this page from the docstrings.
 """
 MODULES = "nn nn.init losses metrics optim random data callbacks export sklearn distributed backends testing"
+#: The subjects of `mg` itself. A name goes under the one that lists it, or else its module or a package above that.
+SUBJECTS = {
+    "Tensors": "core operands creation eye seed",
+    "Training and models": "training storage",
+    "Gradients and transforms": "autodiff require",
+    "Compiling": "staging compiler",
+    "Arithmetic": "arithmetic abs",
+    "Comparisons and logic": "logic equal not_equal less less_equal where",
+    "Bits": "bitwise_and bitwise_or bitwise_xor invert bitwise_left_shift bitwise_right_shift",
+    "Rounding and signs": "rounding",
+    "Exponentials and special functions": "special exp expm1 log log1p log2 log10 logaddexp logsumexp",
+    "Trigonometry": "trigonometry sin cos tanh",
+    "Activations": "functions probabilities",
+    "Reductions and running totals": "reductions",
+    "Shapes": "shapes arranging pad",
+    "Picking, sorting and searching": "gathering sorting slice_at",
+    "Matrices and products": "matrices contractions matmul",
+}
 #: The classes whose methods and properties are listed.
 WITH_MEMBERS = "Tensor History Module Sequential Parameter Standardize Optimizer Mean Accuracy Encoder Callback"
 #: Members and arguments that serve the library itself.
@@ -33,7 +53,8 @@ INTERNAL = {
 def public_names(module):
     """Without `__all__`, what a module defines; `mg` and `mg.export` import only to pass on."""
     home = r"minigrad\..*" if hasattr(module, "__all__") or module in (mg, mg.export) else module.__name__
-    names = [name for name in getattr(module, "__all__", vars(module)) if name[0] != "_"]
+    names = dir(mg) if module is mg else getattr(module, "__all__", vars(module))
+    names = {name for name in names if name[0] != "_"}
     return sorted(name for name in names if re.fullmatch(home, getattr(getattr(module, name), "__module__", "")))
 
 
@@ -71,16 +92,39 @@ def members(kind):
             yield "  " + line(f".{name}", value, skipped=inspect.isfunction(value))
 
 
+def subject_of(value):
+    subjects = {key: title for title, keys in SUBJECTS.items() for key in keys.split()}
+    keys = [value.__name__, *reversed(value.__module__.split("."))]
+    return next((subjects[key] for key in keys if key in subjects), "Other")
+
+
+def sections():
+    """Each title, and the values under it by their names."""
+    top = {name: getattr(mg, name) for name in public_names(mg)}
+    for title in [*SUBJECTS, "Other"]:
+        yield title, {name: value for name, value in top.items() if subject_of(value) == title}
+    for path in MODULES.split():
+        module = attrgetter(path)(mg)
+        yield f"mg.{path}", {name: getattr(module, name) for name in public_names(module)}
+
+
+def entries(values):
+    """A value with several names is listed once, under its own."""
+    for name, value in values.items():
+        assert inspect.getdoc(value), f"{name} has no docstring"
+        names = [other for other in values if values[other] is value]
+        if name == (value.__name__ if len(names) > 1 and value.__name__ in names else names[0]):
+            others = ", ".join(f"`{other}`" for other in names if other != name)
+            yield line(name, value) + (f" Also {others}." if others else "")
+            yield from members(value) if name in WITH_MEMBERS.split() else ()
+
+
 def page():
-    lines = [INTRODUCTION]
-    for path in ["", *MODULES.split()]:
-        module, prefix = (attrgetter(path)(mg), f"mg.{path}") if path else (mg, "mg")
-        lines += [f"## {prefix}", ""]
-        for name in public_names(module):
-            value = getattr(module, name)
-            assert inspect.getdoc(value), f"{prefix}.{name} has no docstring"
-            lines += [line(name, value), *(members(value) if name in WITH_MEMBERS.split() else ())]
-        lines.append("")
+    found = {title: values for title, values in sections() if values}
+    links = [f"[{title}](#{re.sub('[.,]', '', title).lower().replace(' ', '-')})" for title in found]
+    lines = [INTRODUCTION, " ·\n".join(links), ""]
+    for title, values in found.items():
+        lines += [f"## {title}", "", *entries(values), ""]
     return "\n".join(lines)
 
 

@@ -33,7 +33,7 @@ REFUSED = [
         "np.sum(w, where=[True, False])",
         "np.cbrt(w)",
     ),
-    *("np.linspace(0, w[0], 3, False)", "np.full(2, w[0])", "np.exp(w, out=np.zeros(2))", "np.copyto(np.zeros(2), w)"),
+    *("np.geomspace(1, w[0], 3)", "np.full(2, w[0])", "np.exp(w, out=np.zeros(2))", "np.copyto(np.zeros(2), w)"),
     *("np.array([w[0], w[1]])", "np.array([w, w])", "np.asarray(pair)", "np.array([v for v in pair])", "np.sum(pair)"),
     *("scipy.special.j0(w)", "scipy.stats.norm.logpdf(w)", "scipy.linalg.expm(w * np.eye(2))", "np.fft.fft(w).real"),
     *("math.exp(w[0])", "exp(w[0])", "math.fsum(w)", "math.hypot(1, w[1])", "np.random.normal(w)", "rng.normal(0, w)"),

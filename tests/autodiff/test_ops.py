@@ -1,5 +1,7 @@
 """Every case of the op table against NumPy and against finite differences."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -44,9 +46,27 @@ def test_float32_gradients_are_float32_and_accurate(case, device):
         assert_close(found, expected.astype("float32"))
 
 
+OPERATORS = {
+    **{"add": "a + b", "subtract": "a - b", "multiply": "a * b", "divide": "a / b", "floor_divide": "a // b"},
+    **{"remainder": "a % b", "power": "a ** b", "matmul": "a @ b", "negative": "-a", "positive": "+a", "invert": "~a"},
+    **{"equal": "a == b", "not_equal": "a != b", "less": "a < b", "less_equal": "a <= b", "greater": "a > b"},
+    **{"greater_equal": "a >= b", "bitwise_and": "a & b", "bitwise_or": "a | b", "bitwise_xor": "a ^ b"},
+    **{"bitwise_left_shift": "a << b", "bitwise_right_shift": "a >> b"},
+}
+
+
+@pytest.mark.parametrize(("name", "expression"), OPERATORS.items())
+def test_a_named_operator_is_that_operator(name, expression):
+    operands = {"a": mg.tensor([[5, 2], [3, 1]]), "b": mg.tensor([[1, 2], [4, 3]])}
+    found = getattr(mg, name)(*[x for letter, x in operands.items() if letter in expression])
+    assert found.tolist() == eval(expression, operands).tolist()
+
+
 def test_the_table_has_every_op():
-    not_ops = {"Tensor", "no_grad", "require", "seed", "custom_gradient", "scan", "while_loop", "broadcast_shapes"}
-    modules = ("creation", "transforms")
-    ops = [name for name in mg.autodiff.__all__ if not getattr(mg, name).__module__.endswith(modules)]
-    text = " ".join(case.expression for case in CASES).replace("@", "matmul(")
-    assert [name for name in ops if name not in not_ops and f"{name}(" not in text] == []
+    functions = [value for value in vars(mg).values() if inspect.isfunction(value)]
+    ops = {
+        f.__name__ for f in functions if f.__module__.startswith(("minigrad.autodiff.ops", "minigrad.autodiff.sort"))
+    }
+    ops -= {"require", "broadcast_shapes", *OPERATORS, *vars(mg.autodiff.ops.creation)}
+    text = " ".join(case.expression for case in CASES)
+    assert [name for name in ops if f"{name}(" not in text] == []

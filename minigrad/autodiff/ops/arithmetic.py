@@ -12,6 +12,7 @@ from minigrad.autodiff.core import Tensor, attach, method
 from minigrad.autodiff.mode import engine
 from minigrad.autodiff.operands import (
     BOOL,
+    INT64,
     TensorLike,
     apply,
     as_tensor,
@@ -34,11 +35,13 @@ def _opposite(g: Tensor, y: Tensor) -> Tensor:
 
 @method("__add__", "__radd__")
 def add(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a + b`."""
     return apply("add", (a, b), (pass_through, pass_through))
 
 
 @method("__sub__", "__rsub__")
 def subtract(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a - b`."""
     difference = apply("subtract", (a, b), (pass_through, _opposite))
     if difference.dtype is BOOL:
         raise ValueError("truth values cannot be subtracted or negated; use ^ or ~, or cast them with astype")
@@ -47,17 +50,20 @@ def subtract(a: TensorLike, b: TensorLike) -> Tensor:
 
 @method("__neg__")
 def negative(x: TensorLike) -> Tensor:
+    """`-x`."""
     x = as_tensor(x)
     return subtract(False, x) if x.dtype is BOOL else apply("negative", (x,), (_opposite,))
 
 
 @method("__pos__")
 def positive(x: TensorLike) -> Tensor:
+    """`+x`, which is `x`."""
     return as_tensor(x)
 
 
 @method("__mul__", "__rmul__")
 def multiply(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a * b`."""
     return apply("multiply", (a, b), _PRODUCT_RULES)
 
 
@@ -71,6 +77,7 @@ def chain(a: TensorLike, b: TensorLike) -> Tensor:
 
 @method("__truediv__", "__rtruediv__")
 def divide(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a / b`."""
     if type(a) is not Tensor or a.dtype.kind != "f":
         a, b = promote(a, b)
         a = floating(a)
@@ -82,6 +89,7 @@ _QUOTIENT_RULES = (lambda g, y: chain(g, 1 / y.inputs[1]), lambda g, y: -chain(g
 
 @method("__floordiv__", "__rfloordiv__")
 def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a // b`: the quotient, rounded down."""
     a, b = promote(a, b)
     if a.dtype.kind != "f":
         return apply("floor_divide", (a, b))
@@ -101,6 +109,7 @@ def _truncated_remainder(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 @method("__mod__", "__rmod__")
 def remainder(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a % b`, which has the sign of `b`."""
     a, b = promote(a, b)
     if a.dtype.kind != "f":
         return where(b == 0, 0, a - a // b * b)
@@ -112,6 +121,7 @@ def remainder(a: TensorLike, b: TensorLike) -> Tensor:
 
 @method("__pow__", "__rpow__")
 def power(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a ** b`."""
     if type(b) in (int, float) and b in (1, 2, 3, 4):  # products are quicker, and as exact
         a, _ = promote(a, b)
         return a if b == 1 else a * power(a, b - 1)
@@ -138,6 +148,17 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     return result
 
 
+def square(x: TensorLike) -> Tensor:
+    """`x * x`."""
+    x = as_tensor(x)
+    return x * x
+
+
+def reciprocal(x: TensorLike) -> Tensor:
+    """`1 / x`."""
+    return 1 / floating(x)
+
+
 @method()
 def sqrt(x: TensorLike) -> Tensor:
     """The square root. Its gradient at zero is infinite.
@@ -161,53 +182,71 @@ def log(x: TensorLike) -> Tensor:
 
 @method("__eq__")
 def equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a == b`."""
     return NotImplemented if b is None or isinstance(b, str) else apply("equal", (a, b), (), (), BOOL)
 
 
 @method("__ne__")
 def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a != b`."""
     return NotImplemented if b is None or isinstance(b, str) else apply("not_equal", (a, b), (), (), BOOL)
 
 
 @method("__lt__", "__gt__")
 def less(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a < b`."""
     return apply("less", (a, b), (), (), BOOL)
 
 
 @method("__le__", "__ge__")
 def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a <= b`."""
     return apply("less_equal", (a, b), (), (), BOOL)
 
 
-def _bitwise(primitive: str, a: TensorLike, b: TensorLike) -> Tensor:
+def _bit_operands(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
     a, b = promote(a, b)
     if a.dtype.kind == "f":
-        raise ValueError(f"&, |, ^, ~ and >> take truth values or integers, not {a.dtype}")
-    return apply(primitive, (a, b))
+        raise ValueError(f"&, |, ^, ~, << and >> take truth values or integers, not {a.dtype}")
+    return a, b
 
 
 @method("__and__", "__rand__")
 def bitwise_and(a: TensorLike, b: TensorLike) -> Tensor:
-    return _bitwise("bitwise_and", a, b)
+    """`a & b`."""
+    return apply("bitwise_and", _bit_operands(a, b))
 
 
 @method("__or__", "__ror__")
 def bitwise_or(a: TensorLike, b: TensorLike) -> Tensor:
-    return _bitwise("bitwise_or", a, b)
+    """`a | b`."""
+    return apply("bitwise_or", _bit_operands(a, b))
 
 
 @method("__xor__", "__rxor__")
 def bitwise_xor(a: TensorLike, b: TensorLike) -> Tensor:
-    return _bitwise("bitwise_xor", a, b)
+    """`a ^ b`."""
+    return apply("bitwise_xor", _bit_operands(a, b))
 
 
-@method("__rshift__")
+@method("__rshift__", "__rrshift__")
 def bitwise_right_shift(a: TensorLike, b: TensorLike) -> Tensor:
-    return _bitwise("bitwise_right_shift", a, b)
+    """`a >> b`."""
+    return apply("bitwise_right_shift", _bit_operands(a, b))
+
+
+@method("__lshift__", "__rlshift__")
+def bitwise_left_shift(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a << b`."""
+    a, b = _bit_operands(a, b)
+    places = astype(b, INT64)
+    power_of_two = where(places == 63, -(2**63), bitwise_right_shift(2**62, 62 - places))
+    return astype(astype(a, INT64) * power_of_two, a.dtype)
 
 
 @method("__invert__")
 def invert(x: TensorLike) -> Tensor:
+    """`~x`."""
     x = as_tensor(x)
     all_bits = np.iinfo(x.dtype).max if x.dtype.kind == "u" else -1
     return x ^ filled((), all_bits, x.dtype, x.backend)

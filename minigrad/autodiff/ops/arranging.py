@@ -76,7 +76,7 @@ def matrix_transpose(x: TensorLike) -> Tensor:
     return swapaxes(x, -2, -1)
 
 
-Tensor.mT = property(matrix_transpose)  # type: ignore[attr-defined]
+Tensor.mT = property(matrix_transpose, doc="The last two axes swapped.")  # type: ignore[attr-defined]
 
 
 def flip(x: TensorLike, axis: Axes = None) -> Tensor:

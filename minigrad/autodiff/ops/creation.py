@@ -14,14 +14,15 @@ from minigrad.autodiff.operands import (
     apply,
     as_dtype,
     as_tensor,
+    astype,
     filled,
     leaf_types,
     positions,
 )
 from minigrad.autodiff.ops.arithmetic import pass_through, where
-from minigrad.autodiff.ops.shapes import as_shape, broadcast_to, stack
+from minigrad.autodiff.ops.shapes import as_shape, broadcast_to, stack, together
 from minigrad.autodiff.variable import Parameter
-from minigrad.backends import get_backend
+from minigrad.backends import DType, get_backend
 
 DLPACK_HOST = (1, 3, 11)  # DLPack's codes for host memory: plain, and pinned by CUDA or by ROCm
 
@@ -42,6 +43,21 @@ def tensor(data: TensorLike, requires_grad: bool = False, dtype: Any = None, dev
     else:
         value = as_tensor(data, dtype, get_backend(device or "cpu"))
     return Parameter(value) if requires_grad else value
+
+
+def asarray(data: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+    """As `tensor`, but a tensor that already has this dtype and device is not copied."""
+    if isinstance(data, Tensor):
+        return astype(data, dtype or data.dtype).to(device or data.device)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def result_type(*operands: Any) -> DType:
+    """The dtype in which an op would compute on these tensors, dtypes and numbers."""
+    numbers = [x for x in operands if type(x) in (int, float, bool)]
+    dtypes = [x.dtype if isinstance(x, Tensor | np.ndarray | np.generic) else x for x in operands]
+    samples = [zeros((), dtype) for dtype in dtypes if type(dtype) not in (int, float, bool)]
+    return together([*samples, *numbers])[0].dtype
 
 
 def _copied(x: Tensor) -> Tensor:
@@ -98,27 +114,30 @@ def ones(
     return full(shape, 1, dtype, device, requires_grad)
 
 
-def _filled_like(x: TensorLike, value: int) -> Tensor:
+def full_like(x: TensorLike, fill_value: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+    """`fill_value` everywhere, with the shape of `x`, and by default its dtype and device."""
     x = x if isinstance(x, Tensor) else as_tensor(x)
-    return filled(x.shape, value, x.dtype, x.backend)
+    if type(fill_value) is int and dtype is device is None:
+        return filled(x.shape, fill_value, x.dtype, x.backend)
+    return full(x.shape, fill_value, dtype or x.dtype, device or x.device)
 
 
-def zeros_like(x: TensorLike) -> Tensor:
-    """Zeros with the shape, dtype and device of `x`.
+def zeros_like(x: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Zeros with the shape of `x`, and by default its dtype and device.
 
     >>> mg.zeros_like(mg.tensor([1, 2]))
     tensor([0, 0])
     """
-    return _filled_like(x, 0)
+    return full_like(x, 0, dtype, device)
 
 
-def ones_like(x: TensorLike) -> Tensor:
-    """Ones with the shape, dtype and device of `x`.
+def ones_like(x: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Ones with the shape of `x`, and by default its dtype and device.
 
     >>> mg.ones_like(mg.tensor([1.0, 2.0]))
     tensor([1., 1.])
     """
-    return _filled_like(x, 1)
+    return full_like(x, 1, dtype, device)
 
 
 def arange(
@@ -145,20 +164,26 @@ def _counting(size: int, *others: TensorLike) -> Tensor:
 
 
 def linspace(
-    start: TensorLike, stop: TensorLike, num: int = 50, dtype: Any = None, device: str | None = None
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    dtype: Any = None,
+    device: str | None = None,
+    *,
+    endpoint: bool = True,
 ) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, both included, in the dtype that `full` would choose.
+    """`num` evenly spaced values from `start` to `stop`, which `endpoint` includes. The dtype is as in `full`.
 
     >>> mg.linspace(0, 1, 3)
     tensor([0. , 0.5, 1. ])
     """
     if isinstance(start, Tensor) or isinstance(stop, Tensor):
         (num,) = as_shape(num)
-        fractions = _counting(num, start, stop) / max(num - 1, 1)
+        fractions = _counting(num, start, stop) / max(num - bool(endpoint), 1)
         fractions = fractions.reshape(num, *[1] * max(np.ndim(start), np.ndim(stop)))
         values: TensorLike = where(fractions == 1, stop, start + fractions * (stop - start))
     else:
-        values = np.linspace(start, stop, num)
+        values = np.linspace(start, stop, num, endpoint)
     return tensor(values, dtype=dtype or _float_dtype(start, stop), device=device)
 
 

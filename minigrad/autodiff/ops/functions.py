@@ -2,13 +2,16 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff.core import Tensor, attach, method
-from minigrad.autodiff.operands import FLOAT32, TensorLike, apply, as_tensor, floating, operand_for
-from minigrad.autodiff.ops.arithmetic import chain, pass_through, where
+from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, apply, as_tensor, astype, floating, operand_for
+from minigrad.autodiff.ops.arithmetic import chain, log, maximum, pass_through, where
+from minigrad.autodiff.ops.rounding import floor
+from minigrad.autodiff.ops.shortcuts import elementwise
 
 
 @method()
@@ -39,6 +42,43 @@ def log1p(x: TensorLike) -> Tensor:
     """
     x = floating(x)
     return apply("log1p", (x,), (lambda g, y: chain(g, 1 / (1 + x)),))
+
+
+@elementwise(np.log2, lambda x, y: 1 / math.log(2) / x)
+def log2(x: TensorLike, /) -> Tensor:
+    """The logarithm to base 2."""
+    return _log_to_base(x, 2)
+
+
+@elementwise(np.log10, lambda x, y: 1 / math.log(10) / x)
+def log10(x: TensorLike, /) -> Tensor:
+    """The logarithm to base 10."""
+    return _log_to_base(x, 10)
+
+
+def _log_to_base(x: Tensor, base: int) -> Tensor:
+    """A power of the base must give a whole number, since programs round these results down."""
+    if x.dtype is FLOAT32:
+        return astype(log(astype(x, FLOAT64)) * (1 / math.log(base)), FLOAT32)
+    result = log(x) / math.log(base)
+    whole = floor(result + 0.5)
+    return where(abs(result - whole) <= abs(whole) * 2.0**-51, whole, result)
+
+
+def _lead(a: Tensor, b: Tensor) -> Tensor:
+    """`a - b`, and zero between equal infinities."""
+    return where((a == b) & (abs(a) == math.inf), 0, a - b)
+
+
+def _share(a: Tensor, b: Tensor) -> Tensor:
+    """`exp(a) / (exp(a) + exp(b))`."""
+    return sigmoid(_lead(a, b))
+
+
+@elementwise(np.logaddexp, lambda a, b, y: _share(a, b), lambda a, b, y: _share(b, a))
+def logaddexp(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """`log(exp(a) + exp(b))`, without overflow."""
+    return maximum(a, b) + log1p(exp(-abs(_lead(a, b))))
 
 
 @method("__abs__")
@@ -167,20 +207,28 @@ def gelu(x: TensorLike) -> Tensor:
 
 
 def _normal_cdf(x: Tensor) -> Tensor:
-    z = abs(x.detach()) * math.sqrt(0.5)
-    t = 2 / (2 + z)
-    u = 2 * t - 1
-    series, *coefficients = _erfc_series(10 if x.dtype is FLOAT32 else 26)
-    for coefficient in coefficients:
-        series = u * series + coefficient
-    tail = t * series * exp(-z * z) * 0.5
+    tail = positive_erfc(abs(x.detach()) * math.sqrt(0.5)) * 0.5
     density = 1 / math.sqrt(2 * math.pi)
     return attach(where(x < 0, tail, 1 - tail), (x,), (lambda g, y: chain(g, density * exp(-0.5 * x * x)),))
 
 
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """Its value at `x`. There are two or more coefficients, lowest power first."""
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = x * total + coefficient
+    return total
+
+
+def positive_erfc(z: Tensor) -> Tensor:
+    """`1 - erf(z)`, for `z` of zero or more."""
+    t = 2 / (2 + z)
+    return t * polynomial(2 * t - 1, _erfc_series(10 if z.dtype is FLOAT32 else 26)) * exp(-z * z)
+
+
 @functools.cache
 def _erfc_series(degree: int) -> list[Any]:
-    """The polynomial P, highest power first, in erfc(z) = t exp(-z^2) P(2t - 1) with t = 2 / (2 + z)."""
+    """The polynomial P, lowest power first, in erfc(z) = t exp(-z^2) P(2t - 1) with t = 2 / (2 + z)."""
 
     def scaled(u: float) -> float:
         t = (u + 1) / 2
@@ -191,4 +239,4 @@ def _erfc_series(degree: int) -> list[Any]:
         return 1 / (math.sqrt(math.pi) * fraction * t)
 
     chebyshev = np.polynomial.chebyshev
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(scaled), degree))[::-1].tolist()
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(scaled), degree)).tolist()

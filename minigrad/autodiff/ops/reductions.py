@@ -1,13 +1,15 @@
 """Ops along axes. Only `sum`, `max` and `min` are primitives."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.core import Tensor, attach, method
 from minigrad.autodiff.operands import (
     BOOL,
+    FLOAT64,
     INT32,
     INT64,
     TensorLike,
@@ -18,7 +20,7 @@ from minigrad.autodiff.operands import (
     floating,
     positions,
 )
-from minigrad.autodiff.ops.arithmetic import maximum, pass_through, sqrt, where
+from minigrad.autodiff.ops.arithmetic import add, maximum, multiply, pass_through, sqrt, where
 from minigrad.autodiff.ops.functions import abs
 from minigrad.autodiff.ops.shapes import (
     Axes,
@@ -26,12 +28,16 @@ from minigrad.autodiff.ops.shapes import (
     axes_of,
     axis_of,
     border,
+    broadcast_to,
+    concatenate,
     flatten,
     reshape,
     reshaped,
     stack,
+    together,
     transpose,
 )
+from minigrad.autodiff.ops.shortcuts import numpy_shortcut
 from minigrad.backends import Shape
 
 
@@ -82,8 +88,8 @@ def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 @method()
-def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
-    """The variance, `sum((x - mean) ** 2) / (n - ddof)`.
+def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0) -> Tensor:
+    """The variance, `sum((x - mean) ** 2) / (n - ddof)`. `correction` is another name for `ddof`.
 
     >>> mg.var(mg.tensor([1.0, 3.0]))
     tensor(1.)
@@ -91,18 +97,18 @@ def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0)
     x = floating(x)
     centred = x - mean(x.detach(), axis, keepdims=True)
     centred = centred - mean(centred, axis, keepdims=True)  # removes the first mean's rounding error
-    freedom = _count(x, axis) - ddof
+    freedom = _count(x, axis) - (ddof or correction)
     return sum(centred * centred, axis, keepdims) / (freedom if freedom > 0 else 0)
 
 
 @method()
-def std(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+def std(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0) -> Tensor:
     """The square root of `var`. Where all values are equal, its gradient is zero.
 
     >>> mg.std(mg.tensor([1.0, 5.0]))
     tensor(2.)
     """
-    return sqrt(var(x, axis, keepdims, ddof))
+    return sqrt(var(x, axis, keepdims, ddof, correction=correction))
 
 
 def _extreme(primitive: str, x: TensorLike, axis: Axes, keepdims: bool) -> Tensor:
@@ -139,13 +145,20 @@ def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _extreme("min", x, axis, keepdims)
 
 
+def count_nonzero(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """How many values are not zero, over some axes; by default, all."""
+    return sum(astype(x, BOOL), axis, keepdims)
+
+
 @method()
 def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return sum(astype(x, BOOL), axis, keepdims) > 0
+    """Whether some value is true, over some axes; by default, all."""
+    return count_nonzero(x, axis, keepdims) > 0
 
 
 @method()
 def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether every value is true, over some axes; by default, all."""
     return ~any(~astype(x, BOOL), axis, keepdims)
 
 
@@ -214,17 +227,73 @@ def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     >>> mg.cumsum(mg.tensor([1, 2, 3]))
     tensor([1, 3, 6])
     """
-    x = _countable(x)
-    if axis is None:
-        x, axis = flatten(x), 0
-    axis = axis_of(axis, x.ndim)
+    x = _countable(flatten(x) if axis is None else x)
+    axis = axis_of(axis or 0, x.ndim)
+
+    def from_the_end(g: Tensor, y: Tensor) -> Tensor:
+        backwards = slice(None, None, -1)
+        return along(cumsum(along(g, axis, backwards), axis), axis, backwards)
+
+    return attach(_running_sums(x, axis), (x,), (from_the_end,))
+
+
+@numpy_shortcut(lambda x, axis: x.cumsum(axis, FLOAT64 if x.dtype.kind == "f" else None).astype(x.dtype, copy=False))
+def _running_sums(x: Tensor, axis: int) -> Tensor:
+    return _running(add, 0, x, axis)
+
+
+@method()
+def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
+    """Running products along an axis, or along the flattened tensor. Gradients of any order are right at zeros."""
+    x = _countable(flatten(x) if axis is None else x)
+    return _running(multiply, 1, x, axis_of(axis or 0, x.ndim))
+
+
+def _running(combine: Callable[[Tensor, Tensor], Tensor], neutral: int, x: Tensor, axis: int) -> Tensor:
+    """The results at odd places come from combining pairs, and those at even places from the ones before them."""
     if x.shape[axis] < 2:
         return x
-    even, odd = _pairs(x, axis, 0)
-    at_odd = cumsum(even + odd, axis)
-    at_even = border(along(at_odd, axis, slice(-1)), axis, 1, 0) + even
+    even, odd = _pairs(x, axis, neutral)
+    at_odd = _running(combine, neutral, combine(even, odd), axis)
+    at_even = combine(border(along(at_odd, axis, slice(-1)), axis, 1, 0, neutral), even)
     shape = (*x.shape[:axis], 2 * even.shape[axis], *x.shape[axis + 1 :])
     return along(reshape(stack([at_even, at_odd], axis + 1), shape), axis, slice(x.shape[axis]))
+
+
+def _only_axis(x: TensorLike, axis: int | None) -> int:
+    if axis is None and np.ndim(x) > 1:
+        raise ValueError(f"give an axis to run along in shape {np.shape(x)}, or flatten the tensor")
+    return axis_of(axis or 0, np.ndim(x) or 1)
+
+
+def cumulative_sum(x: TensorLike, axis: int | None = None, include_initial: bool = False) -> Tensor:
+    """`cumsum`, after a first 0 if `include_initial` is set. Only a vector may go without an axis."""
+    return border(cumsum(x, axis), _only_axis(x, axis), int(include_initial), 0, 0)
+
+
+def cumulative_prod(x: TensorLike, axis: int | None = None, include_initial: bool = False) -> Tensor:
+    """`cumprod`, after a first 1 if `include_initial` is set. Only a vector may go without an axis."""
+    return border(cumprod(x, axis), _only_axis(x, axis), int(include_initial), 0, 1)
+
+
+def diff(x: TensorLike, n: int = 1, axis: int = -1, prepend: TensorLike = None, append: TensorLike = None) -> Tensor:
+    """Each entry along an axis less the one before it, `n` times over, once `prepend` and `append` are joined on.
+
+    >>> mg.diff(mg.tensor([1, 4, 9]))
+    tensor([3, 5])
+    """
+    x = as_tensor(x)
+    axis = axis_of(axis, x.ndim)
+    if n < 0:
+        raise ValueError(f"diff takes an n of 0 or more, not {n}")
+    if n and not (prepend is None and append is None):
+        parts = together(part for part in (prepend, x, append) if part is not None)
+        edge = reduced_shape(x.shape, (axis,))
+        x = concatenate([part if part.shape else broadcast_to(part, edge) for part in parts], axis)
+    for _ in range(n):
+        later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
+        x = later ^ earlier if x.dtype is BOOL else later - earlier
+    return x
 
 
 def largest(x: Tensor, axis: Axes) -> Tensor:

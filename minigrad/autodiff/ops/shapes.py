@@ -93,6 +93,7 @@ def flatten(x: TensorLike) -> Tensor:
 
 @method()
 def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
+    """`x` without some axes of size 1; by default, all of them."""
     x = as_tensor(x)
     axes = [i for i, size in enumerate(x.shape) if size == 1] if axis is None else axes_of(axis, x.ndim)
     if any(x.shape[i] != 1 for i in axes):
