@@ -53,9 +53,10 @@ def following(watch: Watch) -> Iterator[None]:
         if code.co_name in _PASSED_OVER:
             passed_over.append(frame)
             return resume
-        is_called_by_followed_code = frame.f_back and type(frame.f_back.f_trace) is _Frame
-        if origin == "python" and code not in watch.functions and not is_called_by_followed_code:
-            return None
+        caller = frame.f_back or frame
+        if type(caller.f_trace) is not _Frame and code not in watch.functions:
+            return None  # minigrad called it for its own ends, as it does an array library
+        watch.functions.update(inner for inner in code.co_consts if type(inner) is CodeType)
         if code in watch.memoized:
             watch.write(watch.memoized[code])
         frame.f_trace = follower = _Frame(watch, code, is_pythons=origin == "python")

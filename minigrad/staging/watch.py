@@ -57,7 +57,7 @@ class Watch:
         self._graphs: list[tuple[Tensor, Any]] = []  # the histories behind known tensors
         self.known: dict[int, tuple[Any, str]] = {}  # each with the name under which it was reached
         self.used: dict[tuple[int, bool], Any] = {}
-        self.functions: set[CodeType] = set()  # the code of known functions, but for minigrad's
+        self.functions: set[CodeType] = set()  # of known functions, and of those that followed code may make
         self.memoized: dict[CodeType, Any] = {}  # the cache that keeps the results of such code
         self.cells: dict[str, list[CellType]] = defaultdict(list)  # of known functions, by their variable's name
         self.tensors: list[Tensor] = []
