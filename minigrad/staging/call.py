@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from operator import is_not, itemgetter
@@ -36,13 +37,21 @@ class _Stop(BaseException):
     """Stops the traced code before it has an effect. No `except Exception` of its own can catch this."""
 
 
+def _stop(tracer: Tracer, cause: str) -> NoReturn:
+    try:
+        tracer.refuse(cause)
+    except Untraceable as refusal:
+        raise _Stop(refusal) from None
+
+
 class TracedCall:
     """Tracing changes nothing: variables, gradients and modes are kept aside, and any other effect is refused."""
 
     def __init__(
         self, function: Callable[..., Any], args: Any, kwargs: Any, roots: Sequence[Any] | None, guards: Guards
     ) -> None:
-        self.tracer, self.guards, self.watch = Tracer(), guards, Watch(guards, self._stop)
+        self.tracer, self.guards = Tracer(), guards
+        self.watch = Watch(guards, functools.partial(_stop, self.tracer))
         self.feeds: dict[Any, Callable[[Any], Array]] = {}  # how to get an input from a call's NumPy arguments
         self.outputs: list[Tensor] = []
         given = self._stand_ins(args, kwargs)
@@ -59,12 +68,6 @@ class TracedCall:
             self._guard_variables()
             if self.tracer.refusal and self.tracer.backend and not self.tracer.backend.target:
                 self.tracer.refusal.is_expected = True
-
-    def _stop(self, cause: str) -> NoReturn:
-        try:
-            self.tracer.refuse(cause)
-        except Untraceable as refusal:
-            raise _Stop(refusal) from None
 
     def _stand_ins(self, args: Any, kwargs: Any) -> Any:
         """The arguments, with an input of the program in place of each tensor and NumPy array."""
@@ -180,7 +183,7 @@ class TracedCall:
         graph = self.trace.graph
         copied = sum(math.prod(x.shape) * x.dtype.itemsize for x in graph.inputs if x.settings == ("constant",))
         if self.guards.compared_bytes > Guards.CHEAP_BYTES + BYTES_AN_OP * len(graph.nodes) + 4 * copied:
-            name = self.watch.largest[1]
+            name = self.guards.largest[1]
             raise Untraceable(f"`{name}` is too large to check for changes at each call; make it a tensor")
 
     def compile(self) -> tuple[Callable[..., Any] | None, Compiled | None]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import operator
 from enum import Enum
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ import numpy as np
 from minigrad.autodiff.variable import Variable, clock
 
 MISSING = object()
+MAPPINGS = (dict, MappingProxyType)
+BYTES_A_MEMBER = 400  # checking one member of a container takes as long as comparing this many bytes of an array
 PLAIN = (type(None), type(...), int, float, complex, str, bytes, range, slice, Enum, np.number, np.bool_, np.dtype)
 
 
@@ -28,6 +30,20 @@ def alike(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and issubclass(type(a), PLAIN) and plain_key(a) == plain_key(b))
 
 
+class _Variables(dict[Variable, tuple[Any, ...]]):
+    """The dtype, device and `requires_grad` of some variables. None can change without a tick of the clock."""
+
+    checked_at: object = None
+
+    def are_unchanged(self) -> bool:
+        now = clock.now
+        for x, (history, dtype, backend) in self.items():
+            if x.history is not history or x.dtype is not dtype or x.backend is not backend:
+                return False
+        self.checked_at = now
+        return True
+
+
 class Guards:
     CHEAP_BYTES = 2**17  #: so much is compared in a few microseconds
 
@@ -35,10 +51,9 @@ class Guards:
         self.objects: dict[int, tuple[str, Any]] = {}  # each that a check mentions, with its name there
         self.kept: list[Any] = []  #: what must stay alive as long as the guards do
         self.checks: dict[str, None] = {}
-        self.variables: dict[Variable, tuple[Any, ...]] = {}
-        self.variables_checked_at: object = None
+        self.variables = _Variables()
         self.compared_bytes = 0  #: a measure of what the checks cost
-        self.hold: Callable[[], bool] = self._first_check
+        self.largest = 0, ""  #: the size and name of the dearest thing to compare
 
     def add(self, check: str, *objects: Any) -> None:
         """Add an expression that must stay true, with `{0}`, `{1}` and so on for the objects."""
@@ -53,24 +68,47 @@ class Guards:
         self.add(check, *objects, value)
 
     def add_variable(self, variable: Variable) -> None:
-        """Its dtype, device and `requires_grad` must stay. They cannot change without a tick of the clock."""
         if not self.variables:
-            self.add("{0}.now is {1}.variables_checked_at or {1}.check_variables()", clock, self)
+            self.add("{0}.now is {1}.checked_at or {1}.are_unchanged()", clock, self.variables)
         self.variables[variable] = variable.history, variable.dtype, variable.backend
 
-    def check_variables(self) -> bool:
-        now = clock.now
-        for x, (history, dtype, backend) in self.variables.items():
-            if x.history is not history or x.dtype is not dtype or x.backend is not backend:
-                return False
-        self.variables_checked_at = now
-        return True
+    def add_contents(self, thing: Any, name: str) -> list[Any]:
+        """Add the check that an array or a container keeps its contents, and give the objects among those."""
+        if issubclass(type(thing), np.ndarray):
+            self.add("{0}({1}) == {2}", _array_state, thing, _array_state(thing))
+            members, size = list(thing.flat) if thing.dtype.hasobject else [], thing.nbytes
+        elif issubclass(type(thing), tuple | frozenset):
+            members, size = list(thing), 0
+        elif type(thing) is list and len(thing) <= 8:
+            self.expect(len(thing), "len({0})", thing)
+            for place, member in enumerate(thing):
+                self.expect(member, f"{{0}}[{place}]", thing)
+            members, size = list(thing), 0
+        else:
+            members = []
+            for view in (thing.keys(), thing.values()) if issubclass(type(thing), MAPPINGS) else (thing,):
+                self.add("{0}({1}, {2})", _has_members, view, saved := tuple(view))
+                members += saved
+            size = BYTES_A_MEMBER * len(members)
+        self.compared_bytes += size
+        self.largest = max(self.largest, (size, name))
+        return members
 
-    def _first_check(self) -> bool:
+    def hold(self) -> bool:
+        """Whether every check passes. The first call replaces this method by the checks themselves."""
         names = {"alike": alike, "MISSING": MISSING, **dict(self.objects.values())}
         code = _function_code(" and ".join(f"({check})" for check in self.checks) or "True")
-        self.hold = FunctionType(code.replace(), names)  # a copy, since Python tunes code to the objects that it meets
+        # The code is copied, since Python tunes it to the objects that it meets.
+        vars(self)["hold"] = FunctionType(code.replace(), names)
         return self.hold()
+
+
+def _array_state(array: np.ndarray) -> tuple[Any, ...]:
+    return array.shape, array.dtype, np.ndarray.tobytes(array)
+
+
+def _has_members(container: Any, saved: tuple[Any, ...]) -> bool:
+    return len(container) == len(saved) and (all(map(operator.is_, container, saved)) or alike((*container,), saved))
 
 
 @functools.lru_cache(maxsize=256)

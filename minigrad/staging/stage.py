@@ -43,7 +43,7 @@ class Staged:
     It reaches Python's state only through its arguments and itself; or, if they are given, through the `roots`.
     """
 
-    free_traces = FREE_TRACES
+    free_traces, replays_per_trace = FREE_TRACES, REPLAYS_PER_TRACE
     checks_each_call = True  #: if not, the guards may cost more than one eager call does
 
     def __init__(self, function: Callable[..., Any], name: str = "", roots: Sequence[Any] | None = None) -> None:
@@ -87,7 +87,7 @@ class Staged:
 
     def miss(self, signature: Hashable, args: Any, kwargs: Any, *data: Any) -> Any:
         """The result of a call that no entry suits. A new entry's `run` is given the `data`."""
-        if self.traces >= self.free_traces + self.replays // REPLAYS_PER_TRACE:
+        if self.traces >= self.free_traces + self.replays // self.replays_per_trace:
             advice = "keep a number that changes in a tensor argument or an mg.nn.Buffer"
             self._warn(Untraceable(f"a shape or a Python value keeps changing ({self.traces} traces); {advice}"))
             return self.function(*args, **kwargs)

@@ -10,21 +10,10 @@ from __future__ import annotations
 import functools
 import gc
 import keyword
-import operator
 import random
-import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from types import (
-    BuiltinMethodType,
-    CellType,
-    CodeType,
-    FunctionType,
-    MappingProxyType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-)
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -35,25 +24,31 @@ from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.backends import Backend
 from minigrad.nn import Module
 from minigrad.nn.reading import read_by_minigrad
-from minigrad.staging.guards import MISSING, PLAIN, Guards, alike
+from minigrad.staging.guards import MAPPINGS, MISSING, Guards, alike
+from minigrad.staging.objects import (
+    MEMOIZED,
+    NO_NAMESPACE,
+    WRAPPERS,
+    class_member,
+    contents_of,
+    is_computed,
+    is_global_generator,
+    is_plain,
+    namespace_of,
+)
 from minigrad.staging.origins import CHANGING_METHODS, hides_state, is_fixed, is_ours, is_repeatable, native_base
 
 UNKNOWN: Any = object()  #: stands for a value that cannot be worked out without running code
 TRACES = "_traces"  #: the attribute in which an object keeps its own compiled code; it is no part of its state
-MAPPINGS = (dict, MappingProxyType)
 CONTAINERS = (*MAPPINGS, list, tuple, set, frozenset, deque)
-BYTES_A_MEMBER = 400  # checking one member of a container takes as long as comparing this many bytes of an array
 
 _READ_ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "attrgetter", "methodcaller", "__reduce_ex__"}
-_MEMOIZED = type(functools.cache(len))
-_WRAPPERS = (property, staticmethod, classmethod, functools.partial, _MEMOIZED)
 _SCALARS = (type(None), bool, int, float, str)
 
 
 class Watch:
     def __init__(self, guards: Guards, refuse: Callable[[str], NoReturn]) -> None:
         self.guards, self.refuse = guards, refuse
-        self.largest = 0, ""  # the size and name of the dearest thing to compare
         self._graphs: list[tuple[Tensor, Any]] = []  # the histories behind known tensors
         self.known: dict[int, tuple[Any, str]] = {}  # each with the name under which it was reached
         self.used: dict[tuple[int, bool], Any] = {}
@@ -78,7 +73,7 @@ class Watch:
     def know(self, thing: Any, name: str) -> Any:
         """Note that this was there before the trace, and return it."""
         kind = type(thing)
-        if kind in _SCALARS or thing is MISSING or id(thing) in self.known:
+        if kind in _SCALARS or thing is MISSING or thing is UNKNOWN or id(thing) in self.known:
             return thing
         self.known[id(thing)] = thing, name
         if issubclass(kind, Tensor):
@@ -111,7 +106,7 @@ class Watch:
             self.guards.expect(f.__code__, "{0}.__code__", f)  # notebooks replace it when they reload a module
             for field in ("__defaults__", "__kwdefaults__"):
                 if getattr(f, field):
-                    for value in self._contents(self.attribute(f, field)):
+                    for value in self.guards.add_contents(self.attribute(f, field), field):
                         self.know(value, f"a default of {f.__name__}")
 
     def _know_methods(self, cls: type, is_made: bool) -> None:
@@ -151,7 +146,7 @@ class Watch:
             return self.know(vars(owner)[name], name)
         elif issubclass(kind, type) and (member := class_member(owner, name)) is not MISSING:
             self._guard_member(owner, name, member)
-            if type(member) is FunctionType or not _is_computed(member):
+            if type(member) is FunctionType or not is_computed(member):
                 return self.know(getattr(owner, name), name)
             self.use(self.know(member, name))
         elif kind not in _SCALARS and not issubclass(kind, Tensor):
@@ -162,15 +157,15 @@ class Watch:
         kind, is_known = type(owner), self.is_known(owner)
         if is_known and not callable(owner):
             self._require_visible(owner)
-        member, namespace = class_member(kind, name), _namespace(owner)
+        member, namespace = class_member(kind, name), namespace_of(owner)
         is_own = name in namespace and not hasattr(type(member), "__set__")
         if not is_own:
             self._guard_member(kind, name, self.know(member, name))
-            if is_known and namespace is not _NO_NAMESPACE and not hasattr(type(member), "__set__"):
+            if is_known and namespace is not NO_NAMESPACE and not hasattr(type(member), "__set__"):
                 self.guards.add("{1} not in {0}", namespace, name)
         if not is_own and type(member) is FunctionType:
             return MethodType(member, owner)
-        if not is_own and (member is MISSING or _is_computed(member)):
+        if not is_own and (member is MISSING or is_computed(member)):
             self.use(owner)  # for `__getattr__` or a property, which may be minigrad's or native
             self.use(member)
             if member is MISSING and is_known and issubclass(kind, type):
@@ -202,13 +197,13 @@ class Watch:
         for owner in used[start:]:
             if issubclass(type(owner), (*CONTAINERS, np.ndarray)) and hasattr(Tensor, name):
                 continue  # far more likely it is a tensor's, and the contents are guarded in any case
-            if name in _namespace(owner) or class_member(type(owner), name) is not MISSING:
+            if name in namespace_of(owner) or class_member(type(owner), name) is not MISSING:
                 self.use(self.attribute(owner, name))
 
     def item(self, container: Any, key: Any) -> Any:
         """`container[key]`, or `MISSING`. A container or key that cannot be looked into is used instead."""
         kind, is_known = type(container), self.is_known(container)
-        getter = class_member(kind, "__getitem__") if _is_plain(key) else None
+        getter = class_member(kind, "__getitem__") if is_plain(key) else None
         try:
             if getter is dict.__getitem__:
                 value, expression = dict.get(container, key, MISSING), "dict.get({0}, {1}, MISSING)"
@@ -242,28 +237,22 @@ class Watch:
     def use(self, thing: Any, strict: bool = True) -> None:
         """Guard all that code which is not followed may read of this. Unless `strict`, nothing is refused."""
         kind = type(thing)
-        if (
-            kind in _SCALARS
-            or thing is UNKNOWN
-            or (id(thing), strict) in self.used
-            or issubclass(kind, Tensor | Backend)
-        ):
+        is_done = (id(thing), True) in self.used or (id(thing), strict) in self.used
+        if is_done or kind in _SCALARS or issubclass(kind, Tensor | Backend):
             return
         if kind is MethodType:
             self.use(thing.__func__)
             return self.use(thing.__self__, strict)
-        if callable(thing) and native_base(kind) and not issubclass(kind, (FunctionType, type, *_WRAPPERS)):
+        if callable(thing) and native_base(kind) and not issubclass(kind, (FunctionType, type, *WRAPPERS)):
             return self._use_native(thing) if strict else None
-        if not self.is_known(thing) or thing is MISSING:
+        if not self.is_known(thing):
             return
         if strict:
             self._require_visible(thing)
-        elif (id(thing), True) in self.used:
-            return
         name = self.name_of(thing)
         self.used[id(thing), strict] = self.know(thing, name)
         for part in self._parts(thing):
-            self.use(self.know(part, name), strict and not issubclass(kind, _WRAPPERS[-1]))
+            self.use(self.know(part, name), strict and kind is not MEMOIZED)
         if self._reads_any_attribute:
             self.all_attributes(thing)
 
@@ -271,42 +260,22 @@ class Watch:
         """Guard what is inside an object, and give those things."""
         kind = type(thing)
         if issubclass(kind, np.ndarray):
-            self._compare(thing, thing.nbytes)
-            self.guards.add("{0}({1}) == {2}", _array_state, thing, _array_state(thing))
-            return [*(thing.flat if thing.dtype.hasobject else ()), *_namespace(thing).values()]
-        if issubclass(kind, _WRAPPERS):
-            if kind is _MEMOIZED and hasattr(thing.__wrapped__, "__code__"):
+            return [*self.guards.add_contents(thing, self.name_of(thing)), *namespace_of(thing).values()]
+        if issubclass(kind, WRAPPERS):
+            if kind is MEMOIZED and hasattr(thing.__wrapped__, "__code__"):
                 self.memoized[thing.__wrapped__.__code__] = thing
             return [part for part in gc.get_referents(thing) if part is not kind]
         classes = thing.__mro__ if issubclass(kind, type) else kind.__mro__
         parts = [cls for cls in classes if not is_fixed(cls)]
         if issubclass(kind, CONTAINERS):
-            return [*parts, *self._contents(thing)]
+            return [*parts, *self.guards.add_contents(thing, self.name_of(thing))]
         if not issubclass(kind, type) and any(is_ours(cls) for cls in classes):
             return [*parts, *self._read_by_minigrad(thing)]
         return parts
 
-    def _compare(self, thing: Any, size: int) -> None:
-        self.guards.compared_bytes += size
-        self.largest = max(self.largest, (size, self.name_of(thing)))
-
-    def _contents(self, container: Any) -> list[Any]:
-        is_mapping = issubclass(type(container), MAPPINGS)
-        views = [container.keys(), container.values()] if is_mapping else [container]
-        members = [list(view) for view in views]
-        if type(container) is list and len(container) <= 8:
-            self.guards.expect(len(container), "len({0})", container)
-            for place, member in enumerate(container):
-                self.guards.expect(member, f"{{0}}[{place}]", container)
-        elif not issubclass(type(container), tuple | frozenset):
-            for view, saved in zip(views, members, strict=True):
-                self._compare(container, BYTES_A_MEMBER * len(saved))
-                self.guards.add("{0}({1}, {2})", _has_members, view, saved)
-        return [member for saved in members for member in saved]
-
     def _read_by_minigrad(self, thing: Any) -> list[Any]:
         """The attributes that minigrad's own classes name, and the layers and variables that a module holds."""
-        kind, namespace = type(thing), _namespace(thing)
+        kind, namespace = type(thing), namespace_of(thing)
         if "__wrapped__" in namespace:
             return [namespace["__wrapped__"]]
         named, found = _names_in_our_code(kind), []  # type: ignore[arg-type]
@@ -330,7 +299,7 @@ class Watch:
         if not issubclass(type(owner), type | ModuleType):
             if name in CHANGING_METHODS and issubclass(type(owner), (*CONTAINERS, np.ndarray)):
                 self.write(owner)
-            self.use(self.know(owner, "random") if _is_global_generator(owner) else owner)
+            self.use(self.know(owner, "random") if is_global_generator(owner) else owner)
         self.require_repeatable(function, name)
 
     def require_repeatable(self, native: Any, name: str) -> None:
@@ -352,7 +321,7 @@ class Watch:
             return
         self.use(owner, strict=False)
         classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
-        for namespace in [_namespace(owner), *(vars(cls) for cls in classes if not is_fixed(cls))]:
+        for namespace in [namespace_of(owner), *(vars(cls) for cls in classes if not is_fixed(cls))]:
             names = [name for name in namespace if not name.startswith("__") and name != TRACES]
             self.guards.add("len({0}) - ({1} in {0}) == {2}", namespace, TRACES, len(namespace) - (TRACES in namespace))
             for name in names:
@@ -360,7 +329,7 @@ class Watch:
 
     def _require_visible(self, thing: Any) -> None:
         kind = type(thing)
-        if issubclass(kind, (*CONTAINERS, *_WRAPPERS, np.ndarray, FunctionType, type, ModuleType, MethodType)):
+        if issubclass(kind, (*CONTAINERS, *WRAPPERS, np.ndarray, FunctionType, type, ModuleType, MethodType)):
             return
         if issubclass(kind, random.Random) or kind.__module__.startswith("numpy.random"):
             self.refuse(f"a random generator, `{self.name_of(thing)}`, is used in place of mg.random")
@@ -386,62 +355,11 @@ class Watch:
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         """A property's setter is judged by what it does. Setting the value that is there already changes nothing."""
         self.use(value)
-        if isinstance(class_member(type(owner), name), property) or (
-            value is not UNKNOWN and alike(_namespace(owner).get(name, MISSING), value)
-        ):
+        is_property = isinstance(class_member(type(owner), name), property)
+        if is_property or alike(namespace_of(owner).get(name, MISSING), value):
             self.attribute(owner, name)
         else:
             self.write(owner, name)
-
-
-_NO_NAMESPACE: dict[str, Any] = {}
-
-
-def _namespace(thing: Any) -> Any:
-    try:
-        return object.__getattribute__(thing, "__dict__")
-    except AttributeError:
-        return _NO_NAMESPACE
-
-
-def class_member(cls: type, name: str) -> Any:
-    """What the class or the first of its bases holds under this name."""
-    for base in cls.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return MISSING
-
-
-def _is_computed(member: Any) -> bool:
-    """Whether looking up this member of a class may run Python code."""
-    kind = type(member)
-    return hasattr(kind, "__get__") and (issubclass(kind, _WRAPPERS) or native_base(kind) is not kind)
-
-
-def contents_of(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
-
-
-def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if type(value) is tuple else issubclass(type(value), (*PLAIN, type))
-
-
-def _is_global_generator(thing: Any) -> bool:
-    numpy_random = sys.modules.get("numpy.random")
-    return any(thing is vars(module)["random"].__self__ for module in (random, numpy_random) if module)
-
-
-def _array_state(array: np.ndarray) -> tuple[Any, ...]:
-    return array.shape, array.dtype, np.ndarray.tobytes(array)
-
-
-def _has_members(container: Any, saved: list[Any]) -> bool:
-    return len(container) == len(saved) and (
-        all(map(operator.is_, container, saved)) or alike((*container,), (*saved,))
-    )
 
 
 @functools.lru_cache(maxsize=256)

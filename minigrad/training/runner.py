@@ -6,15 +6,18 @@ import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 from minigrad.autodiff.mode import mode
+from minigrad.autodiff.variable import Variable
 from minigrad.staging.stage import Entry, Staged
 from minigrad.staging.trace import repeater
 from minigrad.training.states import put_back
 from minigrad.training.steps import LOG_EPOCHS, Steps
+from minigrad.training.sweep import Step
 
 CHUNK_SECONDS = 0.03
-TRACES_A_STEP = 5  # compiling takes as long as hundreds of eager steps, so any more must be earned
+TRACES_A_STEP, STEPS_A_TRACE = 5, 500  # any more traces must be earned, since each costs hundreds of eager steps
 
 
 class Runner:
@@ -22,20 +25,24 @@ class Runner:
         self.steps = steps
         self.done = 0  # epochs
         self._compiles = compile and steps.task.backend.target is not None
+        self._distinct: list[Step] = []
+        self._variables = functools.cache(steps.variables)
+        self._take = functools.partial(_take, self._distinct, self._variables)
         self._staged = Staged(self._take, "fit")
-        self._staged.checks_each_call = False
+        self._staged.checks_each_call, self._staged.replays_per_trace = False, STEPS_A_TRACE
         self._plan()
 
     def _plan(self) -> None:
         plan = self.steps.epoch(self._compiles)
         numbers = {step: number for number, step in enumerate(dict.fromkeys(plan))}  # a step may recur
-        self._distinct, self._order = list(numbers), [numbers[step] for step in plan]
+        self._distinct[:], self._order = numbers, [numbers[step] for step in plan]
+        self._epoch = tuple([numbers[step] for step in plan for _ in range(step.times)])
         self._entries: dict[int, Entry] = {}  # of the steps that have been compiled
         self._staged.entries.clear()
         self._staged.free_traces = TRACES_A_STEP * len(numbers)
-        self._whole_epochs: Callable[[int], None] | None = None
+        self._native: dict[tuple[int, ...], Callable[[int], None] | None] = {}
         self._epoch_seconds, self._layout = CHUNK_SECONDS, self.steps.layout()
-        self._variables = functools.cache(self.steps.variables)
+        self._variables.cache_clear()
 
     @property
     def compiled(self) -> bool:
@@ -58,10 +65,8 @@ class Runner:
         """Run at least one epoch and at most `most`. Within a long epoch, yield the fraction of it that is done."""
         start, count = time.perf_counter(), 1
         if self._epoch_seconds < CHUNK_SECONDS:
-            if self._whole_epochs is None:
-                self._whole_epochs = self._repeater([n for n in self._order for _ in range(self._distinct[n].times)])
             count = min(most, LOG_EPOCHS, int(CHUNK_SECONDS / max(self._epoch_seconds, 1e-9)))
-            self._whole_epochs(count)
+            self._repeat(self._epoch, count)
         else:
             yield from self._epoch_in_chunks()
         self._epoch_seconds = (time.perf_counter() - start) / count
@@ -73,27 +78,24 @@ class Runner:
             left, chunk = self._distinct[number].times, 1
             while left:
                 start = time.perf_counter()
-                self._repeater([number])(chunk)
+                self._repeat((number,), chunk)
                 seconds = max(time.perf_counter() - start, 1e-9)
                 left, taken = left - chunk, taken + chunk
                 chunk = min(left, int(chunk * CHUNK_SECONDS / seconds) + 1)
                 yield taken / total
 
-    def _repeater(self, numbers: Sequence[int]) -> Callable[[int], None]:
-        """A function that takes these steps in order for some rounds: in native code, if they are all compiled."""
-        compiled = [entry.step for number in numbers if (entry := self._entries.get(number)) and entry.step]
-        is_native = len(compiled) == len(numbers) and all(self._distinct[n].setting is nullcontext for n in numbers)
-        natively = repeater(compiled) if is_native else None
-
-        def repeat(rounds: int) -> None:
-            if natively:
-                self._staged.replays += rounds * len(numbers) // TRACES_A_STEP
-                return natively(rounds)
-            for _ in range(rounds):
-                for number in numbers:
-                    self._call(number)
-
-        return repeat
+    def _repeat(self, numbers: tuple[int, ...], rounds: int) -> None:
+        """Take these steps in order for some rounds: in native code, once they are all compiled."""
+        if numbers not in self._native and self._entries.keys() >= set(numbers):
+            compiled: list[Any] = [self._entries[number].step for number in numbers]
+            needs_python = not all(compiled) or any(self._distinct[n].setting is not nullcontext for n in numbers)
+            self._native[numbers] = None if needs_python else repeater(compiled)
+        if natively := self._native.get(numbers):
+            self._staged.replays += rounds * len(numbers)
+            return natively(rounds)
+        for _ in range(rounds):
+            for number in numbers:
+                self._call(number)
 
     def _call(self, number: int) -> None:
         step = self._distinct[number]
@@ -105,12 +107,12 @@ class Runner:
         if self._staged.latest and self._staged.latest.run:
             self._entries[number] = self._staged.latest
 
-    def _take(self, number: int) -> None:
-        """An eager step is undone if an error or Ctrl-C cuts it short. Arrays never change, so none is copied."""
-        step = self._distinct[number]
-        before = {x: x.value() for x in self._variables()} if step.undone and mode.tracer is None else {}
-        try:
-            step.run()
-        except BaseException:
-            put_back(before)
-            raise
+
+def _take(steps: Sequence[Step], variables: Callable[[], list[Variable]], number: int) -> None:
+    """An eager step is undone if an error or Ctrl-C cuts it short. Arrays never change, so none is copied."""
+    before = {x: x.value() for x in variables()} if steps[number].undone and mode.tracer is None else {}
+    try:
+        steps[number].run()
+    except BaseException:
+        put_back(before)
+        raise

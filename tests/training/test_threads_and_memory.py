@@ -1,5 +1,6 @@
 """Predicting changes nothing for other threads, and its memory follows the size of a row and not the number of them."""
 
+import gc
 import threading
 import tracemalloc
 
@@ -8,6 +9,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.nn import BatchNorm, Conv2d, Dense, Dropout, Flatten, MaxPool2d, Sequential
+from minigrad.staging import trace
 from minigrad.training import predict, sweep
 
 X = np.random.default_rng(0).normal(5, 1, size=(64, 4)).astype("float32")
@@ -90,3 +92,15 @@ def test_large_rows_go_in_small_blocks(monkeypatch):
         return model(x).mean() * 0 + len(x)
 
     assert mg.evaluate(model, x[:296], objective=objective)["loss"] <= 8
+
+
+def test_fit_frees_its_code_and_its_rows_with_no_collection():
+    model = Sequential(Dense(4, 2), lambda x: x * 2, Dense(2, 1))
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(trace._all_compiled)
+        mg.fit(model, X, X[:, 0], loss=mg.losses.mse, optimizer=mg.optim.SGD(model.parameters(), 1e-3), epochs=5)
+        assert len(trace._all_compiled) == before
+    finally:
+        gc.enable()
