@@ -13,7 +13,7 @@ from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
 from minigrad.autodiff.variable import Parameter, Variable, assign_together
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.optim.optimizer import Optimizer, Rate
-from minigrad.staging.stage import Staged
+from minigrad.staging.stage import Staged, attached
 
 # The Wolfe conditions: the least share of the promised decrease, and the most of the slope that may be left.
 DECREASE, FLATTENING = 1e-4, 0.9
@@ -62,11 +62,7 @@ class LBFGS(Optimizer):
         self._history_size = count_of("history_size", history_size)
         self.tolerance_grad = amount_of("tolerance_grad", tolerance_grad)
         self.tolerance_change = amount_of("tolerance_change", tolerance_change)
-        self._compiled: dict[Any, Any] = {}  # for the latest closure
         super().__init__(parameters, lr)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compiled": {}}
 
     def init(self, parameter: Parameter) -> dict[str, TensorLike]:
         shape = (self._history_size, *parameter.shape)  # oldest first; rows of zeros are unused
@@ -134,10 +130,11 @@ class LBFGS(Optimizer):
 
         if not compile:
             return measure
-        if closure not in self._compiled:
-            self._compiled.clear()
-            self._compiled[closure] = Staged(measure, "LBFGS")
-        return self._compiled[closure]
+        kept = attached(self)  # for the latest closure
+        if closure not in kept:
+            kept.clear()
+            kept[closure] = Staged(measure, "LBFGS")
+        return kept[closure]
 
 
 def _gather(variables: Sequence[Variable], rows: int) -> np.ndarray:
