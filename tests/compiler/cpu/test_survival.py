@@ -81,11 +81,8 @@ compiled_sum(1)
 """
 
 FORK_IN_LLVM = """
-from minigrad.compiler.targets.cpu.runtime import compile_bodies
-def keep_llvm_busy():
-    for number in itertools.count():
-        compile_bodies([lambda code: code.leave(number)])
-threading.Thread(target=keep_llvm_busy, daemon=True).start()
+compiled_sum(1)
+threading.Thread(target=compile_for_ever, daemon=True).start()
 for size in range(40, 44):
     time.sleep(0.1)
     if not (child := os.fork()):
