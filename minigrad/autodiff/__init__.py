@@ -50,7 +50,10 @@ from minigrad.autodiff.ops.trigonometry import (
 )
 from minigrad.autodiff.random import seed
 from minigrad.autodiff.sorting import argsort, interp, isin, searchsorted, sort, topk
-from minigrad.autodiff.transforms import custom_gradient, grad, gradcheck, hessian, jacobian, jvp, value_and_grad
+from minigrad.autodiff.transforms.checking import gradcheck
+from minigrad.autodiff.transforms.custom import custom_gradient
+from minigrad.autodiff.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from minigrad.autodiff.transforms.vectorizing import vmap
 # fmt: on
 
 # NumPy's other names for the same ops.

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from minigrad.autodiff.core import History, Tensor, attach, method, next_serial
 from minigrad.autodiff.mode import mode
@@ -12,7 +12,6 @@ from minigrad.autodiff.ops.arithmetic import add
 from minigrad.autodiff.ops.reductions import summed
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.pieces import Pieces
-from minigrad.autodiff.variable import Leaf
 from minigrad.backends import Shape
 
 #: From the gradient of each result (None if it has none), the results, and whether each input wants a gradient,
@@ -22,31 +21,63 @@ Pullback: TypeAlias = Callable[[list[Tensor | None], list[Tensor], list[bool]], 
 
 def attach_pullback(results: Sequence[Tensor], inputs: Sequence[Tensor], pullback: Pullback) -> list[Tensor]:
     """As `attach`, with one function for all inputs. It runs once, when the gradients of all results are known."""
-    values = [y.detach() for y in results]
+    if not results:
+        return []
+    joint = Joint([y.detach() for y in results], pullback)
+    return joint.results(attach(joint.values[0], inputs, joint))
 
-    def tied_to(op: Tensor) -> list[Tensor]:
-        """Each float result hands its place and gradient to `op`, a tensor that stands for the op as a whole."""
+
+class Joint(NamedTuple):
+    """The rules of a tensor `op` that stands for an op with several results."""
+
+    values: list[Tensor]
+    pullback: Pullback
+
+    def results(self, op: Tensor) -> list[Tensor]:
+        """Each float result hands its place and gradient to `op`."""
         return [
             attach(y, (op,), (lambda g, y, place=place: [(place, g)],)) if y.dtype.kind == "f" else y
-            for place, y in enumerate(values)
+            for place, y in enumerate(self.values)
         ]
 
-    def rules(handed: list[tuple[int, Tensor]], op: Tensor, wanted: list[bool]) -> Sequence[Tensor | None]:
-        grads: list[Any] = [None] * len(values)
+    def __call__(self, handed: list[tuple[int, Tensor]], op: Tensor, wanted: list[bool]) -> Sequence[Tensor | None]:
+        grads: list[Any] = [None] * len(self.values)
         for place, grad in handed:
             grads[place] = grad if grads[place] is None else grads[place] + grad
-        return pullback(grads, tied_to(op), wanted)
-
-    return tied_to(attach(values[0], inputs, rules)) if values else []
+        return self.pullback(grads, self.results(op), wanted)
 
 
-def propagate(
-    output: Tensor, seed: Tensor, since: int = 0, keep: bool = True, ends: Container[Any] = ()
+def input_gradients(rules: Any, grad: Any, result: Tensor, wanted: list[bool]) -> Sequence[Any]:
+    """What an op's rules give for each input that is wanted, whether they are one function or one for each."""
+    if callable(rules):
+        return rules(grad, result, wanted)
+    return [rules[place](grad, result) if wants else None for place, wants in enumerate(wanted)]
+
+
+def key_of(x: Tensor) -> Any:
+    """What `propagate` files the gradient of a tensor under: its `Leaf`, or the number of its `History`."""
+    return x.history.serial if has_graph(x) else x.history
+
+
+def gradients(outputs: Sequence[Tensor], seeds: Sequence[Any], sources: Sequence[Tensor], since: int) -> list[Any]:
+    """The gradient of each source, or None where none arrives. An output whose seed is None sends nothing."""
+    given = [(output, seed) for output, seed in zip(outputs, seeds, strict=True) if seed is not None]
+    found = propagate_all(given, since, ends=set(map(key_of, sources)))
+    return [found.get(key_of(x)) for x in sources]
+
+
+def propagate(output: Tensor, seed: Tensor, keep: bool = True, ends: Container[Any] = ()) -> dict[Any, Tensor]:
+    """`propagate_all` for one output."""
+    return propagate_all([(output, seed)], keep=keep, ends=ends)
+
+
+def propagate_all(
+    seeds: Iterable[tuple[Tensor, Tensor]], since: int = 0, keep: bool = True, ends: Container[Any] = ()
 ) -> dict[Any, Tensor]:
-    """The gradient at each `Leaf` behind `output`, and at the result numbered `since`, under that number.
+    """From outputs, each with its gradient, to that of each `Leaf` behind them and of the `ends`; all by `key_of`.
 
-    Older results count as constants. Unless `keep` is set, each result lets go of its inputs once passed.
-    The pass also stops at, and gives the gradient of, each result whose number is among the `ends`.
+    The pass stops at the ends. Given `since`, older results and all other leaves count as constants. Unless `keep`
+    is set, each result lets go of its inputs once passed.
     """
     grads: dict[Any, Any] = {}
     waiting: list[tuple[int, Tensor]] = []
@@ -61,32 +92,40 @@ def propagate(
             grad = _sum_to(grad, x.shape)
         grads[key] = _accumulate(x, grads.get(key), grad) if key in grads or type(grad) is not Tensor else grad
 
-    if output.history is not None:
-        send(output, seed)
-    while waiting:
-        result = heappop(waiting)[1]
-        history = result.history
-        inputs, rules = history.inputs, history.rules
-        if not inputs:
-            raise RuntimeError(
-                "this graph was already used by backward or an optimizer step, and has let go of its arrays; "
-                "compute the value again, or pass retain_graph=True to the first backward"
-            )
-        grad = grads.pop(history.serial)
-        if type(grad) is Pieces:
-            grad = grad.total()
-        if callable(rules):  # one pullback for all inputs
-            wanted = [x.requires_grad and (not has_graph(x) or x.history.serial >= since) for x in inputs]
-            for place, found in enumerate(rules(grad, result, wanted) if any(wanted) else ()):
-                if wanted[place] and found is not None:
-                    send(inputs[place], found.value())
-        else:
-            for place, x in enumerate(inputs):
-                if x.history is not None and (type(x.history) is Leaf or x.history.serial >= since):
-                    send(x, rules[place](grad, result))
-        if not keep:
-            result.history = History(history.serial)
-    return {key: grad.total() if type(grad) is Pieces else grad for key, grad in grads.items()}
+    def is_wanted(history: Any) -> bool:
+        return history.serial > since if type(history) is History else history in ends
+
+    hook = mode.tracer  # on its way into a `vmap`, the pass sets another
+    try:
+        for output, seed in seeds:
+            if output.history is not None and (not since or is_wanted(output.history)):
+                send(output, seed)
+        while waiting:
+            result = heappop(waiting)[1]
+            history = result.history
+            inputs, rules = history.inputs, history.rules
+            if not inputs:
+                raise RuntimeError(
+                    "this graph was already used by backward or an optimizer step, and has let go of its arrays; "
+                    "compute the value again, or pass retain_graph=True to the first backward"
+                )
+            grad = grads.pop(history.serial)
+            if type(grad) is Pieces:
+                grad = grad.total()
+            if callable(rules):  # one function for all inputs
+                wanted = [x.history is not None and (not since or is_wanted(x.history)) for x in inputs]
+                for place, found in enumerate(rules(grad, result, wanted) if any(wanted) else ()):
+                    if wanted[place] and found is not None:
+                        send(inputs[place], found.value() if isinstance(found, Tensor) else found)
+            else:
+                for place, x in enumerate(inputs):
+                    if x.history is not None and (not since or is_wanted(x.history)):
+                        send(x, rules[place](grad, result))
+            if not keep:
+                result.history = History(history.serial)
+        return {key: grad.total() if type(grad) is Pieces else grad for key, grad in grads.items()}
+    finally:
+        mode.tracer = hook
 
 
 def _accumulate(x: Tensor, total: Any, grad: Any) -> Any:
@@ -122,6 +161,8 @@ def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = F
     so that its arrays are freed, unless `retain_graph` is set.
     """
     output = output.value()
+    if hasattr(mode.tracer, "before_backward"):
+        mode.tracer.before_backward(output)
     if output.history is None:
         raise ValueError("this value has no gradient: it depends on no parameter, or was computed under no_grad")
     if gradient is None and output.size != 1:
@@ -178,8 +219,3 @@ def release(tensors: Iterable[Tensor]) -> None:
 def is_live(x: Tensor) -> bool:
     """Whether `backward` from `x` could succeed: it has a graph, and no part of that is used up."""
     return x.history is not None and not any(map(is_used_up, ancestry([x])))
-
-
-def depends_on_others(output: Tensor, serial: int, barriers: Iterable[Tensor] = ()) -> bool:
-    """Whether a gradient from `output` could get round the `barriers` to a parameter or a result before `serial`."""
-    return any(not has_graph(x) or x.history.serial < serial for x in ancestry([output], barriers))

@@ -24,7 +24,7 @@ next_serial = itertools.count(1).__next__
 class History:
     """How a result was computed: its inputs, and a gradient rule for each. Used up, it has neither."""
 
-    __slots__ = ("inputs", "rules", "serial")
+    __slots__ = ("__weakref__", "inputs", "rules", "serial")
 
     def __init__(self, serial: int, inputs: Sequence[Tensor] = (), rules: Any = ()) -> None:
         self.serial = serial
@@ -255,5 +255,8 @@ def attach(result: Tensor, inputs: Sequence[Tensor], rules: Any) -> Tensor:
     if mode.grad_enabled:
         for x in inputs:
             if x.history is not None:
-                return Tensor(result.array, result.dtype, result.backend, History(next_serial(), inputs, rules))
+                result = Tensor(result.array, result.dtype, result.backend, History(next_serial(), inputs, rules))
+                if mode.tracer is not None and hasattr(mode.tracer, "recorded"):
+                    mode.tracer.recorded(result)
+                break
     return result

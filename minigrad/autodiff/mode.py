@@ -14,6 +14,7 @@ class Mode(threading.local):
     floats_taken: list[int] | None = None  # in a function being differentiated: when `float` dropped a gradient
     values_read: list[Any] | None = None  # in a custom gradient: the tensors whose values other libraries got
     tracer: Any = None  # the compiler's `Tracer`, while a function is being recorded
+    last_custom_gradient = 0  # the serial number at which one was last called
     streams: Any = None  # random streams that stand in for the global ones
 
 

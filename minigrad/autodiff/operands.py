@@ -198,8 +198,8 @@ def apply(
     if last.dtype is BOOL and "b" not in PRIMITIVES[primitive].takes:
         return astype(apply(primitive, [astype(x, INT32) for x in inputs], (), settings, dtype), BOOL)
 
-    backend = last.backend
-    run = getattr(backend if mode.tracer is None else engine(backend), primitive)
+    backend, hook = last.backend, mode.tracer
+    run = getattr(backend if hook is None else hook.on(backend), primitive)
     wanted = first.history is not None or last.history is not None
     try:
         if is_pair:
@@ -224,6 +224,8 @@ def apply(
     if wanted and rules and mode.grad_enabled:
         result.history = history = _new(History)
         history.serial, history.inputs, history.rules = next_serial(), inputs, rules
+        if hook is not None and hasattr(hook, "recorded"):
+            hook.recorded(result, primitive, settings)
     return result
 
 

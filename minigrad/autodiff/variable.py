@@ -22,7 +22,7 @@ clock = Clock()
 class Leaf:
     """Where a parameter's gradient gathers. Values refer to this and not to the parameter, so there is no cycle."""
 
-    __slots__ = ("stored",)
+    __slots__ = ("__weakref__", "stored")
 
     def __init__(self) -> None:
         self.stored: Tensor | None = None
@@ -33,6 +33,8 @@ class Leaf:
     def set(self, grad: Tensor | None) -> None:
         if mode.tracer is None:
             self.stored = grad
+        elif hasattr(mode.tracer, "write_grad"):
+            mode.tracer.write_grad(self, grad)
         else:
             mode.tracer.grads[self] = grad
 

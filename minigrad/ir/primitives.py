@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from minigrad.ir import batching
 from minigrad.ir.types import BOOL, FLOAT32, FLOAT64, Array, DType, Shape
 
 Kind: TypeAlias = Literal["elementwise", "reduction", "view", "other"]
@@ -20,6 +21,7 @@ class Primitive(NamedTuple):
     arrays: int  #: how many of its arguments are arrays; -1 for all but the last
     takes: str  #: the dtypes that it computes on
     result: Callable[..., Result]  #: from its arguments to the shape and dtype of its result
+    batch: Callable[..., Array] | None = None  #: its rule for `vmap`; one that takes no arrays needs none
     rounds: bool = False  #: whether two correct libraries may differ in the last bits of a float result
 
 
@@ -32,11 +34,23 @@ def _broadcast(*arrays: Array) -> Result:
 
 
 def _elementwise(arrays: int, takes: str, rounds: bool = False) -> Primitive:
-    return Primitive("elementwise", arrays, takes, _broadcast, rounds)
+    return Primitive("elementwise", arrays, takes, _broadcast, batching.elementwise, rounds)
 
 
 def _reduced(x: Array, axes: Shape, keepdims: bool) -> Result:
     return tuple([1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i not in axes]), x.dtype
+
+
+def _view(result_shape: Callable[[Array, Any], Shape], batch: Callable[..., Array]) -> Primitive:
+    return Primitive("view", 1, ALL, lambda x, setting: (result_shape(x, setting), x.dtype), batch)
+
+
+def _taken(x: Array, rows: Array) -> Result:
+    return (*rows.shape, *x.shape[1:]), x.dtype
+
+
+def _scattered(x: Array, rows: Array, size: int) -> Result:
+    return (size, *x.shape[1:]), x.dtype
 
 
 def _product(a: Array, b: Array) -> Result:
@@ -52,7 +66,7 @@ def _joined(*arrays_then_axis: Any) -> Result:
 
 
 _FUNCTION = _elementwise(1, FLOATS, rounds=True)
-_COMPARISON = Primitive("elementwise", 2, NUMBERS, lambda a, b: (_broadcast(a, b)[0], BOOL))
+_COMPARISON = Primitive("elementwise", 2, NUMBERS, lambda a, b: (_broadcast(a, b)[0], BOOL), batching.elementwise)
 
 PRIMITIVES: dict[str, Primitive] = {
     **dict.fromkeys(("floor", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh"), _FUNCTION),
@@ -65,18 +79,18 @@ PRIMITIVES: dict[str, Primitive] = {
     **dict.fromkeys(("equal", "not_equal", "less", "less_equal"), _COMPARISON),
     "fmod": _elementwise(2, FLOATS),
     "where": _elementwise(3, ALL),
-    "astype": Primitive("elementwise", 1, ALL, lambda x, dtype: (x.shape, dtype)),
-    "sum": Primitive("reduction", 1, NUMBERS, _reduced, rounds=True),
-    "max": Primitive("reduction", 1, NUMBERS, _reduced),
-    "min": Primitive("reduction", 1, NUMBERS, _reduced),
-    "reshape": Primitive("view", 1, ALL, lambda x, shape: (shape, x.dtype)),
-    "broadcast_to": Primitive("view", 1, ALL, lambda x, shape: (shape, x.dtype)),
-    "permute_dims": Primitive("view", 1, ALL, lambda x, axes: (tuple([x.shape[axis] for axis in axes]), x.dtype)),
-    "slice": Primitive("view", 1, ALL, lambda x, ranges: (tuple(map(len, ranges)), x.dtype)),
-    "matmul": Primitive("other", 2, NUMBERS, _product, rounds=True),
-    "concat": Primitive("other", -1, ALL, _joined),
-    "take": Primitive("other", 2, ALL, lambda x, rows: ((*rows.shape, *x.shape[1:]), x.dtype)),
-    "scatter_add": Primitive("other", 2, FLOATS, lambda x, rows, size: ((size, *x.shape[1:]), x.dtype), rounds=True),
+    "astype": Primitive("elementwise", 1, ALL, lambda x, dtype: (x.shape, dtype), batching.elementwise),
+    "sum": Primitive("reduction", 1, NUMBERS, _reduced, batching.reduction, rounds=True),
+    "max": Primitive("reduction", 1, NUMBERS, _reduced, batching.reduction),
+    "min": Primitive("reduction", 1, NUMBERS, _reduced, batching.reduction),
+    "reshape": _view(lambda x, shape: shape, batching.reshape),
+    "broadcast_to": _view(lambda x, shape: shape, batching.broadcast_to),
+    "permute_dims": _view(lambda x, axes: tuple([x.shape[axis] for axis in axes]), batching.permute_dims),
+    "slice": _view(lambda x, ranges: tuple(map(len, ranges)), batching.slice),
+    "matmul": Primitive("other", 2, NUMBERS, _product, batching.matmul, rounds=True),
+    "concat": Primitive("other", -1, ALL, _joined, batching.concat),
+    "take": Primitive("other", 2, ALL, _taken, batching.take),
+    "scatter_add": Primitive("other", 2, FLOATS, _scattered, batching.scatter_add, rounds=True),
     "full": Primitive("other", 0, ALL, lambda shape, value, dtype: (shape, dtype)),
     "arange": Primitive("other", 0, NUMBERS, lambda size, dtype: ((size,), dtype)),
 }
