@@ -5,6 +5,7 @@
 
 import functools
 import inspect
+from types import SimpleNamespace
 from typing import Any
 
 from minigrad import launcher
@@ -52,7 +53,7 @@ def fit(*arguments: Any, **options: Any) -> History:
         world.require_alike("fit's settings", {name: options.get(name) for name in ("epochs", "batch_size", "shuffle")})
         if world.rank:
             options["verbose"] = False
-        return _fit_on(Ranks(world), **_by_name(_fit, arguments, options))
+        return _fit_on(Ranks(world), _by_name(_fit, arguments, options))
 
 
 @functools.wraps(_evaluate, assigned=())
@@ -62,11 +63,11 @@ def evaluate(*arguments: Any, **options: Any) -> Logs:
     if world.size == 1:
         return _evaluate(*arguments, **options)
     with world.together("mg.distributed.evaluate"):
-        return _evaluate_on(Ranks(world), **_by_name(_evaluate, arguments, options))
+        return _evaluate_on(Ranks(world), _by_name(_evaluate, arguments, options))
 
 
-def _by_name(function: Any, arguments: Any, options: Any) -> dict[str, Any]:
+def _by_name(function: Any, arguments: Any, options: Any) -> SimpleNamespace:
     """Each argument of a call under its name, defaults included."""
     call = inspect.signature(function).bind(*arguments, **options)
     call.apply_defaults()
-    return call.arguments
+    return SimpleNamespace(**call.arguments)

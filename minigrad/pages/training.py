@@ -6,6 +6,7 @@ import copy
 import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from minigrad.autodiff import where
@@ -30,25 +31,17 @@ MOST_DATA_BYTES = 50 * 10**6
 
 
 def describe(
-    module: PageModule,
-    task: Task,
-    optimizer: Optimizer,
-    rows: Rows,
-    held_out: Rows | None,
-    epochs: Any,
-    batch_size: int,
-    shuffle: bool,
-    seed: int | None,
+    module: PageModule, task: Task, optimizer: Optimizer, rows: Rows, held_out: Rows | None, call: SimpleNamespace
 ) -> dict[str, Any]:
-    """Add an epoch's steps to the module, and say how to run them."""
-    epochs, batch_size = count_of("epochs", epochs), count_of("batch_size", batch_size)
+    """Add an epoch's steps to the module, and say how to run them. `call` has the arguments of `fit`."""
+    epochs, batch_size = count_of("epochs", call.epochs), count_of("batch_size", call.batch_size)
     if optimizer.searches:
         raise ValueError("LBFGS searches in Python, so it cannot be compiled for the web; use Adam, say")
     _check_size([rows] if held_out is None else [rows, held_out])
     optimizer = copy.copy(optimizer)  # it shares all state, which tracing leaves alone, but its attributes are ours
     is_scheduled, rate = optimizer.schedule is not None, _rate_control(optimizer)
-    with using(streams=streams_for(optimizer, seed)), training_mode(task.model):
-        steps = Steps(task, optimizer, rows, held_out, batch_size, shuffle)
+    with using(streams=streams_for(optimizer, call.seed)), training_mode(task.model):
+        steps = Steps(task, optimizer, rows, held_out, batch_size, call.shuffle)
         plan = steps.epoch(compile=True)
         traces = []
         for step in plan:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 from minigrad.compiler.targets.wasm import RUNTIME
@@ -84,12 +85,10 @@ def web(
             rows = prediction.example_rows(model, example, labels)
             page["prediction"] = prediction.describe(module, model, rows, labels, loss, ())
         else:
-            optimizer = checked_optimizer(optimizer)
+            optimizer, call = checked_optimizer(optimizer), SimpleNamespace(**locals())
             task = Task(model, loss, objective, metrics, optimizer.parameters)
-            rows, held_out = OneProcess().training_and_validation(task, x, y, validation, shuffle)
-            page["training"] = training.describe(
-                module, task, optimizer, rows, held_out, epochs, batch_size, shuffle, seed
-            )
+            rows, held_out = OneProcess().training_and_validation(task, call)
+            page["training"] = training.describe(module, task, optimizer, rows, held_out, call)
             page["prediction"] = prediction.describe(module, model, rows, labels, loss or objective, task.names)
             page["scatter"] = scatter.describe(module, rows, page["prediction"])
     except Untraceable as error:

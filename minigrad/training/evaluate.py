@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 from minigrad.autodiff.mode import mode
@@ -30,20 +31,18 @@ def evaluate(
     >>> mg.evaluate(mg.nn.Flatten(), [[1.0], [5.0]], [1.0, 2.0], loss=mg.losses.mse, metrics=["mae"])
     {'loss': 4.5, 'mae': 1.5}
     """
-    return evaluate_on(OneProcess(), model, x, y, loss, objective, metrics)
+    return evaluate_on(OneProcess(), SimpleNamespace(**locals()))
 
 
-def evaluate_on(
-    processes: OneProcess, model: Function, x: Any, y: Any, loss: Any, objective: Any, metrics: Metrics
-) -> Logs:
+def evaluate_on(processes: OneProcess, call: SimpleNamespace) -> Logs:
     if mode.tracer is not None:
         mode.tracer.refuse("mg.evaluate is called")
-    task = Task(model, loss, objective, metrics)
-    sweep = Sweep(task, processes.rows(task, x, y))
+    task = Task(call.model, call.loss, call.objective, call.metrics)
+    sweep = Sweep(task, processes.rows(task, call.x, call.y))
     least = BATCHES_WORTH_COMPILING if task.backend is CPU else 1
     plan = sweep.evaluation()
     staged = Staged(lambda number: plan[number].run(), "evaluate", task.roots())
-    with eval_mode(model):
+    with eval_mode(call.model):
         for number, step in enumerate(plan):
             run = staged if task.backend.target and step.times >= least else staged.function
             for _ in range(step.times):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -58,42 +59,26 @@ def fit(
     >>> round(model.weight.item(), 3), history["loss"][-1] < 1e-6
     (3.0, True)
     """
-    return fit_on(OneProcess(), **locals())
+    return fit_on(OneProcess(), SimpleNamespace(**locals()))
 
 
-def fit_on(
-    processes: OneProcess,
-    model: Function,
-    x: Any,
-    y: Any,
-    loss: Function | None,
-    objective: Function | None,
-    optimizer: Optimizer,
-    epochs: int,
-    batch_size: int,
-    shuffle: bool,
-    validation: Any,
-    metrics: Metrics,
-    callbacks: Iterable[AfterEpoch],
-    verbose: bool,
-    compile: bool,
-    seed: int | None,
-) -> History:
+def fit_on(processes: OneProcess, call: SimpleNamespace) -> History:
+    """`call` has the arguments of `fit`."""
     if mode.tracer is not None:
         mode.tracer.refuse("mg.fit is called")
-    epochs, batch_size = count_of("epochs", epochs), count_of("batch_size", batch_size)
-    optimizer = checked_optimizer(optimizer)
-    given: list[Any] = [callbacks] if callable(callbacks) else list(callbacks)
+    epochs, batch_size = count_of("epochs", call.epochs), count_of("batch_size", call.batch_size)
+    model, optimizer = call.model, checked_optimizer(call.optimizer)
+    given = [call.callbacks] if callable(call.callbacks) else list(call.callbacks)
     for callback in given:
         if not callable(callback) or isinstance(callback, type):
             raise ValueError(f"a callback is a function of (epoch, logs) or a Callback object, not {callback!r}")
-    task = Task(model, loss, objective, metrics, optimizer.parameters)
-    training, held_out = processes.training_and_validation(task, x, y, validation, shuffle)
+    task = Task(model, call.loss, call.objective, call.metrics, optimizer.parameters)
+    training, held_out = processes.training_and_validation(task, call)
 
     with (
-        using(streams=streams_for(optimizer, seed)),
+        using(streams=streams_for(optimizer, call.seed)),
         training_mode(model),
-        processes.steps(task, optimizer, training, held_out, batch_size, shuffle) as steps,
+        processes.steps(task, optimizer, training, held_out, batch_size, call.shuffle) as steps,
     ):
         optimizer.zero_grad()
         callbacks, fallback = processes.callbacks(given), Fallback(task, optimizer)
@@ -105,7 +90,7 @@ def fit_on(
                     endings.enter_context(_begun_and_ended(callback, run))
                 for callback in objects:
                     endings.callback(callback._before_end)
-                _train(run, Runner(steps, compile), callbacks, verbose, processes, fallback)
+                _train(run, Runner(steps, call.compile), callbacks, call.verbose, processes, fallback)
         except BaseException as error:
             fallback.rescue(error, run.history.epochs)
             if isinstance(error, KeyboardInterrupt):  # the model may have learned from part of an epoch

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Real
+from types import SimpleNamespace
 from typing import Any
 
 from minigrad import losses
@@ -31,14 +32,12 @@ class OneProcess:
             warn_of_unseen_classes(training, held_out)
         return training, held_out
 
-    def training_and_validation(
-        self, task: Task, x: Any, y: Any, validation: Any, shuffle: bool
-    ) -> tuple[Rows, Rows | None]:
-        rows = self.training_rows(task, x, y)
+    def training_and_validation(self, task: Task, call: SimpleNamespace) -> tuple[Rows, Rows | None]:
+        rows, validation = self.training_rows(task, call.x, call.y), call.validation
         if validation is None:
             return rows, None
         if isinstance(validation, Real):
-            return self.hold_out(task, rows, float(validation), shuffle)
+            return self.hold_out(task, rows, float(validation), call.shuffle)
         if not isinstance(validation, tuple | list) or len(validation) != 2:
             raise ValueError("validation is a pair (x, y), or a fraction such as 0.2")
         return rows, self.rows(task, validation[0], validation[1], "validation ")
