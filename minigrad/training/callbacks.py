@@ -18,10 +18,10 @@ from minigrad.extras import require
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.storage.archive import read
 from minigrad.training.callback_base import Callback, Display, Run, fixed_path
-from minigrad.training.divergence import are_finite, require_finite_weights
+from minigrad.training.columns import read_note, write_note
+from minigrad.training.divergence import has_finite_weights, require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
 from minigrad.training.model import model_state
-from minigrad.training.notes import read_note, write_note
 from minigrad.training.states import State, going_back_to, put_back, state_of
 
 FLUSH_SECONDS = 5.0
@@ -48,11 +48,12 @@ class _Monitor(Callback):
         self.best = self._last_progress = self._sign * math.inf
         self.best_epoch = self._waited = 0
 
-    def _count_wait(self, value: float) -> None:
-        """Only a gain of more than `min_delta` ends the wait."""
+    def _has_waited(self, value: float, patience: int) -> bool:
+        """Count an epoch. Only a gain of more than `min_delta` ends the wait."""
         self._waited += 1
         if self._sign * (self._last_progress - value) > self.min_delta:
             self._last_progress, self._waited = value, 0
+        return self._waited >= max(patience, 1)
 
     def _beats_best(self, value: float) -> bool:
         return self._sign * value < self._sign * self.best
@@ -88,7 +89,7 @@ class _BestKeeper(_Monitor):
     def _are_weights_sound(self, logs: Logs) -> bool:
         """A finite loss vouches for the weights that it was measured on. Others must be looked at."""
         is_vouched_for = self._measured_at_start or math.isfinite(logs.get("val_loss", math.nan))
-        return is_vouched_for or are_finite(each for each in self.run.optimizer.parameters if each.requires_grad)
+        return is_vouched_for or has_finite_weights(self.run.optimizer)
 
     def _before_end(self) -> None:
         history = self.run.history
@@ -130,8 +131,7 @@ class EarlyStopping(_BestKeeper):
 
     def __call__(self, epoch: int, logs: Logs) -> bool:
         self._see(epoch, logs)
-        self._count_wait(logs[self._name])
-        return self._waited >= max(self.patience, 1)
+        return self._has_waited(logs[self._name], self.patience)
 
     def end(self, error: BaseException | None) -> None:
         put_back(self._kept)
@@ -161,8 +161,7 @@ class ReduceOnPlateau(_Monitor):
         value = logs[self._name]
         if self._beats_best(value):
             self.best, self.best_epoch = value, epoch
-        self._count_wait(value)
-        if self._waited >= max(self.patience, 1):
+        if self._has_waited(value, self.patience):
             self._waited = 0
             optimizer = self.run.optimizer
             if optimizer.lr > self.min_lr:

@@ -1,17 +1,37 @@
-"""Frames have names for their columns and labels for their rows. Both must line up before they become arrays."""
+"""Lining up the columns and rows of frames, and the notes by which a model and its files remember the columns."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 from minigrad.data.frames import column_keys, is_table
+from minigrad.staging.jit import JittedModule
 from minigrad.training.model import modules_of
-from minigrad.training.notes import holder_of, read_note, write_note
 
 Names = list[Any] | None
 TARGETS_NOTE = "target_columns"  # a model's note with the names of the columns of `y`
 START_AFRESH = "to go by position, pass an array; to train on other columns, first set model.column_names = None"
+
+
+def holder_of(model: Any) -> Any:
+    """What carries the notes: for a method its object, and for a result of `jit` the module inside."""
+    model = model.__self__ if isinstance(model, MethodType) else model
+    return model.module if isinstance(model, JittedModule) else model
+
+
+def read_note(model: Any, name: str) -> Any:
+    from minigrad.storage import carried  # here, so that `import minigrad` stays light
+
+    return carried.parts_of(holder_of(model))["notes"].get(name)
+
+
+def write_note(model: Any, name: str, note: Any) -> None:
+    """A note of `None` removes the name."""
+    from minigrad.storage import carried
+
+    carried.keep(holder_of(model), carried.parts_of(holder_of(model), notes={name: note}))
 
 
 def inputs_in_order(model: Any, x: Any) -> Any:

@@ -30,13 +30,13 @@ def are_finite(variables: Iterable[Variable]) -> bool:
     return not answers or bool(functools.reduce(operator.and_, answers))
 
 
-def _is_finite(optimizer: Optimizer) -> bool:
+def has_finite_weights(optimizer: Optimizer) -> bool:
     return are_finite(weight for weight in optimizer.parameters if weight.requires_grad)
 
 
 def require_finite_weights(optimizer: Optimizer, epoch: int) -> None:
     """A bad update shows in the next step's loss. This is for weights that are handed over before there is one."""
-    if not _is_finite(optimizer):
+    if not has_finite_weights(optimizer):
         raise Diverged(f"a weight became NaN or infinite in epoch {epoch}")
 
 
@@ -64,7 +64,7 @@ class Fallback:
 
         The first epoch meets every row, so a bad label or index changes nothing, whichever batch it falls in.
         """
-        is_spoilt = not _is_finite(self.optimizer)
+        is_spoilt = not has_finite_weights(self.optimizer)
         is_bad_data = not epochs_done and isinstance(error, ValueError | IndexError) and not isinstance(error, Diverged)
         if is_spoilt or is_bad_data:
             put_back(self.values)

@@ -51,22 +51,18 @@ def _plain_lines(history: History, epochs: int) -> Iterator[Show]:
 
 @contextmanager
 def _changing_line(history: History, epochs: int) -> Iterator[Show]:
-    drawn_at, width = -math.inf, 0
+    width = 0
 
-    def draw(done: float, end: str = "") -> None:
-        nonlocal drawn_at, width
+    def draw(done: float) -> None:
+        nonlocal width
         line = f"{done / epochs:4.0%}  {_line(history, history.epochs, epochs)}"
-        drawn_at, width = time.monotonic(), max(width, len(line))
-        print("\r" + line.ljust(width), end=end, flush=True)
-
-    def show(done: float) -> None:
-        if time.monotonic() - drawn_at > REDRAW_SECONDS:
-            draw(done)
+        width = max(width, len(line))
+        print("\r" + line.ljust(width), end="", flush=True)
 
     try:
-        yield show
+        yield from _redrawn(draw, history)
     finally:
-        draw(history.epochs, end="\n")
+        print(flush=True)
 
 
 @contextmanager
@@ -74,20 +70,26 @@ def _bar(history: History, epochs: int) -> Iterator[Show]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-    columns = (
-        BarColumn(20),
-        TimeRemainingColumn(elapsed_when_finished=True),
-        TextColumn("{task.description}", markup=False),
-    )
-    with Progress(*columns, console=Console(), auto_refresh=False) as bar:
-        task, drawn_at = bar.add_task("", total=epochs), -math.inf
+    def draw(done: float) -> None:
+        bar.update(task, completed=done, description=_line(history, history.epochs, epochs), refresh=True)
 
-        def draw(done: float) -> None:
-            nonlocal drawn_at
-            bar.update(task, completed=done, description=_line(history, history.epochs, epochs), refresh=True)
+    remaining, text = TimeRemainingColumn(elapsed_when_finished=True), TextColumn("{task.description}", markup=False)
+    with Progress(BarColumn(20), remaining, text, console=Console(), auto_refresh=False) as bar:
+        task = bar.add_task("", total=epochs)
+        yield from _redrawn(draw, history)
+
+
+def _redrawn(draw: Show, history: History) -> Iterator[Show]:
+    """Draw now and then, and once more at the end."""
+    drawn_at = -math.inf
+
+    def show(done: float) -> None:
+        nonlocal drawn_at
+        if time.monotonic() - drawn_at > REDRAW_SECONDS:
+            draw(done)
             drawn_at = time.monotonic()
 
-        try:
-            yield lambda done: draw(done) if time.monotonic() - drawn_at > REDRAW_SECONDS else None
-        finally:
-            draw(history.epochs)
+    try:
+        yield show
+    finally:
+        draw(history.epochs)
