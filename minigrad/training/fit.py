@@ -20,7 +20,6 @@ from minigrad.training.model import training_mode
 from minigrad.training.processes import OneProcess
 from minigrad.training.progress import progress
 from minigrad.training.runner import Runner
-from minigrad.training.steps import Steps
 from minigrad.training.task import Function, Metrics, Task
 
 
@@ -104,39 +103,32 @@ def _train(
     run: Run, runner: Runner, callbacks: Sequence[AfterEpoch], verbose: bool, processes: OneProcess, fallback: Fallback
 ) -> None:
     history, steps = run.history, runner.steps
+    preparations = [callback._before_epoch for callback in callbacks if isinstance(callback, Callback)]
+    history.compiled = runner.compiled
     with progress(history, run.epochs, verbose) as show:
         while True:
-            history.compiled = runner.compiled
-            for callback in callbacks:
-                if isinstance(callback, Callback):
-                    callback._before_epoch()
+            for prepare in preparations:
+                prepare()
             try:
                 for fraction in runner.run(1 if callbacks else run.epochs - runner.done):
                     show(runner.done + fraction)
-                _read_log(steps, history, runner.done)
+                steps.read_log(history, epoch := runner.done)
             except BaseException:
-                _read_log(steps, history, steps.epochs_done())
+                steps.read_log(history, steps.epochs_done())
                 raise
-            history.compiled = runner.compiled  # a device may have refused the code
-            show(runner.done)
-            fallback.renew(runner.done)
+            finally:
+                history.compiled = runner.compiled  # a device may have refused the code
+            show(epoch)
+            fallback.renew(epoch)
             wish = False
             for callback in callbacks:
-                answer = callback(runner.done, history.logs(runner.done))
+                answer = callback(epoch, history.logs(epoch))
                 wish |= answer is True or answer is np.True_
-            if (callbacks and processes.stops(wish)) or runner.done == run.epochs:
+            if (callbacks and processes.stops(wish)) or epoch == run.epochs:
                 break
             if callbacks:
                 runner.follow_changes()
-    require_finite_weights(run.optimizer, runner.done)
-
-
-def _read_log(steps: Steps, history: History, epochs_done: int) -> None:
-    if epochs_done and not history.epochs:  # the columns have proved to fit the model
-        steps.task.columns.remember()
-    logged = zip(steps.names, steps.logged(history.epochs, epochs_done), strict=True)
-    for name, values in reversed(list(logged)):  # "loss" counts the epochs, so it grows last, in case of Ctrl-C
-        history[name][history.epochs :] = values
+    require_finite_weights(run.optimizer, epoch)
 
 
 def checked_optimizer(optimizer: object) -> Optimizer:

@@ -14,7 +14,7 @@ from minigrad.autodiff.operands import FLOAT64, UINT32, filled, positions
 from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.optim import Optimizer
 from minigrad.training.divergence import Diverged
-from minigrad.training.history import VALIDATION
+from minigrad.training.history import VALIDATION, History
 from minigrad.training.model import model_state, modules_of
 from minigrad.training.rows import Rows
 from minigrad.training.states import going_back_to, state_of
@@ -121,9 +121,16 @@ class Steps:
     def epochs_done(self) -> int:
         return int(self._peek(self.finished))
 
-    def logged(self, start: int, stop: int) -> list[list[float]]:
-        """For each of `names`, its values in this range of epochs, counted from 0."""
-        return self._peek(self.log).take(np.arange(start, stop), 0, mode="wrap").T.tolist()
+    def read_log(self, history: History, stop: int) -> None:
+        """Bring the history up to so many epochs."""
+        start, ring = len(history["loss"]), self._peek(self.log)
+        if stop and not start:  # the columns have proved to fit the model
+            self.task.columns.remember()
+        first = start % LOG_EPOCHS
+        last = first + stop - start
+        columns = (ring[first:last] if last <= LOG_EPOCHS else np.roll(ring, -first, 0)[: stop - start]).T.tolist()
+        for name in reversed(self.names):  # "loss" counts the epochs, so it grows last, in case of Ctrl-C
+            history[name][start:] = columns.pop()
 
     def _peek(self, buffer: Buffer) -> np.ndarray:
         """A value to be used at once. Unlike `numpy`, this leaves compiled code free to go on writing in place."""
