@@ -158,8 +158,8 @@ class Steps:
         return sweep.finish()[self.task.names.index(name.removeprefix(VALIDATION))].item()
 
     def roots(self) -> list[Any]:
-        """The objects through which the steps reach the user's code and its Python state."""
-        return [*self.task.roots(), self.optimizer]
+        """The objects through which the traced steps reach the user's code and its Python state."""
+        return self.task.roots() if self.optimizer.searches else [*self.task.roots(), self.optimizer]
 
     def layout(self) -> Any:
         """All that the plan of an epoch depends on, and that a callback may change."""
