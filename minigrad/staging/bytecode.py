@@ -11,6 +11,7 @@ import dis
 import functools
 import gc
 import operator
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ from minigrad.staging.guards import MISSING
 from minigrad.staging.origins import changes_first_argument, is_fixed, is_ours, native_base, whose
 from minigrad.staging.watch import CONTAINERS, UNKNOWN, Watch
 
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SET_ATTRIBUTE = HoldsVariables.__setattr__.__code__
 _PASSED_OVER = ("_find_and_load", "__del__")  # an import happens once, and a finalizer is no part of the function
 _HAS_STARRED_ARGUMENTS = 0x0C  # among a code object's flags
 _NO_EFFECT = {"NOP", "RESUME", "PRECALL", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS", "DELETE_FAST", "DELETE_NAME"}
@@ -45,11 +48,10 @@ def following(watch: Watch) -> Iterator[None]:
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
-        origin = whose(code.co_filename)
-        if passed_over or origin == "minigrad":
-            if code is HoldsVariables.__setattr__.__code__ and not passed_over:
-                watch.set_attribute(*(frame.f_locals[name] for name in code.co_varnames[:3]))
+        if passed_over or (code.co_filename.startswith(PACKAGE) and code is not _SET_ATTRIBUTE):
             return None
+        if code is _SET_ATTRIBUTE:  # minigrad's own code is about to change a module or an optimizer
+            return watch.set_attribute(*(frame.f_locals[name] for name in code.co_varnames[:3]))
         if code.co_name in _PASSED_OVER:
             passed_over.append(frame)
             return resume
@@ -59,7 +61,7 @@ def following(watch: Watch) -> Iterator[None]:
         watch.functions.update(inner for inner in code.co_consts if type(inner) is CodeType)
         if code in watch.memoized:
             watch.write(watch.memoized[code])
-        frame.f_trace = follower = _Frame(watch, code, is_pythons=origin == "python")
+        frame.f_trace = follower = _Frame(watch, code, is_pythons=whose(code.co_filename) == "python")
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         return follower
 
@@ -74,6 +76,17 @@ def following(watch: Watch) -> Iterator[None]:
         sys.settrace(before)
         if was_collecting:
             gc.enable()
+
+
+@contextmanager
+def unfollowed() -> Iterator[None]:
+    """For a long stretch of minigrad's own code that calls no other. Any trace function slows all code down."""
+    before = sys.gettrace()
+    try:
+        sys.settrace(None)
+        yield
+    finally:
+        sys.settrace(before)
 
 
 @functools.lru_cache(maxsize=1024)

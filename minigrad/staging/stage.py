@@ -31,6 +31,7 @@ class Entry:
     """What to do with calls of one signature while the guards hold: `run`, or without that, call the function."""
 
     def __init__(self) -> None:
+        self.signature: Any = None
         self.guards = Guards()
         self.run: Callable[..., Any] | None = None
         self.step: Compiled | None = None  #: the code of `run`, if it takes and gives nothing, so can loop natively
@@ -53,7 +54,7 @@ class Staged:
         self.traces = 0  #: how many times the function has been traced
         self.replays = 0
         self.has_warned = False
-        self.latest: Entry | None = None  #: the entry that served the latest call
+        self.latest = Entry()  #: the entry that served the latest call; comparing with it is quicker than a search
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if mode.tracer is None:  # inside another trace, the function is inlined
@@ -64,8 +65,10 @@ class Staged:
             if kwargs:
                 signature.append("keywords")
                 describe((kwargs,), signature, tensors, arrays)
-            entry = self.latest = self.find(key := tuple(signature))
-            if entry is None:
+            key, entry = tuple(signature), self.latest
+            if key == entry.signature and entry.guards.hold():
+                self.replays += 1
+            elif (entry := self.find(key)) is None:  # type: ignore[assignment]
                 return self.miss(key, args, kwargs, tensors, arrays)
             if entry.run is not None:
                 try:
@@ -81,9 +84,13 @@ class Staged:
     def find(self, signature: Hashable) -> Entry | None:
         for entry in self.entries.get(signature, ()):
             if entry.guards.hold():
-                self.replays += 1
+                self.replays, self.latest = self.replays + 1, entry
                 return entry
+        self.latest = Entry()
         return None
+
+    def forget(self) -> None:
+        self.entries, self.latest = {}, Entry()
 
     def miss(self, signature: Hashable, args: Any, kwargs: Any, *data: Any) -> Any:
         """The result of a call that no entry suits. A new entry's `run` is given the `data`."""
@@ -136,6 +143,7 @@ class Staged:
         was_refused = older and all(other.refusal for other in older)
         if entry.refusal and (was_refused or entry.guards.compared_bytes > Guards.CHEAP_BYTES):
             entry.guards.checks.clear()  # it is not worth trying again
+        entry.signature = signature
         self.entries[signature], self.latest = [entry, *older], entry
         for oldest in list(self.entries)[:-MAX_SIGNATURES]:
             self.entries.pop(oldest, None)

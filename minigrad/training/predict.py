@@ -45,7 +45,12 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
         try:
             kept = model._traces  # type: ignore[attr-defined]
             if kept.owner() is model:
-                return kept[None].find((x.shape, x.dtype)).run(x)
+                predictor, signature = kept[None], (x.shape, x.dtype)
+                entry = predictor.latest
+                if signature == entry.signature and entry.guards.hold():
+                    predictor.replays += 1
+                    return entry.run(x)
+                return predictor.find(signature).run(x)
         except _NOT_READY:
             pass
 

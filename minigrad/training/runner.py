@@ -38,7 +38,7 @@ class Runner:
         self._distinct[:], self._order = numbers, [numbers[step] for step in plan]
         self._epoch = tuple([numbers[step] for step in plan for _ in range(step.times)])
         self._entries: dict[int, Entry] = {}  # of the steps that have been compiled
-        self._staged.entries.clear()
+        self._staged.forget()
         self._staged.free_traces = TRACES_A_STEP * len(numbers)
         self._native: dict[tuple[int, ...], Callable[[int], None] | None] = {}
         self._epoch_seconds, self._layout = CHUNK_SECONDS, self.steps.layout()
@@ -104,7 +104,7 @@ class Runner:
         self._staged.roots = self.steps.roots() if step.runs_users_code else ()
         with step.setting():
             self._staged(number)
-        if self._staged.latest and self._staged.latest.run:
+        if self._staged.latest.run:
             self._entries[number] = self._staged.latest
 
 

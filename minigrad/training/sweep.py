@@ -14,6 +14,7 @@ from minigrad.autodiff.operands import FLOAT64, INT64, UINT32, as_tensor, filled
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Buffer
 from minigrad.ir.graph import Graph
+from minigrad.staging.bytecode import unfollowed
 from minigrad.staging.stage import Staged
 from minigrad.staging.tracer import Tracer
 from minigrad.training.blocks import BLOCK_BYTES, bytes_in, placeholders
@@ -92,7 +93,8 @@ class Sweep:
         self.key.assign(where(start == 0, stream.peek(backend.name), self.key))
         if mode.tracer is not None:
             inputs = [x.value().array for x in (start, self.key, *self.shuffle_sizes)]
-            (rows,), _ = _shuffle_graph(count).interpret(mode.tracer, inputs)
+            with unfollowed():
+                (rows,), _ = _shuffle_graph(count).interpret(mode.tracer, inputs)
             return Tensor(rows, INT64, backend)
         if (key := self.key.item()) not in self._orders:  # the whole order costs little more than one batch of it
             places = positions(len(self.rows), backend, UINT32)
