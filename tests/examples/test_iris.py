@@ -1,4 +1,3 @@
-import errno
 import os
 import re
 import subprocess
@@ -66,7 +65,9 @@ def test_a_run_without_plots_imports_nothing_that_it_does_not_use(device, tmp_pa
 def test_an_error_is_one_line_and_a_failing_exit(tmp_path):
     result = python("-m", "examples.iris", "--train", "[red]gone.csv", cwd=tmp_path)
     assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr == f"Error: [red]gone.csv: {os.strerror(errno.ENOENT)}\n"
+    with pytest.raises(FileNotFoundError) as missing:  # each system has its own words for this
+        (tmp_path / "gone.csv").stat()
+    assert result.stderr == f"Error: [red]gone.csv: {missing.value.strerror}\n"
 
 
 @pytest.mark.parametrize(

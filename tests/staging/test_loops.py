@@ -1,5 +1,7 @@
 """What the body of a compiled loop may do, always with the eager result."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -116,6 +118,7 @@ def test_a_compiled_while_loop_may_take_max_steps_and_no_more(device):
         count(mg.tensor(6, device=device))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows lends no memory that it lacks, so this runs eagerly")
 def test_a_huge_max_steps_costs_nothing():
     def halved(x):
         return mg.while_loop(lambda y: y.max() > 1, lambda y: mg.sqrt(y) * 0.9, x, max_steps=10**9).sum()

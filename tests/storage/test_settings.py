@@ -61,7 +61,7 @@ VALUES = [
     (np.array([0.1, 2], "float16"), np.zeros(2, "float16")),
     (np.array([[1j]]), None),
     (np.array(["a", "bc"]), np.array([""])),
-    (np.array([1.5], "longdouble"), None),
+    (np.array([1.5], np.dtype("longdouble").name), None),  # on Windows it is float64
     (np.array([(1, 2.5)], [("a", "i4"), ("b", "f8")]), None),
     (np.datetime64("2024-05-01"), None),
     (np.arange(6.0).reshape(2, 3).T, np.zeros(1)),
