@@ -1,12 +1,13 @@
 """The named values that a function or an object holds, and how to replace one."""
 
 import functools
-import inspect
 from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from minigrad.nn.reading import function_in, mentions, origin, user_classes
+
+TRACES = "_traces"  #: the attribute that holds an object's compiled code, which is no field
 
 
 def fields_of(holder: Any) -> dict[str, Any]:
@@ -29,14 +30,8 @@ def fields_of(holder: Any) -> dict[str, Any]:
     if not is_class:
         with suppress(AttributeError):  # unlike `getattr`, this runs no `__getattr__` of the user's
             fields |= object.__getattribute__(holder, "__dict__")
-    fields.pop("_traces", None)  # compiled code is no part of an object
+    fields.pop(TRACES, None)
     return fields
-
-
-def methods_of(kind: type) -> list[tuple[str, FunctionType]]:
-    """The methods and properties that the user wrote, those that are overridden included."""
-    members = [(name, function_in(member)) for base in user_classes(kind) for name, member in vars(base).items()]
-    return [(name, function) for name, function in members if function is not None]
 
 
 def _function_fields(function: FunctionType) -> dict[str, Any]:
@@ -63,33 +58,26 @@ def is_global(holder: Any, name: str) -> bool:
     if isinstance(holder, FunctionType):
         code = holder.__code__
         return name not in (*code.co_freevars, *code.co_varnames, *code.co_cellvars)
-    return inspect.ismodule(holder) or inspect.isclass(holder)
+    return isinstance(holder, ModuleType | type)
 
 
 def set_field(holder: Any, name: str, value: Any) -> None:
     """Replace one of `fields_of(holder)`. A class attribute is set on the instance alone, where it can be."""
-    if isinstance(holder, FunctionType):
-        _set_function_field(holder, name, value)
-    elif isinstance(holder, functools.partial):
+    if isinstance(holder, functools.partial):
         fields = fields_of(holder) | {name: value}
         holder.__setstate__((*fields.values(), vars(holder)))  # type: ignore[attr-defined]
-    else:
+    elif not isinstance(holder, FunctionType):
         try:
+            object.__setattr__(holder, name, value)  # unlike `setattr`, this works on a frozen dataclass
+        except TypeError:  # a class, or an object with a native base
             setattr(holder, name, value)
-        except AttributeError:  # a frozen dataclass, or an object with slots and a class attribute
-            has_room = hasattr(holder, "__dict__") or inspect.ismemberdescriptor(getattr(type(holder), name, None))
-            if has_room:
-                object.__setattr__(holder, name, value)
-            else:
-                setattr(type(holder), name, value)
-
-
-def _set_function_field(function: FunctionType, name: str, value: Any) -> None:
-    if is_global(function, name):
-        function.__globals__[name] = value
-    elif function.__closure__ and name in function.__code__.co_freevars:
-        function.__closure__[function.__code__.co_freevars.index(name)].cell_contents = value
-    elif name in _defaults(function):
-        function.__defaults__ = tuple((_defaults(function) | {name: value}).values())
+        except AttributeError:  # a class attribute, and no slot for it
+            setattr(type(holder), name, value)
+    elif is_global(holder, name):
+        holder.__globals__[name] = value
+    elif holder.__closure__ and name in holder.__code__.co_freevars:
+        holder.__closure__[holder.__code__.co_freevars.index(name)].cell_contents = value
+    elif name in _defaults(holder):
+        holder.__defaults__ = tuple((_defaults(holder) | {name: value}).values())
     else:
-        function.__kwdefaults__ = (function.__kwdefaults__ or {}) | {name: value}
+        holder.__kwdefaults__ = (holder.__kwdefaults__ or {}) | {name: value}

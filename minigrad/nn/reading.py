@@ -4,21 +4,20 @@ import dis
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import Any, NamedTuple
 
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _MINIGRAD = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_per_class: Callable[[Any], Callable[[type], Any]] = functools.lru_cache(maxsize=512)
 
-#: Methods that make, copy, compare or show an object. They say nothing of what it computes with.
-HOUSEKEEPING = frozenset(
+#: Members that make, copy, compare or show an object. They say nothing of what it computes with.
+_HOUSEKEEPING = frozenset(
     f"__{name}__"
     for name in (
         *("new", "init", "post_init", "del", "repr", "str", "eq", "hash", "setattr", "delattr", "annotate_func"),
-        *("copy", "deepcopy", "getstate", "setstate", "reduce"),
+        *("copy", "deepcopy", "getstate", "setstate", "reduce", "module", "doc"),
     )
 )
 
@@ -58,6 +57,13 @@ def _is_from_minigrad(value: Any) -> bool:
     return str(name).partition(".")[0] == "minigrad"
 
 
+def is_plain_op(value: Any) -> bool:
+    """Whether this is a function of ours that holds nothing, such as `relu`."""
+    if type(value) is not FunctionType or value.__closure__:
+        return False
+    return origin_of_file(value.__code__.co_filename) == "minigrad"
+
+
 class Mentions(NamedTuple):
     """The names in a function's bytecode, that of its inner functions included."""
 
@@ -67,38 +73,41 @@ class Mentions(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> Mentions:
-    named = [(step.opname, step.argval) for step in _instructions(code) if isinstance(step.argval, str)]
-    loaded = dict.fromkeys(name for opname, name in named if opname == "LOAD_GLOBAL")
-    attributes = (name for opname, name in named if opname.startswith(("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST")))
-    return Mentions(tuple(loaded), frozenset(attributes))
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    for instruction in dis.get_instructions(code):
-        yield instruction
-        if isinstance(instruction.argval, CodeType):
-            yield from _instructions(instruction.argval)
+    loaded: list[str] = []
+    attributes: set[str] = set()
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            loaded += mentions(step.argval).globals
+            attributes |= mentions(step.argval).attributes
+        elif step.opname == "LOAD_GLOBAL":
+            loaded.append(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST") and isinstance(step.argval, str):
+            attributes.add(step.argval)
+    return Mentions(tuple(dict.fromkeys(loaded)), frozenset(attributes))
 
 
 def function_in(member: Any) -> FunctionType | None:
     """The function behind a method, a property or a decorator. Any other member of a class gives None."""
-    if isinstance(member, property):
-        member = member.fget
-    elif isinstance(member, functools.cached_property | functools.partialmethod):
-        member = member.func
-    if isinstance(member, FunctionType):
+    if member is None or isinstance(member, FunctionType):
         return member
-    inner = member.__func__ if isinstance(member, staticmethod | classmethod) else wrapped_by(member)
-    return None if inner is None else function_in(inner)
+    if isinstance(member, property):
+        return function_in(member.fget)
+    if isinstance(member, (functools.cached_property, functools.partialmethod)):
+        return function_in(member.func)
+    return function_in(wrapped_by(member))
 
 
 def wrapped_by(thing: Any) -> Any:
-    """What a decorator such as `jit` or `lru_cache` was given, or None."""
+    """What a decorator such as `jit`, `lru_cache` or `staticmethod` was given, or None."""
+    if isinstance(thing, (staticmethod, classmethod)):
+        return thing.__func__
     return getattr(thing, "__dict__", {}).get("__wrapped__") if callable(thing) else None
 
 
-def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
-    return functools.lru_cache(maxsize=512)(function)
+def methods_of(classes: Iterable[type]) -> list[tuple[str, FunctionType]]:
+    """The methods and properties that these classes define, less those for housekeeping."""
+    members = [item for cls in classes for item in vars(cls).items() if item[0] not in _HOUSEKEEPING]
+    return [(name, function) for name, member in members if (function := function_in(member))]
 
 
 @_per_class
@@ -110,6 +119,5 @@ def user_classes(kind: type) -> tuple[type, ...]:
 @_per_class
 def read_by_minigrad(kind: type) -> frozenset[str]:
     """The attributes that our own methods of a class mention."""
-    members = [item for base in kind.__mro__ if origin(base) == "minigrad" for item in vars(base).items()]
-    functions = [function_in(member) for name, member in members if name not in HOUSEKEEPING]
-    return frozenset().union(*(mentions(function.__code__).attributes for function in functions if function))
+    methods = methods_of(base for base in kind.__mro__ if origin(base) == "minigrad")
+    return frozenset(name for _, function in methods for name in mentions(function.__code__).attributes)
