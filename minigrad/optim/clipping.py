@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from minigrad.autodiff import Tensor, minimum, norm, stack, zeros
 from minigrad.autodiff.variable import Parameter
-from minigrad.optim.optimizer import distinct
+from minigrad.optim.groups import distinct
 
 
 def _length_and_factor(grads: Sequence[Tensor], max_norm: float) -> tuple[Tensor, Tensor]:

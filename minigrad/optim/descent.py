@@ -1,12 +1,11 @@
 """Optimizers that take one step for each gradient."""
 
-from collections.abc import Iterable
-
 from minigrad.autodiff import Tensor, sqrt, zeros_like
 from minigrad.autodiff.operands import TensorLike
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
-from minigrad.optim.optimizer import Optimizer, Rate, State
+from minigrad.optim.groups import Parameters, Rate
+from minigrad.optim.optimizer import Optimizer, State
 
 
 def _decay_of(name: str, value: float) -> float:
@@ -36,7 +35,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: Rate = 0.01,
         momentum: float = 0.0,
         nesterov: bool = False,
@@ -74,7 +73,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: Rate = 0.001,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -118,7 +117,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: Rate = 0.001,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -143,7 +142,7 @@ class RMSprop(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: Rate = 0.01,
         alpha: float = 0.99,
         eps: float = 1e-8,

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
 from minigrad.autodiff.variable import Parameter, Variable, assign_together
 from minigrad.nn.checks import amount_of, count_of
-from minigrad.optim.optimizer import Optimizer, Rate
+from minigrad.optim.groups import Parameters, Rate
+from minigrad.optim.optimizer import Optimizer
 from minigrad.staging.stage import Staged, attached
 
 # The Wolfe conditions: the least share of the promised decrease, and the most of the slope that may be left.
@@ -51,7 +52,7 @@ class LBFGS(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[Parameter],
+        parameters: Parameters,
         lr: Rate = 1.0,
         max_iter: int = 20,
         history_size: int = 100,
@@ -81,12 +82,14 @@ class LBFGS(Optimizer):
         lr, start = self.lr, _gather(parameters, 1)[0]
         past = map(_pair, _gather(moves, self._history_size), _gather(changes, self._history_size))
         pairs = deque((pair for pair in past if pair.curvature > 0), self._history_size)
-        measure = self._measure(closure, compile)
+        measure, (scales, decays) = self._measure(closure, compile), self._group_settings(parameters)
+        lr = lr or float(bool(self.groups))  # then only the groups move, and their scales are their rates
 
         def visit(x: np.ndarray) -> Point:
             assign_together(_split(parameters, x[None]))
             loss, grad = measure()
-            return Point(x, loss.item(), grad.numpy().astype(np.float64))
+            point = Point(x, loss.item(), grad.numpy().astype(np.float64))
+            return Point(x, point.loss + x @ (decays * x) / 2, point.grad + decays * x) if self.groups else point
 
         first = here = visit(start)
         try:
@@ -94,7 +97,7 @@ class LBFGS(Optimizer):
                 if not (math.isfinite(here.loss) and self.tolerance_grad < np.abs(here.grad).max() < math.inf):
                     break
                 length = lr if pairs else lr * min(1, 1 / np.abs(here.grad).sum())
-                before, here = here, _search(visit, here, _direction(here.grad, pairs), length)
+                before, here = here, _search(visit, here, _direction(here.grad, pairs, scales), length)
                 pair = _pair(here.x - before.x, here.grad - before.grad)
                 if pair.curvature > 0:
                     pairs.append(pair)
@@ -111,6 +114,15 @@ class LBFGS(Optimizer):
             )
         self.steps.assign(self.steps + 1)
         return as_tensor(first.loss, parameters[0].dtype, parameters[0].backend)
+
+    def _group_settings(self, parameters: Sequence[Parameter]) -> tuple[Any, Any]:
+        """For each weight, its rate as a multiple of the optimizer's, and its decay."""
+        if not self.groups:
+            return 1.0, 0.0
+        lr = self.lr
+        own = {x: (group.lr, group.weight_decay or 0.0) for group in self.groups for x in group.parameters}
+        rates, decays = np.repeat([own.get(x, (lr, 0.0)) for x in parameters], [x.size for x in parameters], 0).T
+        return rates / (lr or 1), decays
 
     def _measure(self, closure: Callable[[], Tensor], compile: bool) -> Callable[[], tuple[Tensor, Tensor]]:
         """A function for the loss and its gradient, as one vector."""
@@ -156,14 +168,15 @@ def _pair(move: np.ndarray, change: np.ndarray) -> Pair:
     return Pair(move, change, float(move @ change))
 
 
-def _direction(grad: np.ndarray, pairs: deque[Pair]) -> np.ndarray:
-    """`-H @ grad`, by Nocedal's two loops."""
+def _direction(grad: np.ndarray, pairs: deque[Pair], scales: Any) -> np.ndarray:
+    """`-H @ grad`, by Nocedal's two loops. `H` starts from a multiple of the diagonal `scales`."""
     direction, shares = -grad, []
     for move, change, curvature in reversed(pairs):
         shares.append(move.dot(direction) / curvature)
         direction -= shares[-1] * change
-    if pairs:
-        direction *= pairs[-1].curvature / pairs[-1].change.dot(pairs[-1].change)
+    direction *= scales
+    if pairs and (size := pairs[-1].change.dot(scales * pairs[-1].change)):
+        direction *= pairs[-1].curvature / size
     for move, change, curvature in pairs:
         direction += (shares.pop() - change.dot(direction) / curvature) * move
     return direction

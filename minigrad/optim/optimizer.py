@@ -12,24 +12,18 @@ from minigrad.autodiff.random import Streams
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
 from minigrad.nn.module import HoldsVariables
+from minigrad.optim.groups import Group, Parameters, Rate, read_groups, updating
 from minigrad.optim.safeguards import IdleSteps, whole_or_none
+from minigrad.optim.schedules import Schedule
 
-#: A number, or a function from the count of steps taken so far (a float64 tensor) to the rate of the next.
-Rate: TypeAlias = float | Callable[[Tensor], TensorLike]
 State: TypeAlias = dict[str, Buffer]
-
-
-def distinct(parameters: Iterable[Parameter]) -> list[Parameter]:
-    """The parameters, each once."""
-    given = list(parameters) if isinstance(parameters, Iterable) else [parameters]
-    for one in given:
-        if not isinstance(one, Parameter):
-            raise TypeError(f"expected a list of parameters, such as model.parameters(), not {type(one).__name__}")
-    return list(dict.fromkeys(given))
+Member: TypeAlias = tuple[Parameter, Any, State]  # a parameter, its gradient or None, and its state
 
 
 class Optimizer(HoldsVariables):
     """The base of optimizers. A subclass defines `update`, and `init` if it keeps state.
+
+    Among the parameters may be groups, such as `{"params": head.parameters(), "lr": 0.1, "weight_decay": 0}`.
 
     >>> class SignDescent(mg.optim.Optimizer):
     ...     def update(self, value, grad, state, lr):
@@ -44,6 +38,8 @@ class Optimizer(HoldsVariables):
     searches = False  #: whether `step` takes a function for the loss on all rows, and calls it as often as it needs
     streams: Streams | None = None  #: the random state of `fit(..., seed=...)`, kept and saved for resuming
     schedule: Callable[[Tensor], TensorLike] | None = None
+    groups: tuple[Group, ...] = ()  #: those given among the parameters, each with `parameters`, `lr` and `weight_decay`
+    _weight_decay: float | None = None  # None if `update` knows of no decay
     _replaced_schedule = False  # whether a fixed rate has taken the place of a schedule, as on a plateau
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -51,8 +47,8 @@ class Optimizer(HoldsVariables):
         if not cls.searches and isinstance(vars(cls).get("step"), FunctionType):  # a search keeps its progress
             cls.step = whole_or_none(cls.step)  # type: ignore[method-assign]
 
-    def __init__(self, parameters: Iterable[Parameter], lr: Rate) -> None:
-        self.parameters = distinct(parameters)
+    def __init__(self, parameters: Parameters, lr: Rate) -> None:
+        self.parameters, rates = read_groups(self, parameters)
         if not self.parameters:
             raise ValueError("there are no parameters to optimize")
         self.states = [{name: Buffer(value) for name, value in self.init(p).items()} for p in self.parameters]
@@ -60,6 +56,13 @@ class Optimizer(HoldsVariables):
         self._rate = Buffer(zeros((), FLOAT64))
         self._idle = IdleSteps()
         self.lr = lr
+        if rates:
+            if type(self).update is Optimizer.update and not self.searches:
+                raise ValueError(f"groups act through an `update` method, and {type(self).__name__} has none")
+            self.groups = tuple(rates)
+            full_rate = lr.lr if isinstance(lr, Schedule) else self.lr  # and not that of the first step of a warm-up
+            for group, rate in rates.items():
+                group.set_rate(rate, full_rate)
         self._follow()
 
     def init(self, parameter: Parameter) -> dict[str, TensorLike]:
@@ -84,6 +87,16 @@ class Optimizer(HoldsVariables):
             self._replaced_schedule |= self.schedule is not None
             self.schedule = None
 
+    @property
+    def weight_decay(self) -> float:
+        """The optimizer's weight decay; but inside `update`, that of the parameter's group."""
+        own = updating.weight_decay
+        return (self._weight_decay or 0.0) if own is None else own
+
+    @weight_decay.setter
+    def weight_decay(self, decay: float) -> None:
+        self._weight_decay = decay
+
     def _next_rate(self) -> Tensor:
         if self.schedule is None:
             return self._rate.value()
@@ -107,16 +120,36 @@ class Optimizer(HoldsVariables):
         before = mode.grad_enabled
         try:
             mode.grad_enabled = False
-            lr = rate = self._next_rate()
-            for parameter, grad, state in zip(self.parameters, grads, self.states, strict=True):
-                if grad is not None and parameter.history is not None:
-                    if lr.dtype is not parameter.dtype or lr.backend is not parameter.backend:
-                        lr = rate if rate.backend is parameter.backend else rate.to(parameter.device)
-                        lr = lr.astype(parameter.dtype)
-                    parameter.assign(self.update(parameter.value(), grad, state, lr))
+            rate, members = self._next_rate(), zip(self.parameters, grads, self.states, strict=True)
+            if self.groups:
+                self._update_groups(members, rate)
+            else:
+                self._update_all(members, rate)
             self.steps.assign(self.steps.value() + 1)
         finally:
             mode.grad_enabled = before
+
+    def _update_all(self, members: Iterable[Member], rate: Tensor) -> None:
+        lr = rate
+        for parameter, grad, state in members:
+            if grad is not None and parameter.history is not None:
+                if lr.dtype is not parameter.dtype or lr.backend is not parameter.backend:
+                    lr = rate if rate.backend is parameter.backend else rate.to(parameter.device)
+                    lr = lr.astype(parameter.dtype)
+                parameter.assign(self.update(parameter.value(), grad, state, lr))
+
+    def _update_groups(self, members: Iterable[Member], rate: Tensor) -> None:
+        left = {member[0]: member for member in members}
+        for group in self.groups:
+            own = [left.pop(parameter) for parameter in group.parameters]
+            if self._weight_decay is None:
+                own = [(weight, group.decayed(grad, weight), state) for weight, grad, state in own]
+            try:
+                updating.weight_decay = None if self._weight_decay is None else group.weight_decay
+                self._update_all(own, group.next_rate(rate))
+            finally:
+                updating.weight_decay = None
+        self._update_all(left.values(), rate)
 
     def _checked(self, grads: Sequence[TensorLike]) -> list[Tensor | None]:
         if not isinstance(grads, list | tuple):
@@ -141,6 +174,8 @@ class Optimizer(HoldsVariables):
         """All that changes in training: `lr`, `steps`, and each parameter's state, as in `0.velocity`."""
         self._follow()
         named = {f"{place}.{name}": value for place, state in enumerate(self.states) for name, value in state.items()}
+        for place, group in enumerate(self.groups):
+            named |= {f"group{place}.{name}": value for name, value in group.state.items()}
         return {"lr": self._rate, "steps": self.steps, **named}
 
     def _follow(self) -> None:
@@ -153,5 +188,5 @@ class Optimizer(HoldsVariables):
                         value.convert(parameter.device, parameter.dtype if is_cast else None)
         if self.steps.backend is not self.parameters[0].backend:
             with using(tracer=None):
-                self.steps.convert(self.parameters[0].device)
-                self._rate.convert(self.parameters[0].device)
+                for value in (self.steps, self._rate, *(x for group in self.groups for x in group.state.values())):
+                    value.convert(self.parameters[0].device)

@@ -16,7 +16,17 @@ REPLACED = "replaced"  # the optimizer began with a schedule, and was then given
 def describe(optimizer: Optimizer, model_variables: Mapping[str, Variable]) -> dict[str, Any]:
     name_of = {id(variable): name for name, variable in model_variables.items()}
     public = {key: value for key, value in vars(optimizer).items() if not key.startswith("_")}
-    return {
+    public["weight_decay"] = optimizer._weight_decay
+    place_of = {parameter: place for place, parameter in enumerate(optimizer.parameters)}
+    groups = [
+        {
+            "parameters": [place_of[parameter] for parameter in group.parameters],
+            "schedule": group.schedule is not None,
+            "weight_decay": group.weight_decay,
+        }
+        for group in optimizer.groups
+    ]
+    return ({"groups": groups} if groups else {}) | {
         "type": type(optimizer).__name__,
         "parameters": [name_of.get(id(parameter)) for parameter in optimizer.parameters],
         "seeded": optimizer.streams is not None,
@@ -40,6 +50,8 @@ def variables_of(optimizer: Optimizer, description: dict[str, Any], seeded: Stre
 
 def settings_to_restore(saved: Any, ours: dict[str, Any]) -> dict[str, Any]:
     """The attributes to set, if both descriptions are of the same kind of optimizer on the same parameters."""
+    if isinstance(saved, dict) and (theirs := saved.get("groups")) != ours.get("groups"):
+        raise ValueError(f"its optimizer has the groups {theirs!r:.300}, but this one {ours.get('groups')!r:.300}")
     if not (isinstance(saved, dict) and saved.keys() == ours.keys() and isinstance(saved["settings"], dict)):
         raise ValueError("the description of its optimizer is damaged")
     for key in ("type", "parameters"):
