@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.codegen.kernels import emit_kernel
+from minigrad.compiler.codegen.llvm_thread import in_llvm
 from minigrad.compiler.codegen.loops import Pointers, emit_region
 from minigrad.compiler.codegen.memory import BYTE
 from minigrad.compiler.codegen.modules import foreign_machine, module_text, parse
@@ -54,8 +55,12 @@ def assemble(exports: Mapping[str, Placed]) -> bytes:
     for (count, _), (name, body) in kernels.items():
         parameters = ", ".join(f"ptr %buffer{i}" for i in range(count))
         functions[f"internal void @{name}({parameters}) nounwind"] = body
+    return in_llvm(lambda: _emit(module_text(functions)))
+
+
+def _emit(text: str) -> bytes:
     machine = foreign_machine(TRIPLE, "mvp", FEATURES, reloc="static")
-    return machine.emit_object(parse(module_text(functions), machine))
+    return machine.emit_object(parse(text, machine))
 
 
 def _kernel_body(kernel: Kernel) -> Code:
