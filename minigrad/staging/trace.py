@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.variable import Variable, assign_together, clock
 from minigrad.backends import Array, Backend
+from minigrad.compiler.executable import Executable
 from minigrad.compiler.targets import executable_for
 from minigrad.compiler.threads import after_fork
 from minigrad.ir.graph import Graph, Node
@@ -42,7 +43,11 @@ class Compiled:
 
     def __init__(self, trace: Trace) -> None:
         self.trace, first = trace, len(trace.arguments)
-        self.code = executable_for(trace.backend.target)(trace.graph, trace.backend, first)
+        try:
+            self.code = executable_for(trace.backend.target)(trace.graph, trace.backend, first)
+        except MemoryError:
+            self.code = Executable(trace.graph, trace.backend, first)
+            self.code.fault = "there is too little free memory for its compiled code"
         self.variables: list[tuple[int, Variable, bool]] = []  # each with its input, and whether it is written
         for place, (node, source) in enumerate(trace.sources.items(), first):
             if isinstance(source, Variable):
@@ -119,7 +124,9 @@ class Compiled:
 
 def repeater(steps: Sequence[Compiled]) -> Callable[[int], None]:
     """A function that runs these steps in order for some rounds, in native code. They take and return nothing."""
-    attempt, distinct = steps[0].code.loop([step.code for step in steps]), list(dict.fromkeys(steps))
+    distinct = list(dict.fromkeys(steps))
+    target = Executable if any(step.code.fault for step in distinct) else type(steps[0].code)
+    attempt = target.loop([step.code for step in steps])
 
     def repeat(rounds: int) -> None:
         while rounds:

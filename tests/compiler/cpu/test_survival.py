@@ -1,5 +1,6 @@
 """LLVM never ends the process, and never keeps Ctrl-C waiting."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -11,8 +12,9 @@ import pytest
 import minigrad as mg
 from minigrad.compiler.codegen.llvm_thread import in_llvm
 from minigrad.compiler.codegen.modules import parse
-from minigrad.compiler.targets.cpu import native
+from minigrad.compiler.targets.cpu import executable, native
 from minigrad.compiler.targets.cpu.runtime import compile_bodies
+from tests.compiler.cuda.networks import assert_same_run, fit
 
 PRELUDE = """
 import atexit, ctypes, itertools, mmap, os, threading, time
@@ -165,3 +167,19 @@ def test_a_mistake_in_the_ir_is_an_exception():
 
 def test_code_that_calls_the_c_library_loads():
     assert output_of(CALLING_OUT) == ["[-3.0,", "2.0]"]
+
+
+@pytest.mark.parametrize("arenas_that_fit", [0, 1])
+def test_fit_runs_eagerly_if_an_arena_cannot_be_had(arenas_that_fit, monkeypatch):
+    expected, made, workspace = fit("dense", "cpu", compile=False), itertools.count(), executable._Workspace
+
+    def scarce(plan):
+        if next(made) >= arenas_that_fit:
+            raise MemoryError
+        return workspace(plan)
+
+    monkeypatch.setattr(executable, "_Workspace", scarce)
+    with pytest.warns(mg.EagerWarning, match="too little free memory"):
+        found = fit("dense", "cpu")
+    assert not found[0].compiled
+    assert_same_run(found, expected)
