@@ -3,6 +3,7 @@
 import functools
 import pkgutil
 
+from minigrad.compiler.codegen.llvm_thread import lock
 from minigrad.compiler.executable import Executable
 
 TARGETS = {
@@ -13,4 +14,5 @@ TARGETS = {
 
 @functools.cache
 def executable_for(target: str | None) -> type[Executable]:
-    return Executable if target is None else pkgutil.resolve_name(TARGETS[target])
+    with lock:  # `fork` waits for it: a child would wait for ever on an import that another thread had begun
+        return Executable if target is None else pkgutil.resolve_name(TARGETS[target])

@@ -83,7 +83,6 @@ compiled_sum(1)
 """
 
 FORK_IN_LLVM = """
-compiled_sum(1)
 threading.Thread(target=compile_for_ever, daemon=True).start()
 for size in range(40, 44):
     time.sleep(0.1)
