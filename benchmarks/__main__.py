@@ -13,12 +13,14 @@ from typing import Annotated, Literal
 import typer
 
 from benchmarks.harness import Options, call_named, isolated
+from benchmarks.loops import NAMES as LOOPS
 from benchmarks.workloads import FEATURES, WORKLOADS
 
 SUITES = {
     "fit": "benchmarks.training:fit",
     "jit": "benchmarks.training:jit",
     "eager": "benchmarks.training:eager",
+    "loops": "benchmarks.loops:loops",
     "predict": "benchmarks.prediction:predict",
     "script": "benchmarks.script:script",
     "search": "benchmarks.search:search",
@@ -30,7 +32,7 @@ SUITES = {
     "contention": "benchmarks.costs:contention",
     "ranks": "benchmarks.ranks:ranks",
 }
-GPU_SUITES = ["fit", "examples", "sweep"]  # the default with --device gpu
+GPU_SUITES = ["fit", "loops", "examples", "sweep"]  # the default with --device gpu
 LIBRARIES = ("minigrad", "numpy", "llvmlite", "jax", "torch", "scikit-learn", "onnxruntime", "autograd", "cupy")
 
 
@@ -57,7 +59,7 @@ def main(
     """Time minigrad beside its peers. A ratio is the fastest peer's time over minigrad's."""
     options = Options(tuple(filter(None, only.split(","))), device)
     check_names(suites or [], list(SUITES))
-    check_names(list(options.only), [*WORKLOADS, *FEATURES])
+    check_names(list(options.only), [*WORKLOADS, *FEATURES, *LOOPS])
     try:
         isolated("benchmarks.runners.ours:check_device", device)
     except ValueError as error:

@@ -14,7 +14,10 @@ JIT_GOALS = {"iris": 3, "cars": 2, "tabular": 2}
 EAGER_GOALS = {"iris": 1.5, "cars": 1, "tabular": 0.8, "mnist": 0.8}
 EXAMPLE_GOALS = {"digits": 2, "oscillator": 2}
 MAIN_PEERS = {"cpu": ["JAX scan", "PyTorch"], "gpu": ["JAX scan", "PyTorch graphs"]}
-ONLY_ON = {"torch.compile": ["wide"]}  # it loses to eager PyTorch on smaller networks, and is slow to start
+ONLY_ON = {
+    "torch.compile": ["wide"],  # it loses to eager PyTorch on smaller networks, and is slow to start
+    "PyTorch RNN": ["gru", "lstm", "odd-gru", "odd-lstm"],  # equations would need a Python loop, far slower than JAX
+}
 SWEEP_SEEDS = range(2 * len(FEATURES))
 
 
