@@ -23,6 +23,7 @@ class Machine:
     span: int  #: the most elements of a row that one item of an elementwise kernel covers
     masks: bool = False  #: whether masked loads and stores are fast
     block_rows: int = 12  #: the fewest rows of a loop that are worth a thread, or a block of threads; 0 for no threads
+    interleaved: int = 1  #: the most vectors for which a long expression is evaluated at once, to hide its latency
     stacked_bytes: int = 2**22  #: the most that a loop may stack so as to leave its sums until later
 
     def lanes(self, itemsize: int, extent: int) -> int:
@@ -80,6 +81,7 @@ class Tile:
     row_axis: int | None = None
     rows: int = 1  #: the positions along `row_axis` that are handled together
     outermost: int | None = None  #: the axis that changes most slowly from item to item, if that has been chosen
+    interleaved: int = 1  #: the most vectors for which the outer expression is evaluated at once
 
 
 class Recurrence(NamedTuple):

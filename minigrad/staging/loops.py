@@ -8,7 +8,9 @@ It has the same stand-ins, and feeds them from the stacked carries. Being a loop
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -60,6 +62,17 @@ def _stand_in(tracer: Tracer, like: Tensor, shape: Shape, differentiable: bool) 
     node = Node("input", (), (), shape, like.dtype)
     tracer.in_loops.add(node)
     return Tensor(node, like.dtype, like.backend, Leaf() if differentiable and mode.grad_enabled else None)
+
+
+@contextmanager
+def _unfollowed() -> Iterator[None]:
+    """For bookkeeping that runs none of the user's code. Following Python makes each call several times slower."""
+    follower = sys.gettrace()
+    try:
+        sys.settrace(None)
+        yield
+    finally:
+        sys.settrace(follower)
 
 
 def _key(x: Tensor) -> Any:
@@ -153,6 +166,7 @@ class _RecordedLoop:
                 self.carries[0].following = where(ok.all(), self.carries[0].following, 0)
         return places
 
+    @_unfollowed()
     def _add_to_graph(self, checks: list[Check]) -> list[Tensor]:
         lift = self.tracer.lift
         self.builder: LoopBuilder = LoopBuilder(self.tracer.in_loops, self.forward.builder if self.forward else None)
@@ -165,6 +179,7 @@ class _RecordedLoop:
         )
         return [Tensor(node, node.dtype, self.tracer.backend or CPU) for node in results]
 
+    @_unfollowed()
     def _constants(self) -> list[Tensor]:
         """The tensors that are the same in every step and need a gradient: the body's gradient graph ends at them."""
         stand_ins = {x.history for x in (*self.slices, *(carry.inside for carry in self.carries))}
@@ -212,6 +227,7 @@ class _RecordedLoop:
         by_place = dict(zip([*moving, *summed, *sliced], [*last[len(steps) :], *stacked], strict=True))
         return [by_place.get(place) for place in range(len(wanted))]
 
+    @_unfollowed()
     def _reached(self, tensors: list[Tensor], ends: set[Any]) -> set[Any]:
         """The keys of all that a gradient from these tensors comes to, in this step or an earlier one."""
         reached: set[Any] = set()

@@ -86,9 +86,10 @@ class Emitter:
         if not self.kernel.across:
             return visit(cursor, replace(self.whole, axis=None, lanes=1, count=1))
         rest = 0 if self.has_room_past_rows(cursor) else width % self.tile.lanes
-        if width > rest:
-            with self.code.loop(0, width - rest, self.tile.lanes) as loop:
-                visit(cursor.moved(self.tile.axis, loop.index), self.whole)
+        if vectors := math.ceil((width - rest) / self.tile.lanes):
+            lanes = self.tile.lanes * max(n for n in range(1, self.tile.interleaved + 1) if not vectors % n)
+            with self.code.loop(0, width - rest, lanes) as loop:  # LLVM cuts a wide vector into registers
+                visit(cursor.moved(self.tile.axis, loop.index), replace(self.whole, lanes=lanes, count=lanes))
         if rest:
             visit(cursor.moved(self.tile.axis, width - rest), replace(self.whole, count=rest))
 

@@ -1,6 +1,7 @@
 """Copies that put values where a kernel can reach them quickly: transposed, or packed into panels."""
 
 import math
+from collections.abc import Iterable
 
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes.strides import arranged
@@ -15,8 +16,10 @@ PACKED_BYTES, PACKED_USES = 2**19, 256
 class Copies:
     """Adds the kernels that make the copies to a list."""
 
-    def __init__(self, machine: Machine, kernels: list[Task]) -> None:
+    def __init__(self, machine: Machine, kernels: list[Task], fixed: Iterable[MemoryBuffer | None]) -> None:
         self.machine, self.kernels = machine, kernels
+        self.fixed = set(fixed)  # in a loop, the buffers that no step changes: their copies are made only once
+        self.panels: dict[tuple[object, ...], MemoryBuffer] = {}
         self.made: dict[tuple[object, ...], tuple[MemoryBuffer, dict[int, int]]] = {}
 
     def prepare_loads(self, kernel: Kernel) -> None:
@@ -41,7 +44,7 @@ class Copies:
         if not self.can_turn(kernel, node, view, axis):
             return None
         extents = _extents(kernel, node, view)
-        if _key(view, extents, axis) in self.made and node not in kernel.stores:
+        if view.buffer in self.fixed or (_key(view, extents, axis) in self.made and node not in kernel.stores):
             return 0
         along = extents[view.strides.index(1)]
         return transposing_cost(tuple(extents.values()), along, extents[axis], self.machine, node.dtype.itemsize)
@@ -58,6 +61,8 @@ class Copies:
             buffer = MemoryBuffer(node.dtype, size)
             source = View(view.buffer, old, view.offset)
             self.kernels.append(self.transposer(sizes, source, View(buffer, new, 0, True), node.dtype))
+            if view.buffer in self.fixed:
+                self.fixed.add(buffer)
             self.made[key] = buffer, dict(zip(old, new, strict=True))
         buffer, renamed = self.made[key]
         return View(buffer, tuple([renamed.get(stride, 0) for stride in view.strides]))
@@ -74,16 +79,19 @@ class Copies:
         tile, shape, depth = kernel.tile, kernel.shape, kernel.shape[2]
         own = int(view.strides[1] != 0)
         is_worth_it = shape[own] * depth * node.dtype.itemsize >= PACKED_BYTES and shape[1 - own] >= PACKED_USES
+        is_worth_it |= view.buffer in self.fixed and own == tile.axis
         if not (is_worth_it and view.buffer and view.strides[2] > 1 == view.strides[own]) or view.strides[1 - own]:
             return view
         if own == tile.row_axis:
             return self.turned(kernel, node, view, 2)
         width = math.ceil(tile.width / tile.lanes) * tile.lanes
-        buffer = MemoryBuffer(node.dtype, kernel.counts[own] * depth * width)
+        key = (view.buffer, view.offset, view.strides[2], depth, shape[own], tile.width)
+        is_new = key not in self.panels
+        buffer = self.panels.setdefault(key, MemoryBuffer(node.dtype, kernel.counts[own] * depth * width))
         source, target = view._replace(strides=(view.strides[2], 1)), View(buffer, (width, 1), 0, True, depth * width)
         packer = Kernel("map", (depth, shape[own]), 2, *_copying(source, target, node.dtype))
         packer.tile, packer.cost = Tile(1, tile.lanes, tile.width), 4 * buffer.size / tile.lanes
-        self.kernels.append(packer)
+        self.kernels += [packer] * is_new
         return target._replace(strides=(1 - own, own, width))
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from minigrad.backends import Shape
 from minigrad.ir.graph import SCANNED, Graph, Loop, Node
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ def call_loop(outer: Rewriter, loop: Loop, args: Sequence[Node], most_bytes: flo
         if stretch := _stretch(loop.length, int(steps)):
             return _in_stretches(outer, loop, args, stretch)
         stacked = set()
+    if stacked:  # what is stacked in any case is summed from its stack
+        stacked |= {term for term in terms if term.node.op == "sum" and term.node.args[0] in operands}
     moved = [term for term in terms if term in stacked or (term.node.op == "sum" and not _operands(term.node))]
     return _Splitter(outer, loop, args).results(terms, moved, stacked) if moved else loop.call(args)
 
@@ -74,10 +77,14 @@ def _operands(node: Node) -> list[Node]:
     if node.op == "scatter_add":
         return [node.args[0], _base(node.args[1])]
     product = node.args[0] if node.op == "sum" else node
-    if product.op != "multiply" or any(x.op != "view" for x in product.args):
+    if not _is_product(product):
         return []
     operands = [_base(x) for x in product.args]
     return operands if _size(product) > max(3 * sum(map(_size, operands)), TINY_PRODUCT) else []
+
+
+def _is_product(node: Node) -> bool:
+    return node.op == "multiply" and all(x.op == "view" for x in node.args)
 
 
 def _base(node: Node) -> Node:
@@ -108,16 +115,16 @@ class _Splitter:
         for term in terms:
             if term.carry in changed and term not in leaving:
                 self.add(term.carry, _wrapped(self.inner, term.node, term.wrappers))
-        totals: dict[object, tuple[_Term, Node]] = {}  # alike sums share one running total
+        totals: dict[object, tuple[_Term, Node, Shape]] = {}  # alike sums share one running total
         for term in moved:
             if term in stacked:
                 self.outputs += [x for x in _operands(term.node) if x not in self.outputs]
                 continue
-            (x,) = term.node.args
-            key = (term.carry, term.wrappers, x.shape, term.node.settings)
+            x, axes = self.unreduced(term.node)
+            key = (term.carry, term.wrappers, x.shape, axes)
             if key not in totals:
                 total = Node("input", (), (), x.shape, x.dtype)
-                totals[key] = term, total
+                totals[key] = term, total, axes
                 self.args[total], self.updates[total] = outer.full(x.shape, 0, x.dtype), total
             self.add(totals[key][1], x)
 
@@ -126,11 +133,21 @@ class _Splitter:
         last = dict(zip(self.updates, results, strict=False))
         stacks = results[len(last) :]
         self.stacks = dict(zip(self.outputs, stacks, strict=True))
-        sums = [(term, outer.reduce("sum", last[total], term.node.settings)) for term, total in totals.values()]
+        sums = [(term, outer.reduce("sum", last[total], axes)) for term, total, axes in totals.values()]
         sums += [(term, self.over_all_steps(term.node)) for term in moved if term in stacked]
         for term, x in sums:
             last[term.carry] = outer.elementwise("add", (last[term.carry], _wrapped(outer, x, term.wrappers)), x.dtype)
         return [*(last[carry] for carry in body.updates), *stacks[: len(body.outputs)]]
+
+    def unreduced(self, node: Node) -> tuple[Node, Shape]:
+        """The terms of a sum, and its axes among them. A product's come first, where a batch has its rows."""
+        (x,), axes = node.args, node.settings
+        if not _is_product(x):
+            return x, axes
+        order = [*axes, *(axis for axis in range(len(x.shape)) if axis not in axes)]
+        walks = [(order.index(axis), 0, 1) for axis in range(len(order))]
+        factors = [self.inner.view(factor, walks, tuple([x.shape[axis] for axis in order])) for factor in x.args]
+        return self.inner.elementwise("multiply", tuple(factors), x.dtype), tuple(range(len(axes)))
 
     def add(self, carry: Node, x: Node) -> None:
         self.updates[carry] = self.inner.elementwise("add", (self.updates[carry], x), x.dtype)
@@ -157,8 +174,11 @@ class _Splitter:
             args = (outer.reshape(values, shape), outer.view(rows, [(0, 0, 1)], shape))
             return outer.make(node.op, args, (), node.shape, node.dtype)
         product, axes = (node.args[0], node.settings) if node.op == "sum" else (node, ())
-        products = outer.elementwise("multiply", tuple(map(self.stacked, product.args)), node.dtype)
-        return outer.reduce("sum", products, [0, *(axis + 1 for axis in axes)])
+        if _operands(node):
+            terms = outer.elementwise("multiply", tuple(map(self.stacked, product.args)), node.dtype)
+        else:
+            terms = self.stacked(product)
+        return outer.reduce("sum", terms, [0, *(axis + 1 for axis in axes)])
 
 
 def _stretch(length: int, most: int) -> int | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -35,13 +35,25 @@ def _dense(node: Node, buffer: MemoryBuffer | None = None) -> View:
 class Lowering:
     """For a whole graph or the body of a loop, given where its inputs and outputs lie."""
 
-    def __init__(self, graph: Graph, machine: Machine, inputs: Sequence[View], outputs: Sequence[View | None]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        machine: Machine,
+        inputs: Sequence[View],
+        outputs: Sequence[View | None],
+        fixed: Iterable[MemoryBuffer | None] = (),
+    ) -> None:
         self.fused = fused = fuse(graph)
         self.machine, self.inputs, self.outputs = machine, inputs, outputs
         self.tasks: list[Task] = []
         self.ok: MemoryBuffer | None = None
         self.views = dict(zip(graph.inputs, inputs, strict=True))
-        self.copies = Copies(machine, self.tasks)
+        self.copies = Copies(machine, self.tasks, fixed)
+        # The parts of an output that is a `concat` are stored straight into it, if other kernels can read it there.
+        pairs = zip(graph.outputs, outputs, strict=True)
+        self.joined_in_place = {
+            x: view for x, view in pairs if x.op == "concat" and view and view.buffer and view.buffer.kind == "scratch"
+        }
         self.loop_results: dict[Node, dict[int, Node]] = defaultdict(dict)
         for node in graph.nodes:
             if node.op == "result":
@@ -54,10 +66,6 @@ class Lowering:
         for group in self.fused.groups:
             self.group(group)
         return self.tasks
-
-    @staticmethod
-    def body(graph: Graph, machine: Machine, inputs: Sequence[View], outputs: Sequence[View | None]) -> list[Task]:
-        return Lowering(graph, machine, inputs, outputs).all_groups()
 
     def in_memory(self, node: Node) -> View:
         """A view of an argument of a loop. A constant or a range of numbers has no buffer until it is stored."""
@@ -124,6 +132,8 @@ class Lowering:
         if first.op == "scatter_add":
             return self.scatter(first)
         stores = {node: self.destination(node) for node in group.roots if node in self.fused.destinations}
+        if len(group.roots) == 1 and first in stores and self.joined_in_place.get(first.args[0]) is stores[first]:
+            return None
         options = [[self.kernel(group.roots, stores)]]
         if first.op in REDUCTIONS and rest and first.shape and self.machine.vector_bytes:
             # What follows a reduction can be quicker in a flat loop of its own, in which every vector is full.
@@ -165,9 +175,9 @@ class Lowering:
         self.finish(*self.tiled(Kernel("map", node.shape, rank, expression, {store: view})))
 
     def concat(self, node: Node) -> None:
-        whole = self.views[node] = _dense(node)
+        whole = self.views[node] = self.joined_in_place.get(node) or _dense(node)
         axis, sizes = node.settings
-        offset = 0
+        offset = whole.offset
         for part, size in zip(node.args, sizes, strict=True):
             strides = whole.strides if size > 1 else whole.strides[:axis] + whole.strides[axis + 1 :]
             self.store(part, View(whole.buffer, strides, offset))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 LOOP_WORTH_SPLITTING = 500_000
 STEP_WORTH_SHARING = 4_000_000  # threads can share each kernel of so large a step, which beats a few blocks of rows
 FEW_BLOCKS, MOST_BLOCKS = 4, 128
+INTERLEAVED = 4
 
 
 def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
@@ -77,7 +78,8 @@ class _RegionBuilder:
         self.block = _block_rows(loop, rows, outer.machine)
         # A loop inside this one can be split only if there are threads left for it, which a GPU's block has not.
         has_threads = self.block == rows.size and outer.machine.vector_bytes
-        self.machine = outer.machine if has_threads else replace(outer.machine, block_rows=0)
+        block_rows = outer.machine.block_rows if has_threads else 0
+        self.machine = replace(outer.machine, block_rows=block_rows, interleaved=INTERLEAVED)
         self.windows: dict[MemoryBuffer, Window] = {}
 
     def region(self, args: Sequence[View], results: Sequence[View | None]) -> LoopRegion:
@@ -94,7 +96,10 @@ class _RegionBuilder:
         after = self.copies({x: (carries[x], view) for x, view in zip(carries, made, strict=False) if view})
         outside = {view.buffer for view in given if view.buffer not in self.windows}
         outside.update(view.buffer for view in made if view and view.buffer not in self.windows)
-        step = self.outer.body(body, self.machine, list((inputs | carries).values()), made[len(carries) :])
+        lowering = type(self.outer)(
+            body, self.machine, list((inputs | carries).values()), made[len(carries) :], outside
+        )
+        step = lowering.all_groups()
         step = self.hoisted(step, outside, {view.buffer for view in carries.values()})
 
         parts = [in_phases(tasks, None)[0] for tasks in (before, step, after)]
@@ -138,7 +143,7 @@ class _RegionBuilder:
     def copies(self, pairs: dict[Node, tuple[View, View]]) -> list[Task]:
         """Kernels that copy each node from the first of its views to the second."""
         sources, targets = ([pair[side] for pair in pairs.values()] for side in (0, 1))
-        return self.outer.body(Graph(list(pairs), list(pairs), {}, []), self.machine, sources, targets)
+        return type(self.outer)(Graph(list(pairs), list(pairs), {}, []), self.machine, sources, targets).all_groups()
 
     def hoisted(
         self, step: list[Task], outside: set[MemoryBuffer | None], carries: set[MemoryBuffer | None]

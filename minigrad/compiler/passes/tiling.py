@@ -14,6 +14,7 @@ LATER_USE = 12  # what a stored vector is likely to cost its readers; it favours
 HORIZONTAL = 8  # adding up the lanes of one vector
 OVERLAP = 30  # loading a row of state just after a partial store to the row before it
 MOST_ROWS = 12
+MOST_INTERLEAVED = 400  # instructions, for all the vectors together
 
 
 def instructions(nodes: Iterable[Node]) -> int:
@@ -48,13 +49,17 @@ def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View,
     axis = -axis
     extent = kernel.shape[axis]
     lanes = machine.lanes(itemsize, extent)
+    has_long_chain = any(DEAR.get(node.op, 1) >= DEAR["exp"] for node in kernel.outer.nodes)
+    interleaved = (
+        min(machine.interleaved, MOST_INTERLEAVED // instructions(kernel.outer.nodes) or 1) if has_long_chain else 1
+    )
     if kernel.kind != "reduce":
-        kernel.tile = Tile(axis, lanes, min(extent, machine.span))
+        kernel.tile = Tile(axis, lanes, min(extent, machine.span), interleaved=interleaved)
         return
     vectors = math.ceil(extent / lanes)
     if vectors > 1.5 * machine.tile_vectors:  # up to there, one wide tile beats two narrow ones
         vectors = math.ceil(vectors / math.ceil(vectors / machine.tile_vectors))
-    kernel.tile = Tile(axis, lanes, min(vectors * lanes, extent))
+    kernel.tile = Tile(axis, lanes, min(vectors * lanes, extent), interleaved=interleaved)
 
     # Rows are taken together along an axis over which a loaded vector stays the same, so that it is loaded once.
     vector_loads = [view for view in kernel.inner.loads.values() if view.strides[axis]]
