@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.operands import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from minigrad.autodiff.operands import BOOL, FLOAT32, INT32, INT64
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import DType
-from minigrad.backends.base import LONG_SUM
 from minigrad.export.onnx_ops import LOGICAL, OPERATORS, Builder, Value
-from minigrad.ir.rows import FreeRows, RowsMatter, Twins
+from minigrad.ir.graph import SCANNED
+from minigrad.ir.primitives import accumulator
+from minigrad.ir.rows import FreeRows, RowsMatter, TwinBodies, Twins
 from minigrad.staging.refusal import Untraceable
 from minigrad.staging.trace import Trace
 
@@ -37,9 +38,7 @@ class Translation:
         for x, name in zip(inputs, input_names, strict=True):
             self.values[x] = Value(name, x[0].dtype)
         self.rows_of = next((self.values[x] for x in inputs if x.sizes[:1] == [self.counts]), None)
-        for node in self.free.nodes:
-            if node not in self.values:
-                self.values[node] = g.cast(self._translate(node), node[0].dtype)
+        self._translate_all(self.free.nodes)
 
         failures = None
         for ok in self.free.checks:
@@ -56,6 +55,43 @@ class Translation:
     def _declare(self, x: Twins, name: str) -> Any:
         shape = [size[0] if len(set(size)) == 1 else BATCH if size == self.counts else None for size in x.sizes]
         return self.g.onnx.helper.make_tensor_value_info(name, self.g.code(x[0].dtype), shape)
+
+    def _translate_all(self, nodes: Sequence[Twins]) -> None:
+        results: dict[Twins, list[Value]] = {}
+        for node in nodes:
+            if node[0].op == "loop":
+                results[node] = self._loop(node)
+            elif node[0].op == "result":
+                self.values[node] = results[node.args[0]][node[0].settings[0]]
+            elif node not in self.values:
+                self.values[node] = self.g.cast(self._translate(node), node[0].dtype)
+
+    def _loop(self, node: Twins) -> list[Value]:
+        """The results of ONNX's `Loop`. Its body reads the stacks and the fixed values from the graph around it."""
+        g, helper, body, (loop,) = self.g, self.g.onnx.helper, TwinBodies.of(node), node[0].settings
+        args = {x: self.values[arg] for x, arg in zip(body.inputs, node.args, strict=True)}
+        length = self._number([x.settings[0].length for x in node])
+        count = g.Min(args[body.inputs[0]], length) if loop.counted else length
+        starts = [length, g.Less(0, count), *(args[x] for x in body.carries)]
+
+        outside, g.nodes, self.values = (g.nodes, self.values), [], dict(self.values)
+        step, goes_on = Value(g.new_name("step"), INT64), Value(g.new_name("goes_on"), BOOL)
+        carries = {x: Value(g.new_name("carry"), x[0].dtype) for x in body.carries}
+        place = g.Sub(g.Sub(count, 1), step) if loop.reverse else step
+        self.values |= args | carries | {x: g.Gather(args[x], place) for x in args if x[0].settings == SCANNED}
+        self._translate_all(body.nodes)
+        ends = [self.values[y] for y in (*body.carries.values(), *body.outputs)]
+        more = g.Less(g.Add(step, 1), ends[0]) if loop.counted else goes_on
+        inputs = [helper.make_tensor_value_info(x.name, g.code(x.dtype), []) for x in (step, goes_on)]
+        inputs += [helper.make_tensor_value_info(x.name, g.code(x.dtype), None) for x in carries.values()]
+        outputs = [helper.make_tensor_value_info(g.Identity(y).name, g.code(y.dtype), None) for y in (more, *ends)]
+        inside = helper.make_graph(g.nodes, g.new_name("body"), inputs, outputs)
+        g.nodes, self.values = outside
+
+        results = [Value(g.new_name("result"), y.dtype) for y in ends]
+        g.nodes.append(helper.make_node("Loop", [x.name for x in starts], [y.name for y in results], body=inside))
+        last, stacks = results[: len(carries)], results[len(carries) :]
+        return last + [g.Slice(y, [-1], [BEFORE_FIRST], [0], [-1]) if loop.reverse else y for y in stacks]
 
     def _translate(self, node: Twins) -> Value:
         g, op, dtype = self.g, node[0].op, node[0].dtype
@@ -99,7 +135,7 @@ class Translation:
         args = [x if op == "where" and not place else self._computable(x, op) for place, x in enumerate(args)]
         if op == "sum" and dtype == FLOAT32:
             terms = max(math.prod(x.shape[axis] for axis in settings[0][0]) for x in node.args[0])
-            args = [g.cast(args[0], FLOAT64 if terms > LONG_SUM else dtype)]
+            args = [g.cast(args[0], accumulator(op, dtype, terms))]
         return OPERATORS[op](g, *args, *node[0].settings)
 
     def _computable(self, x: Value, op: str) -> Value:

@@ -10,6 +10,7 @@ from minigrad.autodiff.operands import as_tensor
 from minigrad.export.onnx_graph import Translation
 from minigrad.export.onnx_ops import OPSET
 from minigrad.extras import require
+from minigrad.ir.graph import Graph
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
 from minigrad.ir.rows import RowsMatter
 from minigrad.staging.refusal import Untraceable
@@ -88,13 +89,19 @@ def _traces(model: Staged, inputs: Sequence[mg.Tensor], free_batch: bool) -> dic
         single = given if rows == 1 else trace(1)
     except (ValueError, IndexError, AssertionError, ZeroDivisionError):  # then there is no answer to be true to
         single = traces[COUNTS[0]]
-    if _arithmetic(single) != _arithmetic(traces[COUNTS[0]]):  # one row needs fewer reshapes, so it has no twin
+    loops = [[x.settings[0].length for x in traces[count].graph.nodes if x.op == "loop"] for count in COUNTS[:2]]
+    if loops[0] != loops[1]:  # a scan over one row is no loop, so it cannot be compared
+        single = traces[COUNTS[0]]
+    if _arithmetic(single.graph) != _arithmetic(
+        traces[COUNTS[0]].graph
+    ):  # one row needs fewer reshapes, so it has no twin
         raise RowsMatter("the choice of ops, at one row,")
     return traces | ({rows: given} if rows > 1 else {})
 
 
-def _arithmetic(trace: Trace) -> Counter[str]:
-    return Counter(node.op for node in trace.graph.nodes if node.op in (*ELEMENTWISE, *REDUCTIONS, "matmul"))
+def _arithmetic(graph: Graph) -> Counter[str]:
+    own = Counter(node.op for node in graph.nodes if node.op in (*ELEMENTWISE, *REDUCTIONS, "matmul"))
+    return sum((_arithmetic(node.settings[0].body) for node in graph.nodes if node.op == "loop"), own)
 
 
 def _trace(model: Staged, inputs: Sequence[mg.Tensor]) -> Trace:

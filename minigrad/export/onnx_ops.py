@@ -1,5 +1,6 @@
 """The primitives that need no shape, as ONNX operators with NumPy's results for NaN, infinity and division by zero."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ class Builder:
         self.onnx = require("onnx", "onnx")
         self.nodes: list[Any] = []
         self.constants: dict[str, Any] = {}
+        self.numbers = itertools.count()
 
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         return partial(self.append, operator)
@@ -36,9 +38,12 @@ class Builder:
         inputs = [
             x if isinstance(x, Value) else self.constant(x, INT64 if type(x) is list else dtype) for x in operands
         ]
-        name = name or f"{operator}_{len(self.nodes)}"
+        name = name or self.new_name(operator)
         self.nodes.append(self.onnx.helper.make_node(operator, [x.name for x in inputs], [name], name, **attributes))
         return Value(name, BOOL if operator in _TESTS else dtype)
+
+    def new_name(self, kind: str) -> str:
+        return f"{kind}_{next(self.numbers)}"
 
     def constant(self, value: Any, dtype: DType, name: str = "") -> Value:
         """Without a `name`, a constant is called by its value, and so is stored once."""

@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from minigrad.ir.graph import Graph, Node, in_order
+from minigrad.ir.graph import SCANNED, Graph, Node, in_order
+from minigrad.ir.pruning import prune_loops
 
 
 class RowsMatter(Exception):
@@ -34,6 +35,27 @@ def _twins(lists: Sequence[Sequence[Node]]) -> list[Twins]:
     return [Twins(nodes) for nodes in zip(*lists, strict=True)]
 
 
+class TwinBodies(NamedTuple):
+    """The bodies of the same loop in each of the graphs."""
+
+    inputs: list[Twins]
+    carries: dict[Twins, Twins]  #: with their next values
+    outputs: list[Twins]
+
+    @classmethod
+    def of(cls, loop: Twins) -> TwinBodies:
+        loops = [node.settings[0] for node in loop]
+        if len({(x.reverse, x.counted, *[node.settings for node in x.body.inputs]) for x in loops}) > 1:
+            raise RowsMatter("the kind of a loop")
+        carries, following = (_twins([list(part(x.body.updates)) for x in loops]) for part in (dict.keys, dict.values))
+        inputs, outputs = _twins([x.body.inputs for x in loops]), _twins([x.body.outputs for x in loops])
+        return cls(inputs, dict(zip(carries, following, strict=True)), outputs)
+
+    @property
+    def nodes(self) -> list[Any]:
+        return in_order([*self.carries.values(), *self.outputs])  # type: ignore[list-item]
+
+
 class _Place(NamedTuple):
     """Where the rows lie in a value. After a reshape their axis may hold other indices too."""
 
@@ -48,6 +70,7 @@ class FreeRows:
         if any(graph.updates for graph in graphs.values()):
             raise RowsMatter("what is assigned to a variable")
         self.counts = tuple(graphs)
+        graphs = {count: prune_loops(graph) for count, graph in graphs.items()}
         self.arguments = _twins([graph.inputs[:arguments] for graph in graphs.values()])
         self.outputs = _twins([graph.outputs for graph in graphs.values()])
         self.checks = _twins([[check.ok for check in graph.checks] for graph in graphs.values()])
@@ -70,16 +93,49 @@ class FreeRows:
     def require_rows_apart(self) -> None:
         """Prove that row `i` of each output depends on row `i` of the arguments alone, or raise `RowsMatter`."""
         places = {x: _Place(0, 1) for x in self.arguments}
-        for node in self.nodes:
+        self._follow(self.nodes, places)
+        _require(all(x in places and x.sizes[0] == self.counts for x in (*self.arguments, *self.outputs)))
+
+    def _follow(self, nodes: Sequence[Twins], places: dict[Twins, _Place]) -> None:
+        """Add the place of the rows in each node that has them."""
+        results: dict[Twins, list[_Place | None]] = {}
+        for node in nodes:
             growing = [axis for axis, size in enumerate(node.sizes) if len(set(size)) > 1]
-            if not growing:
+            if node[0].op == "loop":
+                results[node] = self._follow_loop(node, [places.get(arg) for arg in node.args])
+            elif node[0].op == "result":
+                _require(len({x.settings for x in node}) == 1)
+                if place := results[node.args[0]][node[0].settings[0]]:
+                    places[node] = place
+            elif not growing:
                 _require(places.keys().isdisjoint([node, *node.args]) and len({repr(x.settings) for x in node}) == 1)
             elif node not in places:
                 a, _, c = self.growth(node.sizes[growing[0]])
                 _require(len(growing) == 1 and not a and not c and 0 not in node[0].shape)
                 args = [places.get(arg) for arg in node.args]
                 places[node] = _Place(growing[0], _step(node[0], node[-1], growing[0], args, self.counts[0]))
-        _require(all(x in places and x.sizes[0] == self.counts for x in (*self.arguments, *self.outputs)))
+
+    def _follow_loop(self, loop: Twins, args: list[_Place | None]) -> list[_Place | None]:
+        """The places in a loop's results. A carry whose rows start alike may come to differ, so this is repeated."""
+        body = TwinBodies.of(loop)
+        _require(len({node.settings[0].length for node in loop}) == 1)
+        given = {
+            x: _Place(at.axis - (x[0].settings == SCANNED), at.step)
+            for x, at in zip(body.inputs, args, strict=True)
+            if at
+        }
+        while True:
+            self._follow(body.nodes, places := dict(given))
+            changed = {
+                x: places[y]
+                for x, y in body.carries.items()
+                if x in given and places[y].step not in (None, given[x].step)
+            }
+            if not changed:
+                stacked = [(at := places.get(y)) and _Place(at.axis + 1, at.step) for y in body.outputs]
+                return [*map(given.get, body.carries), *stacked]
+            _require(all(given[x].step is None for x in changed))
+            given |= changed
 
 
 def _require(condition: bool) -> None:

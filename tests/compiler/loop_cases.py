@@ -174,26 +174,30 @@ def empty_tensors(xs, y):
     return mg.scan(lambda c, x: ((c[0] + x, c[1] * y + x.sum()), x), (xs[0], y), xs)
 
 
+def _floats(tree):
+    return [y for y in mg.autodiff.trees.leaves(tree) if y.dtype.kind == "f"]
+
+
+def _total(tree):
+    return sum((y * np.cos(np.arange(y.size)).reshape(y.shape)).sum() for y in _floats(tree))
+
+
+def gradients_of(function):
+    """A function for the gradient of a weighted sum of the outputs, at each argument."""
+    return lambda *args: [
+        mg.grad(lambda x, i=i: _total(function(*args[:i], x, *args[i + 1 :])))(args[i]) for i in range(len(args))
+    ]
+
+
 def with_gradients(function, order):
-    """A function that gives the outputs, and then the gradients of a weighted sum of them, up to some order."""
-
-    def outputs(*args):
-        return [y for y in mg.autodiff.trees.leaves(function(*args)) if y.dtype.kind == "f"]
-
-    def total(*args):
-        return sum((y * np.cos(np.arange(y.size)).reshape(y.shape)).sum() for y in outputs(*args))
-
-    def gradients(*args):
-        return [mg.grad(lambda x, i=i: total(*args[:i], x, *args[i + 1 :]))(args[i]) for i in range(len(args))]
+    """A function that gives the outputs and their gradients; at a higher order, those of its `gradients_of`."""
 
     def by_backward(*args):
         parameters = [mg.nn.Parameter(x) for x in args]
-        total(*parameters).backward()
-        return [p.grad for p in parameters]
+        _total(outputs := function(*parameters)).backward()
+        return [*_floats(outputs), *(p.grad for p in parameters)]
 
-    if order < 2:
-        return lambda *args: [*outputs(*args), *by_backward(*args)]
-    return with_gradients(gradients, order - 1)
+    return by_backward if order == 1 else with_gradients(gradients_of(function), order - 1)
 
 
 def assert_loop_compiles(name, dtype="float32", order=1, device="cpu", build=Trace.compile):
