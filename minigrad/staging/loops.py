@@ -23,6 +23,7 @@ from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Shape
 from minigrad.ir.graph import Check, Node
 from minigrad.staging.loop_graph import LoopBuilder
+from minigrad.staging.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from minigrad.staging.tracer import Tracer
@@ -35,7 +36,8 @@ def record_scan(
     tracer: Tracer, body: Body, init: list[Tensor], xs: list[Tensor], length: int, reverse: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
     slices = [_stand_in(tracer, x, x.shape[1:], x.requires_grad) for x in xs]
-    return _RecordedLoop(tracer, length, reverse).record(body, init, xs, slices)
+    with _leaving_python_alone(tracer, body):
+        return _RecordedLoop(tracer, length, reverse).record(body, init, xs, slices)
 
 
 def record_while(
@@ -52,7 +54,8 @@ def record_while(
         return [carry[0] + goes_on(following).astype(INT64), *following], []
 
     loop = _RecordedLoop(tracer, max(max_steps, 2), counted=True)  # the compiler has no axes shorter than 2
-    (needed, *last), _ = loop.record(body, [goes_on(init).astype(INT64), *init], [], [])
+    with _leaving_python_alone(tracer, body):
+        (needed, *last), _ = loop.record(body, [goes_on(init).astype(INT64), *init], [], [])
     return last, needed
 
 
@@ -73,6 +76,16 @@ def _unfollowed() -> Iterator[None]:
         yield
     finally:
         sys.settrace(follower)
+
+
+@contextmanager
+def _leaving_python_alone(tracer: Tracer, body: Body) -> Iterator[None]:
+    with _unfollowed():
+        surroundings = Surroundings(body)
+    yield
+    with _unfollowed():
+        if surroundings.have_changed():
+            tracer.refuse("a loop's body changes Python state; put that in the carry, or return it as y")
 
 
 def _key(x: Tensor) -> Any:
@@ -133,26 +146,54 @@ class _RecordedLoop:
         """
         tracer = self.tracer
         assigned: dict[Variable, Tensor] = {}  # each with its value before the loop
-        differentiable = [x.requires_grad and mode.grad_enabled for x in init]
+        needing = [x.requires_grad and mode.grad_enabled for x in init]
+        # Most often every float carry comes to need a gradient. Guessing so saves a run of the body.
+        guess = [x.dtype.kind == "f" and mode.grad_enabled for x in init]
         while True:
-            carries = [_stand_in(tracer, x, x.shape, wants) for x, wants in zip(init, differentiable, strict=True)]
+            carries = [_stand_in(tracer, x, x.shape, needs) for x, needs in zip(init, guess, strict=True)]
             states = [_stand_in(tracer, x, x.shape, False) for x in assigned.values()]
             for variable, state in zip(assigned, states, strict=True):
                 tracer.assign(variable, state)
-            with tracer.set_aside() as effects:
-                following, ys = body(carries, self.slices)
-            wanted = [
-                old or (x.requires_grad and mode.grad_enabled) for old, x in zip(differentiable, following, strict=True)
-            ]
-            if wanted == differentiable and effects.assigned.keys() <= assigned.keys():
+            try:
+                with tracer.set_aside() as effects:
+                    following, ys = body(carries, self.slices)
+            except ValueError:
+                if guess == needing:
+                    raise
+                guess = needing  # some code refuses a tensor that needs a gradient
+                continue
+            needing = self._needing_gradients(carries, following, needing)
+            if effects.changed_grads - {x.history for x, needs in zip(carries, needing, strict=True) if not needs}:
+                tracer.refuse(
+                    "a loop's body leaves a .grad changed; use mg.grad there, or end with the optimizer's step"
+                )
+            if guess == needing and effects.assigned.keys() <= assigned.keys():
                 break
-            differentiable = wanted
+            guess = needing
             assigned = {variable: tracer.read(variable).detach() for variable in effects.assigned} | assigned
 
         following = [*following, *(effects.assigned.get(v, x).detach() for v, x in zip(assigned, states, strict=True))]
         parts = zip([*init, *assigned.values()], [*carries, *states], following, strict=True)
         self.carries = [_Carry(*part) for part in parts]
         return list(assigned), ys, effects.checks
+
+    @_unfollowed()
+    def _needing_gradients(self, carries: list[Tensor], following: list[Tensor], known: list[bool]) -> list[bool]:
+        """Whether each carry is `known` to need a gradient, or comes to depend on a tensor that does."""
+
+        def is_inside(x: Tensor) -> bool:
+            return has_graph(x) and x.history.serial > self.began and bool(x.inputs)
+
+        while mode.grad_enabled:
+            doubtful = {x.history for x, needs in zip(carries, known, strict=True) if not needs}
+            found = [
+                needs or any(not is_inside(x) and x.history not in doubtful for x in _behind([y], is_inside))
+                for y, needs in zip(following, known, strict=True)
+            ]
+            if found == known:
+                break
+            known = found
+        return known
 
     def _carry_checks(self, checks: list[Check]) -> dict[int, Check]:
         """For each check, carry whether it has passed so far. A failure also ends a counted loop."""

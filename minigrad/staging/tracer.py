@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -24,9 +24,13 @@ from minigrad.staging.trace import Trace
 from minigrad.staging.unrolling import OPS_BETWEEN_LOOKS, UnrollingWatch
 
 
-class Effects(NamedTuple):
-    assigned: dict[Variable, Tensor]
-    checks: list[Check]
+class Effects:
+    """Of a block that was set aside."""
+
+    def __init__(self) -> None:
+        self.assigned: dict[Variable, Tensor] = {}
+        self.checks: list[Check] = []
+        self.changed_grads: set[Leaf] = set()
 
 
 class Tracer:
@@ -146,21 +150,22 @@ class Tracer:
 
     @contextmanager
     def set_aside(self) -> Iterator[Effects]:
-        """A block whose assignments and checks do not count, and are handed over instead."""
-        effects, values, grads, checks = Effects({}, []), dict(self.values), dict(self.grads), len(self.checks)
+        """A block whose assignments, checks and gradients do not count, and are handed over instead."""
+        effects, values, grads, checks = Effects(), dict(self.values), dict(self.grads), len(self.checks)
         own_leaves = set(self.own_leaves)
-        yield effects
-        for variable, value in self.values.items():
-            before = values[variable].array if variable in values else self.states.get(variable, value.array)
-            if value.array is not before:
-                effects.assigned[variable] = value
-                self.values[variable] = Tensor(before, variable.dtype, variable.backend, variable.history)
-        effects.checks.extend(self.checks[checks:])
-        del self.checks[checks:]
-        for leaf, grad in self.grads.items():
-            is_local = leaf in self.own_leaves and leaf not in own_leaves
-            if grad is not grads.get(leaf, self.grads_found.get(leaf, leaf.stored)) and not is_local:
-                self.refuse("a loop's body leaves a .grad changed; use mg.grad there, or end with the optimizer's step")
+        try:
+            yield effects
+        finally:
+            for variable, value in self.values.items():
+                before = values[variable].array if variable in values else self.states.get(variable, value.array)
+                if value.array is not before:
+                    effects.assigned[variable] = value
+                    self.values[variable] = Tensor(before, variable.dtype, variable.backend, variable.history)
+            effects.checks, self.checks[checks:] = self.checks[checks:], []
+            for leaf in self.grads.keys() - (self.own_leaves - own_leaves):
+                if self.grads[leaf] is not grads.get(leaf, self.grads_found.get(leaf, leaf.stored)):
+                    effects.changed_grads.add(leaf)
+                    self.grads[leaf] = grads.get(leaf)
 
     def loop(self, *arrays_then_loop: Any) -> list[Node]:
         """A loop of a graph that is being inlined."""

@@ -134,6 +134,50 @@ def test_a_body_that_gathers_gradients_runs_eagerly():
     assert weight.grad.item() == 6
 
 
+def counts_its_calls(xs):
+    calls = 0
+
+    def step(total, x):
+        nonlocal calls
+        calls += 1
+        return total + x * calls, None
+
+    return mg.scan(step, 0.0, xs)[0]
+
+
+def gathers_in_a_list(xs):
+    seen = []
+    mg.scan(lambda _, x: (None, seen.append(1)), None, xs)
+    return xs * len(seen)
+
+
+def draws_from_an_iterator(xs):
+    scales = iter([1.0, 2.0, 3.0])
+    return mg.while_loop(lambda y: y < 6, lambda y: y + next(scales), xs[0], max_steps=3)
+
+
+@pytest.mark.parametrize("function", [counts_its_calls, gathers_in_a_list, draws_from_an_iterator])
+def test_a_body_that_changes_its_own_functions_state_runs_eagerly(function):
+    with pytest.warns(mg.EagerWarning):
+        assert mg.jit(function)(mg.ones(3)).tolist() == function(mg.ones(3)).tolist()
+
+
+def test_a_carry_that_needs_no_gradient_is_as_free_as_it_is_eagerly():
+    def make():
+        weight = mg.nn.Parameter(2.0)
+        optimizer = mg.optim.SGD([weight], lr=0.1)
+
+        def step(scale, x):
+            scaled = mg.custom_gradient(lambda w: (w * scale, lambda g: g * scale))
+            (scaled(weight) * x + weight * scale).backward()
+            optimizer.step()
+            return scale / 2, weight.detach()
+
+        return lambda xs: mg.scan(step, 1.0, xs)
+
+    both_ways(make, mg.ones(3))
+
+
 @pytest.mark.parametrize(
     "pick",
     [lambda x, i: x[:, i : i + 3], lambda x, i: x[1, 2 * i : 2 * (i + 2) : 2], lambda x, i: x[..., i - 5 : i - 3]],
