@@ -24,6 +24,7 @@ SUITES = {
     "predict": "benchmarks.prediction:predict",
     "script": "benchmarks.script:script",
     "search": "benchmarks.search:search",
+    "estimators": "benchmarks.estimators:estimators",
     "web": "benchmarks.web:web",
     "examples": "benchmarks.training:examples",
     "sweep": "benchmarks.training:sweep",
