@@ -11,6 +11,7 @@ from numpy import can_cast, finfo, iinfo, isdtype, newaxis
 
 from minigrad.autodiff import interop  # gives Tensor its methods for NumPy
 from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.equations import odeint
 from minigrad.autodiff.loops import scan, while_loop
 from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import astype
