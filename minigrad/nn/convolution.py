@@ -1,14 +1,15 @@
-"""Layers for images, of shape (n, channels, height, width)."""
+"""Layers that slide a window over signals, (n, channels, length), or images, (n, channels, height, width)."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.autodiff import Tensor, zeros
-from minigrad.autodiff.operands import INT64, TensorLike, as_tensor
+from minigrad.autodiff.operands import INT64, TensorLike, as_tensor, floating
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.ops.shapes import border
 from minigrad.autodiff.variable import Parameter
@@ -16,111 +17,227 @@ from minigrad.backends import Backend, Shape
 from minigrad.nn.activations import Activation, activation_of, name_of
 from minigrad.nn.checks import count_of
 from minigrad.nn.init import Initialiser, glorot_uniform
+from minigrad.nn.layers import part_of
 from minigrad.nn.module import Layer
 
+Sizes: TypeAlias = int | Sequence[int]
 
-def _pair(name: str, given: int | Sequence[int], least: int = 1) -> Shape:
-    """A setting for height and width, from one number or two."""
-    sizes = given if isinstance(given, tuple | list) else (given, given)
-    if len(sizes) != 2:
-        raise ValueError(f"{name} is one number or two, not {given!r}")
+_AXES = {1: "length", 2: "height, width"}  # by rank: the number of axes that a window slides along
+
+
+def _sizes(name: str, given: Sizes, rank: int, least: int = 1) -> Shape:
+    """A setting for each axis, from one number for all or one for each."""
+    sizes = given if isinstance(given, tuple | list) else (given,) * rank
+    if len(sizes) != rank:
+        raise ValueError(f"{name} is one number, or one for each of ({_AXES[rank]}), not {given!r}")
     return tuple(count_of(name, size, least) for size in sizes)
 
 
+class _Window(NamedTuple):
+    """Each field has a number for each axis that the window slides along."""
+
+    size: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+
+
 @functools.lru_cache(maxsize=64)
-def _patches(image: Shape, kernel: Shape, stride: Shape, padding: Shape, backend: Backend) -> tuple[Tensor, Shape]:
-    """Which pixel each weight meets at each place, flattened from (channels, *kernel, *places); and those places.
+def _pixel_numbers(image: Shape, window: _Window, backend: Backend) -> tuple[Tensor, Shape]:
+    """Which pixel each cell of the window meets at each place, flattened from (channels, *size, *places); and places.
 
     Pixels are numbered in row-major order, and all padding is the one after the last.
     """
-    pixels = np.arange(np.prod(image)).reshape(image)
-    padded = np.pad(pixels, [(0, 0), *zip(padding, padding, strict=True)], constant_values=pixels.size)
-    if padded.shape[1] < kernel[0] or padded.shape[2] < kernel[1]:
-        raise ValueError(f"a kernel of shape {kernel} does not fit an image of shape {image} with padding {padding}")
-    windows = sliding_window_view(padded, kernel, (1, 2))[:, :: stride[0], :: stride[1]]
-    return as_tensor(windows.transpose(0, 3, 4, 1, 2).ravel(), INT64, backend), windows.shape[1:3]
+    rank = len(window.size)
+    pixels = np.arange(math.prod(image)).reshape(image)
+    padded = np.pad(pixels, [(width, width) for width in (0, *window.padding)], constant_values=pixels.size)
+    reach = tuple((size - 1) * gap + 1 for size, gap in zip(window.size, window.dilation, strict=True))
+    if np.less(padded.shape[1:], reach).any():
+        raise ValueError(f"a window that spans {reach} does not fit rows of shape {image} padded by {window.padding}")
+    place_axes, cell_axes = range(1, rank + 1), range(rank + 1, 2 * rank + 1)
+    numbers = sliding_window_view(padded, reach, tuple(place_axes))
+    numbers = numbers[tuple(slice(None, None, step) for step in (1, *window.stride, *window.dilation))]
+    return as_tensor(numbers.transpose(0, *cell_axes, *place_axes).ravel(), INT64, backend), numbers.shape[1 : rank + 1]
 
 
-class Conv2d(Layer):
-    """A sliding weighted sum (cross-correlation), from (n, inputs, height, width) to (n, outputs, height', width').
+def _patches(x: Tensor, window: _Window, fill: float) -> tuple[Tensor, Shape]:
+    """What the window sees, of shape (channels * cells * places, n), and the shape of the places.
 
-    Each side becomes `(side + 2 * padding - kernel_size) // stride + 1`; the three settings are numbers or pairs.
-    `weight` has shape (outputs, inputs, *kernel_size), and `bias` starts at zero.
-
-    >>> mg.nn.Conv2d(1, 16, 3, padding=1)(mg.ones((5, 1, 8, 8))).shape
-    (5, 16, 8, 8)
+    The batch axis comes last, so that gathering copies whole rows.
     """
+    numbers, places = _pixel_numbers(x.shape[1:], window, x.backend)
+    pixels = x.reshape(len(x), math.prod(x.shape[1:])).T
+    if any(window.padding):
+        pixels = border(pixels, 0, 0, 1, fill)
+    return take_rows(pixels, numbers), places
+
+
+def _batch_first(y: Tensor) -> Tensor:
+    return y.transpose(-1, *range(y.ndim - 1))
+
+
+class _Convolution(Layer):
+    rank: ClassVar[int]
 
     def __init__(
         self,
         inputs: int,
         outputs: int,
-        kernel_size: int | Sequence[int],
-        stride: int | Sequence[int] = 1,
-        padding: int | Sequence[int] = 0,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
         activation: str | Activation | None = None,
         bias: bool = True,
         init: Initialiser = glorot_uniform,
+        *,
+        dilation: Sizes = 1,
+        groups: int = 1,
     ) -> None:
-        shape = (count_of("outputs", outputs), count_of("inputs", inputs), *_pair("kernel_size", kernel_size))
-        self.weight = Parameter(init(shape))
+        self.groups = count_of("groups", groups)
+        part_of("outputs", outputs, "groups", groups)
+        kernel = _sizes("kernel_size", kernel_size, self.rank)
+        self.weight = Parameter(init((int(outputs), part_of("inputs", inputs, "groups", groups), *kernel)))
         self.bias = Parameter(zeros(outputs)) if bias else None
-        self.stride = _pair("stride", stride)
-        self.padding = _pair("padding", padding, 0)
+        self.stride = _sizes("stride", stride, self.rank)
+        self.padding = _sizes("padding", padding, self.rank, 0)
+        self.dilation = _sizes("dilation", dilation, self.rank)
         self.activation = None if activation is None else activation_of(activation)
 
     def forward(self, x: TensorLike) -> Tensor:
         weight = self.weight.value()
         x = as_tensor(x, weight.dtype, weight.backend)
-        outputs, inputs = weight.shape[:2]
-        if x.ndim != 4 or x.shape[1] != inputs:
-            raise ValueError(f"weights of shape {weight.shape} take (n, {inputs}, height, width), not shape {x.shape}")
-        n, _, height, width = x.shape
-        patches, places = _patches(x.shape[1:], weight.shape[2:], self.stride, self.padding, x.backend)
+        outputs, inputs = weight.shape[0], weight.shape[1] * self.groups
+        if x.ndim != weight.ndim or x.shape[1] != inputs:
+            wanted = f"(n, {inputs}, {_AXES[self.rank]})"
+            raise ValueError(f"weights of shape {weight.shape} take {wanted}, not shape {x.shape}")
+        patches, places = _patches(x, _Window(weight.shape[2:], self.stride, self.padding, self.dilation), 0)
 
-        # With the batch axis last, gathering patches copies whole rows, and the rest is one matrix product.
-        pixels = x.reshape(n, inputs * height * width).T
-        if any(self.padding):
-            pixels = border(pixels, 0, 0, 1)
-        filters = weight.reshape(outputs, -1)
-        y = filters @ take_rows(pixels, patches).reshape(filters.shape[1], places[0] * places[1] * n)
+        # One matrix product for each group.
+        groups = (self.groups,) if self.groups > 1 else ()
+        filters = weight.reshape(*groups, outputs // self.groups, -1)
+        columns = math.prod(places) * len(x)
+        y = filters @ patches.reshape(*groups, filters.shape[-1], columns)
         if self.bias is not None:
-            y = y + self.bias.reshape(outputs, 1)
-        y = y.reshape(outputs, *places, n).transpose(3, 0, 1, 2)
+            y = y + self.bias.reshape(*filters.shape[:-1], 1)
+        y = _batch_first(y.reshape(outputs, *places, len(x)))
         return y if self.activation is None else self.activation(y)
 
     def config(self) -> dict[str, Any]:
         return {
-            "inputs": self.weight.shape[1],
+            "inputs": self.weight.shape[1] * self.groups,
             "outputs": self.weight.shape[0],
             "kernel_size": self.weight.shape[2:],
             "stride": self.stride,
             "padding": self.padding,
             "activation": name_of(self.activation),
             "bias": self.bias is not None,
+            **({"dilation": self.dilation} if max(self.dilation) > 1 else {}),
+            **({"groups": self.groups} if self.groups > 1 else {}),
         }
 
 
-class MaxPool2d(Layer):
-    """The largest value in each tile of `size`, a number or a pair: (..., h, w) gives (..., h // size, w // size).
+class Conv1d(_Convolution):
+    """A sliding weighted sum along a signal, from (n, inputs, length) to (n, outputs, length'). See `Conv2d`.
 
-    Rows and columns that fill no tile are dropped. Ties share the gradient evenly.
+    >>> mg.nn.Conv1d(2, 16, 3, dilation=4)(mg.ones((5, 2, 100))).shape
+    (5, 16, 92)
+    """
+
+    rank = 1
+
+
+class Conv2d(_Convolution):
+    """A sliding weighted sum (cross-correlation), from (n, inputs, height, width) to (n, outputs, height', width').
+
+    Each side becomes `(side + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`; those settings are
+    numbers or pairs. `groups` cuts the inputs and outputs into that many parts, and an output reads only its own part.
+    `weight` has shape (outputs, inputs // groups, *kernel_size), and `bias` starts at zero.
+
+    >>> mg.nn.Conv2d(1, 16, 3, padding=1)(mg.ones((5, 1, 8, 8))).shape
+    (5, 16, 8, 8)
+    """
+
+    rank = 2
+
+
+class _Pooling(Layer):
+    rank: ClassVar[int]
+    reduce: ClassVar[Callable[..., Tensor]]
+    fill: ClassVar[float]  # the value of the padding
+
+    def __init__(self, size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        self.size = _sizes("size", size, self.rank)
+        self.stride = self.size if stride is None else _sizes("stride", stride, self.rank)
+        self.padding = _sizes("padding", padding, self.rank, 0)
+        if any(2 * width > size for width, size in zip(self.padding, self.size, strict=True)):
+            raise ValueError(f"padding can be at most half of the size {self.size}, not {self.padding}")
+
+    def forward(self, x: TensorLike) -> Tensor:
+        x = floating(x) if any(self.padding) else as_tensor(x)
+        leading, sides = x.shape[: -self.rank], x.shape[-self.rank :]
+        if not leading or any(n + 2 * width < k for n, width, k in zip(sides, self.padding, self.size, strict=True)):
+            raise ValueError(f"a window of shape {self.size} does not fit (..., {_AXES[self.rank]}) of shape {x.shape}")
+        if self.stride == self.size and not any(self.padding):
+            return self._of_tiles(x)
+        channels = math.prod(leading[1:])
+        window = _Window(self.size, self.stride, self.padding, (1,) * self.rank)
+        patches, places = _patches(x.reshape(len(x), channels, *sides), window, self.fill)
+        y = type(self).reduce(patches.reshape(channels, math.prod(self.size), math.prod(places) * len(x)), 1)
+        return _batch_first(y.reshape(*leading[1:], *places, len(x)))
+
+    def _of_tiles(self, x: Tensor) -> Tensor:
+        """Windows that lie side by side need no copy: each axis is split into (tiles, size)."""
+        tiles = [(side // size, size) for side, size in zip(x.shape[-self.rank :], self.size, strict=True)]
+        x = x[(..., *[slice(count * size) for count, size in tiles])]
+        x = x.reshape(*x.shape[: -self.rank], *[number for pair in tiles for number in pair])
+        return type(self).reduce(x, tuple(range(1 - 2 * self.rank, 0, 2)))
+
+    def config(self) -> dict[str, Any]:
+        return {
+            "size": self.size,
+            **({"stride": self.stride} if self.stride != self.size else {}),
+            **({"padding": self.padding} if any(self.padding) else {}),
+        }
+
+
+class MaxPool1d(_Pooling):
+    """The largest value in each window along the last axis. See `MaxPool2d`.
+
+    >>> mg.nn.MaxPool1d(2, stride=1)(mg.tensor([[[1.0, 3.0, 2.0, 0.0]]]))
+    tensor([[[3., 3., 2.]]])
+    """
+
+    rank, reduce, fill = 1, Tensor.max, -math.inf
+
+
+class MaxPool2d(_Pooling):
+    """The largest value in each window of `size` over the last two axes. By default, the `stride` is that size.
+
+    Each side becomes `(side + 2 * padding - size) // stride + 1`; those settings are numbers or pairs. Rows and columns
+    that fill no window are dropped. Ties share the gradient evenly.
 
     >>> mg.nn.MaxPool2d(2)(mg.arange(8.0).reshape(1, 1, 2, 4))
     tensor([[[[5., 7.]]]])
     """
 
-    def __init__(self, size: int | Sequence[int]) -> None:
-        self.size = _pair("size", size)
+    rank, reduce, fill = 2, Tensor.max, -math.inf
 
-    def forward(self, x: TensorLike) -> Tensor:
-        x = as_tensor(x)
-        tall, wide = self.size
-        if x.ndim < 3 or x.shape[-2] < tall or x.shape[-1] < wide:
-            raise ValueError(f"tiles of shape {self.size} do not fit images of shape {x.shape}")
-        rows, columns = x.shape[-2] // tall, x.shape[-1] // wide
-        tiles = x[..., : rows * tall, : columns * wide].reshape(*x.shape[:-2], rows, tall, columns, wide)
-        return tiles.max((-3, -1))
 
-    def config(self) -> dict[str, Any]:
-        return {"size": self.size}
+class AvgPool1d(_Pooling):
+    """The mean of each window along the last axis. See `AvgPool2d`.
+
+    >>> mg.nn.AvgPool1d(2, stride=1)(mg.tensor([[[1.0, 3.0, 2.0, 0.0]]]))
+    tensor([[[2. , 2.5, 1. ]]])
+    """
+
+    rank, reduce, fill = 1, Tensor.mean, 0
+
+
+class AvgPool2d(_Pooling):
+    """The mean of each window over the last two axes, with the shapes of `MaxPool2d`. Padding counts as zeros.
+
+    >>> mg.nn.AvgPool2d(2)(mg.arange(8.0).reshape(1, 1, 2, 4))
+    tensor([[[[2.5, 4.5]]]])
+    """
+
+    rank, reduce, fill = 2, Tensor.mean, 0

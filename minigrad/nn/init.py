@@ -27,7 +27,7 @@ def _uniform(shape: Shape, variance: float) -> Tensor:
 
 
 def glorot_uniform(shape: Shape) -> Tensor:
-    """Uniform, with variance `2 / (fan_in + fan_out)`. The default of `Dense` and `Conv2d`.
+    """Uniform, with variance `2 / (fan_in + fan_out)`. The default of `Dense` and the convolutions.
 
     >>> mg.nn.init.glorot_uniform((4, 10)).shape
     (4, 10)

@@ -16,6 +16,14 @@ from minigrad.nn.module import Layer
 FLOAT32_WHOLE = 2**24  # float32 holds every whole number up to this one
 
 
+def part_of(name: str, value: int, parts_name: str, parts: int) -> int:
+    """`value // parts`, for two settings of which the second must divide the first."""
+    part, rest = divmod(count_of(name, value), count_of(parts_name, parts))
+    if rest:
+        raise ValueError(f"{name} must be a multiple of {parts_name}, but {value} is not a multiple of {parts}")
+    return part
+
+
 class Dense(Layer):
     """`activation(x @ weight + bias)`, from (..., inputs) to (..., outputs).
 

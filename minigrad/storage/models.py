@@ -10,22 +10,46 @@ from minigrad import nn
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.random import Streams
 from minigrad.autodiff.variable import Variable
+from minigrad.nn.layers import part_of
 from minigrad.nn.walk import UNORDERED
+
+_CONVOLUTION = {"weight": ["outputs", "inputs / groups", "kernel_size"], "bias": ["outputs"]}
+
+
+def _recurrent(gates: int) -> dict[str, list[str]]:
+    rows = f"{gates} * hidden"
+    shapes = {"weight_ih": [rows, "inputs"], "weight_hh": [rows, "hidden"], "bias_ih": [rows], "bias_hh": [rows]}
+    return shapes | {f"{name}_reverse": shape for name, shape in shapes.items()}
+
 
 #: The only classes that a file can ask for. Each tensor of one is listed with the settings that make up its shape.
 LAYERS: dict[str, dict[str, list[str]]] = {
+    "AvgPool1d": {},
+    "AvgPool2d": {},
     "BatchNorm": {name: ["n"] for name in ("weight", "bias", "running_mean", "running_var")},
-    "Conv2d": {"weight": ["outputs", "inputs", "kernel_size"], "bias": ["outputs"]},
+    "Conv1d": _CONVOLUTION,
+    "Conv2d": _CONVOLUTION,
     "Dense": {"weight": ["inputs", "outputs"], "bias": ["outputs"]},
     "Dropout": {},
     "Embedding": {"weight": ["count", "size"]},
     "Flatten": {},
+    "GRU": _recurrent(3),
+    "LSTM": _recurrent(4),
     "LayerNorm": {"weight": ["n"], "bias": ["n"]},
+    "MaxPool1d": {},
     "MaxPool2d": {},
     "MinMaxScale": {"offset": ["shape"], "scale": ["shape"]},
+    "MultiHeadAttention": {
+        "in_weight": ["3 * size", "size"],
+        "in_bias": ["3 * size"],
+        "out_weight": ["size", "size"],
+        "out_bias": ["size"],
+    },
+    "RNN": _recurrent(1),
     "Sequential": {},
     "Standardize": {"offset": ["shape"], "scale": ["shape"]},
 }
+DIVISORS = {"groups": "outputs", "heads": "size"}  # settings that must divide another
 MAX_DEPTH = 100  # a layer and a list are one level each
 MAX_VALUES = 100_000  # layers and settings, those of a shared layer counted at each use
 USE_INTO = "build the model in code, and fill it with mg.load(path, into=model)"
@@ -150,14 +174,18 @@ def _layer(
     if kind == "Sequential":
         return nn.Sequential(*config["layers"])
     settings = {key: value for key, value in config.items() if key != "dtype"}  # that comes with the tensors
-    layer = getattr(nn, kind)(**settings | {size: 1 for sizes in shapes.values() for size in sizes})
+    smallest = {word for sizes in shapes.values() for size in sizes for word in size.split()} | DIVISORS.keys()
+    layer = getattr(nn, kind)(**{key: 1 if key in smallest else value for key, value in settings.items()})
+    for divisor in DIVISORS.keys() & config.keys():
+        part_of(DIVISORS[divisor], config[DIVISORS[divisor]], divisor, config[divisor])
+        setattr(layer, divisor, config[divisor])
     for attribute, sizes in shapes.items():
-        if getattr(layer, attribute) is None:
+        if getattr(layer, attribute, None) is None:
             continue
         name = entry["tensors"][attribute]
         if name not in tensors:
             raise ValueError(f"the tensor {name!r} is missing")
-        shape = tuple(np.hstack([config[size] for size in sizes]).tolist())
+        shape = tuple(np.hstack([_size(size, config) for size in sizes]).tolist())
         if tensors[name].shape != shape or tensors[name].dtype.kind != "f" or 0 in shape:
             stored = f"{tensors[name].dtype} of shape {tensors[name].shape}"
             raise ValueError(f"{name!r} is {stored}, but its {kind} layer is described with floats of shape {shape}")
@@ -165,6 +193,15 @@ def _layer(
             variables[name] = type(getattr(layer, attribute))(tensors[name])
         setattr(layer, attribute, variables[name])
     return layer
+
+
+def _size(formula: str, config: dict[str, Any]) -> Any:
+    match formula.split():
+        case [factor, "*", name]:
+            return int(factor) * config[name]
+        case [name, "/", divisor]:
+            return part_of(name, config[name], divisor, config.get(divisor, 1))
+    return config[formula]
 
 
 def _label(name: str) -> str:

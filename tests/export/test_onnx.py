@@ -102,15 +102,23 @@ class Recurrent(nn.Module):
 
 
 MODELS = {
+    "AvgPool1d": (lambda: nn.AvgPool1d(3, 2, 1), (2, 7)),
+    "AvgPool2d": (lambda: nn.AvgPool2d(2), (2, 5, 4)),
     "BatchNorm": (lambda: nn.Sequential(nn.BatchNorm(2), nn.Flatten(), nn.BatchNorm(12)), (2, 2, 3)),
+    "Conv1d": (lambda: nn.Conv1d(4, 6, 3, padding=2, dilation=2, groups=2), (4, 7)),
     "Conv2d": (lambda: nn.Sequential(nn.Conv2d(2, 3, (3, 2), 2, 1, "relu"), nn.Conv2d(3, 2, 3)), (2, 5, 7)),
     "Dense": (lambda: nn.Sequential(*(nn.Dense(3, 3, name) for name in ("gelu", "elu", "softplus", "softmax"))), (3,)),
     "Dropout": (lambda: nn.Dropout(0.5), (3,)),
     "Embedding": (lambda: nn.Sequential(lambda x: (abs(x) * 2).astype("int64") % 5, nn.Embedding(5, 2)), (3,)),
     "Flatten": (nn.Flatten, (2, 3)),
+    "GRU": (lambda: nn.GRU(2, 3, bidirectional=True), (5, 2)),
+    "LSTM": (lambda: nn.LSTM(2, 3, last=True), (5, 2)),
     "LayerNorm": (lambda: nn.LayerNorm(5), (2, 5)),
+    "MaxPool1d": (lambda: nn.MaxPool1d(3, 2, 1), (2, 7)),
     "MaxPool2d": (lambda: nn.MaxPool2d(2), (2, 5, 4)),
     "MinMaxScale": (lambda: nn.MinMaxScale.from_data(normal(9, 3)).inverse(), (3,)),
+    "MultiHeadAttention": (lambda: nn.MultiHeadAttention(4, 2, causal=True), (5, 4)),
+    "RNN": (lambda: nn.RNN(2, 3), (5, 2)),
     "Sequential": (lambda: mg.jit(nn.Sequential(nn.Dense(1, 1), "sigmoid")), (1,)),
     "Standardize": (lambda: nn.Standardize.from_data(normal(9, 3)), (3,)),
     "a user's attention": (Attention, (5, 4)),
@@ -125,6 +133,8 @@ def test_every_built_in_layer_is_tried():
 @pytest.mark.parametrize(("dtype", "rows"), [("float32", 1), ("float64", 3)])
 @pytest.mark.parametrize("name", MODELS)
 def test_layers_take_any_number_of_rows(export, name, dtype, rows):
+    if name in ("GRU", "LSTM", "RNN"):
+        pytest.xfail("loops do not export yet")
     make, shape = MODELS[name]
     model, x = make().astype(dtype), normal(37, *shape, dtype=dtype)
     model(mg.tensor(x))  # moves the running statistics

@@ -5,6 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from tests.storage.test_files import rewrite
 
 # How to make each layer, and the shape of an input.
 LAYERS = {
@@ -14,6 +15,15 @@ LAYERS = {
     "layer norm": (lambda: nn.LayerNorm(3, eps=0.1), (2, 3)),
     "conv": (lambda: nn.Conv2d(2, 3, (2, 3), stride=(2, 1), padding=(0, 1), activation="elu"), (2, 2, 4, 3)),
     "pool": (lambda: nn.MaxPool2d(2), (1, 2, 5, 4)),
+    "conv in groups": (lambda: nn.Conv1d(4, 2, 2, padding=1, dilation=2, groups=2), (2, 4, 4)),
+    "overlapping pool": (lambda: nn.MaxPool2d((2, 3), stride=1, padding=(0, 1)), (2, 1, 3, 3)),
+    "pool of signals": (lambda: nn.MaxPool1d(2), (2, 2, 5)),
+    "mean pool": (lambda: nn.AvgPool2d(2), (1, 2, 5, 4)),
+    "moving mean": (lambda: nn.AvgPool1d(3, stride=2, padding=1), (2, 5)),
+    "attention": (lambda: nn.MultiHeadAttention(4, 2, causal=True), (2, 3, 4)),
+    "rnn": (lambda: nn.RNN(2, 2, bidirectional=True), (2, 3, 2)),
+    "gru": (lambda: nn.GRU(1, 2), (2, 3, 1)),
+    "lstm": (lambda: nn.LSTM(2, 2, last=True), (2, 3, 2)),
     "flatten": (nn.Flatten, (2, 2, 3)),
     "dropout": (lambda: nn.Dropout(0.25).eval(), (2, 3)),
     "standardize": (lambda: nn.Standardize.from_data([[1, 2], [3, 8]]), (3, 2)),
@@ -36,6 +46,25 @@ def test_config_and_state_rebuild_a_layer(make, shape, device):
         variable.assign(state[name])
     x = mg.random.normal(shape, device=device)
     assert twin(x).tolist() == layer(x).tolist()
+
+
+@each_layer
+def test_a_layer_comes_back_from_its_file(make, shape, tmp_path):
+    layer, x = make().eval(), mg.random.normal(shape)
+    mg.save(layer, path := tmp_path / "layer.safetensors")
+    for loaded in (mg.load(path), mg.load(path, into=make())):
+        assert (repr(loaded), loaded(x).tolist()) == (repr(layer), layer(x).tolist())
+
+
+@each_layer
+def test_compiled_values_and_gradients_are_the_eager_ones(make, shape, device):
+    layer, x = make().to(device), mg.random.normal(shape, device=device)
+
+    def run(x):
+        return layer(x).detach(), mg.grad(lambda x: mg.sin(layer(x)).sum())(x).detach()
+
+    for found, expected in zip(mg.jit(run)(x), run(x), strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-5)
 
 
 @each_layer
@@ -134,6 +163,51 @@ def test_pooling_drops_odd_edges_and_shares_ties(device):
     assert x.grad[0, 0].tolist() == [[0, 0.5, 0], [0.5, 0, 0], [0, 0, 0]]
 
 
+def test_padding_never_wins_a_maximum():
+    assert nn.MaxPool1d(3, 1, 1)([[-3, -2, -5, -9]]).tolist() == [[-2, -2, -2, -5]]
+
+
+@pytest.mark.parametrize(
+    ("layer", "damage", "message"),
+    [
+        (lambda: nn.Conv1d(4, 4, 1, groups=2), {"groups": 10**12}, "multiple"),
+        (lambda: nn.Conv1d(4, 4, 1, groups=2), {"groups": 4}, r"shape \(4, 1, 1\)"),
+        (lambda: nn.MultiHeadAttention(4, 2), {"heads": 3}, "multiple"),
+        (lambda: nn.GRU(1, 2), {"hidden": 10**12}, r"shape \(6, 1\)"),
+        (lambda: nn.GRU(1, 2), {"bidirectional": True}, "weight_ih_reverse"),
+    ],
+)
+def test_a_file_whose_settings_do_not_fit_its_tensors_is_refused(layer, damage, message, tmp_path):
+    mg.save(layer(), path := tmp_path / "layer.safetensors")
+    rewrite(path, lambda _, parts: parts["model"]["modules"][""]["config"].update(damage))
+    with pytest.raises(ValueError, match=message):
+        mg.load(path)
+
+
+def test_a_query_that_may_see_nothing_takes_zeros(device):
+    layer, x = nn.MultiHeadAttention(4, 2, causal=True).to(device), mg.random.normal((1, 3, 4), device=device)
+    y = layer(x, mask=[False, True, True])
+    y.sum().backward()
+    assert y[0, 0].tolist() == [0] * 4
+    np.testing.assert_allclose(y[:, 1:].numpy(), layer(x[:, 1:]).numpy(), atol=1e-6)
+    assert all(np.isfinite(p.grad.numpy()).all() for p in layer.parameters())
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_recurrent_layer_trains_compiled_and_never_reads_its_padding(kind):
+    lengths = np.arange(40) % 7
+    x = np.where(np.arange(6)[:, None] < lengths[:, None, None], mg.random.normal((40, 6, 1)).numpy(), 0)
+    model = nn.Sequential(kind(1, 8, last=True, bidirectional=True), nn.Dense(16, 1))
+    optimizer = mg.optim.Adam(model.parameters(), 0.03)
+    history = mg.fit(model, (x, lengths), x.sum(1), loss=mg.losses.mse, optimizer=optimizer, epochs=60, verbose=False)
+    assert history.compiled and history["loss"][-1] < 0.05 * history["loss"][0]
+
+    y = model(np.where(x == 0, np.nan, x), lengths)
+    y.sum().backward()
+    np.testing.assert_allclose(y.numpy(), mg.predict(model, (x, lengths)), atol=1e-5)
+    assert all(np.isfinite(p.grad.numpy()).all() for p in model.parameters())
+
+
 @pytest.mark.parametrize("scaler", [nn.Standardize, nn.MinMaxScale])
 class TestScalers:
     @pytest.mark.parametrize("column", [np.full(10, 0.1), np.full((10, 1), 0.1, "f"), np.array([0.1, 0.3 - 0.2])])
@@ -165,6 +239,25 @@ class TestScalers:
         (lambda: nn.Conv2d(2, 1, 3)(np.ones((1, 3, 8, 8))), r"Conv2d.*\(1, 2, 3, 3\).*\(1, 3, 8, 8\)"),
         (lambda: nn.Conv2d(1, 1, 3)(np.ones((1, 1, 2, 8))), r"\(3, 3\).*\(1, 2, 8\)"),
         (lambda: nn.MaxPool2d(3)(np.ones((1, 1, 2, 8))), r"\(3, 3\).*\(1, 1, 2, 8\)"),
+        (lambda: nn.Conv1d(2, 1, 3, dilation=4)(np.ones((1, 2, 8))), r"spans \(9,\).*\(2, 8\)"),
+        (lambda: nn.Conv1d(2, 1, 3)(np.ones((1, 8, 2))), r"\(n, 2, length\), not shape \(1, 8, 2\)"),
+        (lambda: nn.Conv1d(4, 6, 3, groups=4), "outputs .* groups, but 6 is not a multiple of 4"),
+        (lambda: nn.Conv2d(3, 6, 3, groups=2), "inputs .* groups, but 3 is not a multiple of 2"),
+        (lambda: nn.Conv1d(1, 1, 3, dilation=0), "dilation .* not 0"),
+        (lambda: nn.AvgPool1d(2, stride=0), "stride .* not 0"),
+        (lambda: nn.MaxPool1d(3, padding=2), "padding can be at most half"),
+        (lambda: nn.MultiHeadAttention(6, 4), "size .* heads, but 6 is not a multiple of 4"),
+        (lambda: nn.MultiHeadAttention(4, 2)(np.ones((2, 3, 5))), r"\(n, time, 4\), not \(2, 3, 5\)"),
+        (lambda: nn.MultiHeadAttention(1, 1)(np.ones((2, 3, 1)), np.ones((1, 3, 1))), "same rows"),
+        (lambda: nn.MultiHeadAttention(1, 1)(np.ones((2, 3, 1)), mask=np.zeros((3, 3))), "True where .* float64"),
+        (lambda: nn.MultiHeadAttention(1, 1)(np.ones((2, 3, 1)), mask=np.ones((2, 3), bool)), r"mask\[:, None\]"),
+        (lambda: nn.GRU(1, 4)(np.ones((2, 5))), r"\(n, time, 1\), not \(2, 5\).*x\[\.\.\., None\]"),
+        (lambda: nn.GRU(1, 4)(np.ones((2, 0, 1))), "no steps"),
+        (lambda: nn.GRU(1, 4)(np.ones((2, 5, 1)), [5, 6]), "from 0 to 5.* not 6"),
+        (lambda: nn.GRU(1, 4)(np.ones((2, 5, 1)), [5, 1.5]), r"whole .* not 1\.5"),
+        (lambda: nn.GRU(1, 4)(np.ones((2, 5, 1)), [5]), "each of the 2 rows"),
+        (lambda: nn.GRU(1, 4, bidirectional=True).step(np.ones((2, 1))), "whole sequence"),
+        (lambda: nn.LSTM(1, 4).step(np.ones((2, 1)), np.ones((2, 4))), r"pair \(h, c\)"),
         (lambda: nn.BatchNorm(3)(np.ones((4, 1))), r"\(rows, 3, \.\.\.\), not \(4, 1\)"),
         (lambda: nn.LayerNorm(3)(np.ones((4, 1))), r"\(\.\.\., 3\), not \(4, 1\)"),
         (lambda: nn.Standardize(3)(np.ones((4, 1))), r"\(3,\).*\(4, 1\)"),

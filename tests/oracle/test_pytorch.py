@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import minigrad as mg
 
@@ -35,6 +37,12 @@ def backward(ours, theirs):
         ("Conv2d", "Conv2d", (2, 3, 3), (4, 2, 5, 6)),
         ("Conv2d", "Conv2d", (2, 3, (2, 3), (3, 2), (1, 2)), (4, 2, 7, 6)),
         ("MaxPool2d", "MaxPool2d", ((2, 3),), (2, 3, 5, 7)),
+        ("MaxPool2d", "MaxPool2d", (3, (2, 1), 1), (2, 3, 5, 7)),
+        ("MaxPool1d", "MaxPool1d", (3,), (2, 3, 8)),
+        ("MaxPool1d", "MaxPool1d", (2, 3), (3, 8)),
+        ("AvgPool2d", "AvgPool2d", ((2, 3),), (2, 3, 5, 7)),
+        ("AvgPool2d", "AvgPool2d", ((2, 3), 1, (0, 1)), (3, 5, 7)),
+        ("AvgPool1d", "AvgPool1d", (4, 2, 2), (2, 3, 9)),
         ("BatchNorm", "BatchNorm1d", (3,), (5, 3)),
         ("BatchNorm", "BatchNorm2d", (3,), (1, 3, 2, 4)),
         ("LayerNorm", "LayerNorm", (4,), (2, 3, 4)),
@@ -64,6 +72,77 @@ def test_layers(name, their_name, arguments, shape):
             agree(p.grad, turn(q.grad))
         for buffer_name, buffer in ours.named_buffers():
             agree(buffer, theirs.get_buffer(buffer_name))
+
+
+def paired(ours, theirs):
+    """Give both layers the same random weights in float64, and return their parameters in pairs."""
+    pairs = list(zip(ours.astype("float64").parameters(), theirs.double().parameters(), strict=True))
+    for p, q in pairs:
+        q.data = torch.tensor(draw(*q.shape) / 2)
+        p.assign(q.data.numpy())
+    return pairs
+
+
+def gradients_agree(*pairs):
+    for ours, theirs in pairs:
+        agree(ours.grad, theirs.grad)
+
+
+@settings(max_examples=60)
+@given(st.data(), st.sampled_from([1, 2]), *[st.integers(1, 3)] * 3)
+def test_convolutions(data, rank, groups, inputs, outputs):
+    def sizes(least, most):
+        return data.draw(st.tuples(*[st.integers(least, most)] * rank))
+
+    arguments = (inputs * groups, outputs * groups, sizes(1, 3), sizes(1, 3), sizes(0, 3))
+    options = {"dilation": sizes(1, 3), "groups": groups}
+    ours, theirs = (getattr(nn, f"Conv{rank}d")(*arguments, **options) for nn in (mg.nn, torch.nn))
+    pairs, (x, their_x) = paired(ours, theirs), both(draw(2, inputs * groups, *sizes(7, 9)))
+    backward(ours(x), theirs(their_x))
+    gradients_agree((x, their_x), *pairs)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("keys", [None, 5])
+@pytest.mark.parametrize("mask_axes", [None, "k", "qk", "n1k", "nqk", "nhqk"])
+def test_attention(mask_axes, keys, causal):
+    ours, theirs = mg.nn.MultiHeadAttention(6, 2, causal=causal), torch.nn.MultiheadAttention(6, 2, batch_first=True)
+    pairs, (x, their_x) = paired(ours, theirs), both(draw(3, 4, 6))
+    context, their_context = both(draw(3, keys, 6)) if keys else (None, their_x)
+    sizes = {"n": 3, "h": 2, "q": 4, "k": keys or 4, "1": 1}
+    mask, seen = None, np.ones((3, 2, 4, sizes["k"]), bool)
+    if mask_axes:
+        mask = draw(*[sizes[axis] for axis in mask_axes]) > 0
+        mask[..., 0] = True
+        seen &= mask[:, None] if mask.ndim == 3 else mask
+    hidden = torch.tensor(~(np.tril(seen) if causal else seen).reshape(6, 4, -1))
+    backward(ours(x, context, mask), theirs(their_x, their_context, their_context, attn_mask=hidden)[0])
+    gradients_agree((x, their_x), *pairs, *([(context, their_context)] if keys else []))
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+class TestRecurrentLayers:
+    @pytest.mark.parametrize("lengths", [None, [2, 5, 1, 4]])
+    @pytest.mark.parametrize("bidirectional", [False, True])
+    @pytest.mark.parametrize("last", [False, True])
+    def test_sequences(self, name, last, bidirectional, lengths):
+        ours = getattr(mg.nn, name)(2, 3, last=last, bidirectional=bidirectional)
+        theirs = getattr(torch.nn, name)(2, 3, bidirectional=bidirectional)
+        pairs, (x, their_x) = paired(ours, theirs), both(draw(4, 5, 2))
+        packed = torch.nn.utils.rnn.pack_padded_sequence(their_x, lengths or [5] * 4, True, enforce_sorted=False)
+        outputs, state = theirs(packed)
+        final = torch.cat(list(state[0] if name == "LSTM" else state), -1)
+        backward(ours(x, lengths), final if last else torch.nn.utils.rnn.pad_packed_sequence(outputs, True)[0])
+        gradients_agree((x, their_x), *pairs)
+
+    def test_steps(self, name):
+        ours, theirs = getattr(mg.nn, name)(2, 3), getattr(torch.nn, f"{name}Cell")(2, 3)
+        pairs, state, their_state = paired(ours, theirs), None, None
+        for x in draw(3, 4, 2):
+            (output, state), their_state = ours.step(x, state), theirs(torch.tensor(x), their_state)
+        agree(*((state[1], their_state[1]) if name == "LSTM" else (state, their_state)))
+        backward(output, their_state[0] if name == "LSTM" else their_state)
+        gradients_agree(*pairs)
 
 
 @pytest.mark.parametrize("name", sorted(set(mg.nn.activations.ACTIVATIONS) - {"sin"}))
