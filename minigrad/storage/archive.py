@@ -4,6 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,15 +30,15 @@ class Archive(NamedTuple):
     def version(self) -> int:
         return int(self.metadata["format_version"])
 
-    def part(self, name: str) -> Any:
-        """The JSON under one key of the metadata."""
+    def part(self, name: str, kind: Any = dict) -> Any:
+        """The JSON under one key of the metadata, which must be of this type."""
         text = self.metadata.get(name, ADDED_IN_VERSION_2.get(name))
         if text is None:
             raise ValueError(f"it holds no {name}; save it with mg.save(model, path, {name}={name})")
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"the description of its {name} is damaged: {error}") from None
+        with suppress(ValueError):
+            if isinstance(part := json.loads(text), kind):
+                return part
+        raise ValueError(f"the description of its {name} is damaged")
 
     def checksum(self) -> str:
         texts = [memoryview(text.encode()) for key, text in sorted(self.metadata.items()) if key != "checksum"]

@@ -1,4 +1,4 @@
-"""What a model takes along from one file to the next: its encoder, its notes and the names of its columns."""
+"""What a model takes along from one file to the next: its encoder and its notes."""
 
 import json
 from collections.abc import Mapping
@@ -22,21 +22,10 @@ def parts_of(model: Module, encoder: Encoder | None = None, notes: Mapping[str, 
 
 def parts_in(archive: Archive) -> dict[str, Any]:
     """The parts of a file that its model will carry."""
-    parts = {"notes": archive.part("notes")}
-    if not isinstance(parts["notes"], dict):
-        raise ValueError("its notes are damaged")
-    if "encoder" in archive.metadata:
-        parts["encoder"] = archive.part("encoder")
-    return parts
+    names = ["notes", "encoder"] if "encoder" in archive.metadata else ["notes"]
+    return {name: archive.part(name) for name in names}
 
 
 def keep(model: Module, parts: dict[str, Any]) -> None:
     if parts != parts_of(model):
         vars(model)[ATTRIBUTE] = json.dumps(parts)
-
-
-def columns_in(archive: Archive) -> list[list[Any] | None] | None:
-    names = archive.part("columns")
-    if names is not None and not isinstance(names, list):
-        raise ValueError("the names of its columns are damaged")
-    return names

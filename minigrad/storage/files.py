@@ -12,6 +12,7 @@ from minigrad.autodiff.variable import Variable, assign_together
 from minigrad.backends import get_backend
 from minigrad.data import Encoder
 from minigrad.nn import Module
+from minigrad.nn.fields import set_field
 from minigrad.nn.walk import Walk
 from minigrad.optim import Optimizer
 from minigrad.staging.jit import JittedModule
@@ -98,40 +99,30 @@ def load(
     if device is not None:
         get_backend(device)
 
-    with _naming(path):
-        archive = read(path)
+    with _reading(path) as archive:
         saved = archive.part("model")
-        models.check_form(saved)
         model = models.rebuild(saved, archive.tensors) if into is None else without_jit(into)
         left_out = dict(Walk(model).indirect()) if archive.version == 1 else {}  # version 1 has only direct parts
         variables = models.variables_of(model, left_out)
         state = {name: array for name, array in archive.tensors.items() if not name.startswith(values.PREFIXES)}
         _check_fit({name: state[name] for name in state if not name.startswith(optimizers.PREFIXES)}, variables)
-        models.check_same(saved, model, left_out)
-        changes = [] if into is None else settings.changes(model, archive)
-        resumed, attributes = {}, {}
+        changes = models.changes(saved, model, left_out)
+        changed_settings = [] if into is None else settings.changes(model, archive)
         if optimizer is not None:
             ours = optimizers.describe(optimizer, variables)
             attributes = optimizers.settings_to_restore(archive.part("optimizer"), ours)
-            resumed = optimizers.variables_of(optimizer, ours, attributes["streams"])
-            _check_fit(state, variables | resumed)
-        parts, columns = carried.parts_in(archive), carried.columns_in(archive)
+            changes += [(optimizer, name, value) for name, value in attributes.items()]
+            variables |= optimizers.variables_of(optimizer, ours, attributes["streams"])
+            _check_fit(state, variables)
+        parts, columns = carried.parts_in(archive), archive.part("columns", list | None)
         archive.verify()  # last, since every other check names its fault more exactly
 
-    _warn_of_unsaved(left_out, set(resumed.values()))
-    settings.warn_of_globals(changes)
+    _warn_of_unsaved(left_out, set(variables.values()))
+    settings.warn_of_globals(changed_settings)
 
-    assign_together({variable: archive.tensors[name] for name, variable in (variables | resumed).items()})
-    for name, value in attributes.items():
-        setattr(optimizer, name, value)
-    trainable = set(saved["trainable"])
-    for name, parameter in model.named_parameters():
-        if name not in left_out:
-            parameter.requires_grad = name in trainable
-    for name, module in model.named_modules():
-        if name not in left_out:
-            module.training = saved["modules"][name]["training"]
-    settings.apply(changes)
+    assign_together({variable: archive.tensors[name] for name, variable in variables.items()})
+    for change in [*changes, *changed_settings]:
+        set_field(*change)
     result = model if into is None else into
     carried.keep(model, parts)
     if result.column_names != columns or model.column_names != columns:
@@ -147,8 +138,7 @@ def load_encoder(path: str | os.PathLike[str]) -> Encoder:
     >>> mg.load_encoder(path).feature_names
     ['sex=f', 'sex=m']
     """
-    with _naming(path):
-        archive = read(path)
+    with _reading(path) as archive:
         encoder = Encoder.from_config(archive.part("encoder"))
         archive.verify()
     return encoder
@@ -173,8 +163,8 @@ def read_notes(path: str | os.PathLike[str]) -> dict[str, Any]:
     >>> mg.storage.read_notes(path)
     {'units': 'kg'}
     """
-    with _naming(path):
-        return carried.parts_in(read(path, header_only=True))["notes"]
+    with _reading(path, header_only=True) as archive:
+        return archive.part("notes")
 
 
 def read_score(path: str | os.PathLike[str]) -> tuple[str, float] | None:
@@ -185,13 +175,9 @@ def read_score(path: str | os.PathLike[str]) -> tuple[str, float] | None:
     >>> mg.storage.read_score(path)
     ('val_loss', 0.25)
     """
-    with _naming(path):
-        match read(path, header_only=True).part("score"):
-            case None:
-                return None
-            case {"name": str(name), "value": float(value)}:
-                return name, value
-        raise ValueError("its score is damaged")
+    with _reading(path, header_only=True) as archive:
+        score = archive.part("score", dict | None)
+        return None if score is None else (score["name"], float(score["value"]))
 
 
 def _warn_of_unsaved(parts: Mapping[str, Any], restored: set[Variable]) -> None:
@@ -207,11 +193,15 @@ def without_jit(model: Module) -> Module:
 
 
 @contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+def _reading(path: str | os.PathLike[str], header_only: bool = False) -> Iterator[Archive]:
+    """Inside the block, a failure is a `ValueError` that names the file. JSON of a wrong form may fail in any way."""
+    path = os.fspath(path)
     try:
-        yield
+        yield read(path, header_only)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
+    except (AttributeError, LookupError, OverflowError, RecursionError, TypeError) as error:
+        raise ValueError(f"cannot load {path}: a description in it is damaged ({error!r})") from error
 
 
 def _check_types(**arguments: tuple[Any, Any]) -> None:

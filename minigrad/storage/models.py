@@ -105,21 +105,8 @@ def describe(model: nn.Module, left_out: Collection[str] = ()) -> dict[str, Any]
     }
 
 
-def check_form(description: Any) -> None:
-    match description:
-        case {"modules": dict(modules), "trainable": list(names)} if all(isinstance(name, str) for name in names):
-            for name, entry in modules.items():
-                match entry:
-                    case {"type": str(), "config": dict(), "tensors": dict(), "training": bool()}:
-                        pass
-                    case _:
-                        raise ValueError(f"the description of {_label(name)} is damaged")
-        case _:
-            raise ValueError("the description of its model is damaged")
-
-
-def check_same(saved: dict[str, Any], model: nn.Module, left_out: Collection[str]) -> None:
-    """Raise the first difference between the model and a description, modes aside."""
+def changes(saved: dict[str, Any], model: nn.Module, left_out: Collection[str]) -> list[tuple[Any, str, Any]]:
+    """The saved modes and frozen flags, each as an object, an attribute and a value. Any other difference is raised."""
     theirs, ours = saved["modules"], describe(model, left_out)["modules"]
     for name in {**theirs, **ours}:
         if name not in theirs or name not in ours:
@@ -131,6 +118,10 @@ def check_same(saved: dict[str, Any], model: nn.Module, left_out: Collection[str
             if left.get(key) != right.get(key):
                 values = f"{left.get(key)!r:.200} in the file, but {right.get(key)!r:.200} in the model"
                 raise ValueError(f"{_label(name)} differs: its {key} is {values}")
+    trainable = set(saved["trainable"])
+    modes = [(m, "training", bool(theirs[name]["training"])) for name, m in model.named_modules() if name in ours]
+    flags = [(p, "requires_grad", name in trainable) for name, p in model.named_parameters() if name not in left_out]
+    return modes + flags
 
 
 def rebuild(description: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> nn.Module:
@@ -159,11 +150,8 @@ def rebuild(description: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> n
                 )
         return value
 
-    try:
-        with using(streams=Streams(0)):  # making a layer draws weights, which must not disturb the caller's streams
-            return decode({"module": ""}, 0)
-    except (KeyError, TypeError, OverflowError) as error:
-        raise ValueError(f"the description of its model is damaged ({type(error).__name__}: {error})") from None
+    with using(streams=Streams(0)):  # making a layer draws weights, which must not disturb the caller's streams
+        return decode({"module": ""}, 0)
 
 
 def _layer(

@@ -1,26 +1,24 @@
 """A model's settings: the plain numbers, texts, arrays and tensors on which its output may depend."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.autodiff import Tensor
 from minigrad.nn import Module
-from minigrad.nn.fields import fields_of, is_global, set_field
+from minigrad.nn.fields import fields_of, is_global
 from minigrad.nn.reading import read_by_minigrad
 from minigrad.nn.walk import Walk, dotted
 from minigrad.storage import carried
 from minigrad.storage.archive import Archive
 from minigrad.storage.models import is_built_in, refuse_unordered
-from minigrad.storage.values import OTHER, PREFIXES, Decoder, Differs, encode
+from minigrad.storage.values import OTHER, PREFIXES, Decoder, Differs, encode, is_same
 
 _SAVED_ELSEWHERE = ("training", "_training", "column_names", carried.ATTRIBUTE)
 
 
 class Setting(NamedTuple):
-    name: str  # dotted, from the model on
     holder: Any
     field: str
     value: Any
@@ -31,13 +29,11 @@ def collect(model: Module, forward_only: bool = False) -> tuple[dict[str, Any], 
     nodes: dict[str, Any] = {}
     arrays: dict[str, np.ndarray] = {}
     walk = Walk(model, forward_only)
-    for name, holder, field, value in _settings(walk, every_array=not forward_only):
+    for name, (holder, field, value) in _settings(walk, every_array=not forward_only).items():
         is_code = callable(value) and is_global(holder, field)
         is_unused = value is None and not walk.reads(holder, field)
-        if name not in nodes and not is_code and not is_unused:
-            node = encode(value, name, arrays)
-            if node != OTHER:
-                nodes[name] = node
+        if not is_code and not is_unused and (node := encode(value, name, arrays)) != OTHER:
+            nodes[name] = node
     refuse_unordered(nodes)
     return nodes, arrays
 
@@ -45,24 +41,20 @@ def collect(model: Module, forward_only: bool = False) -> tuple[dict[str, Any], 
 def changes(model: Module, archive: Archive) -> list[Setting]:
     """What to set so that the model has the file's settings. Nothing is set yet."""
     walk = Walk(model)
-    present = {setting.name: setting for setting in reversed(list(_settings(walk, every_array=True)))}
-    holders = dict(reversed(walk.holders))
+    present, holders = _settings(walk, every_array=True), dict(reversed(walk.holders))
     saved = _of_version_1(archive, present) if archive.version == 1 else archive.part("settings")
     decoder = Decoder(archive.tensors, next((parameter.device for parameter in model.parameters()), None))
     found = []
-    try:
-        for name, node in saved.items():
-            setting = present.get(name) or _absent(name, walk, holders, present)
-            if setting is not None:
-                value = decoder.merged(node, setting.value)
-                if value is not setting.value or name not in present:
-                    found.append(setting._replace(value=value))
-    except Differs as error:
-        ours = " ".join(f"{present[name].value!r:.200}".split()) if name in present else "missing"
-        advice = "build the model as it was saved"
-        raise ValueError(f"the setting {name!r} is {error} in the file, but {ours} in the model; {advice}") from None
-    except (AttributeError, LookupError, TypeError, RecursionError) as error:
-        raise ValueError(f"the description of its settings is damaged ({type(error).__name__}: {error})") from None
+    for name, node in saved.items():
+        if setting := present.get(name) or _absent(name, walk, holders, present):
+            try:
+                value = decoder.decode(node, setting.value)
+            except Differs as error:
+                ours = " ".join(f"{setting.value!r:.200}".split()) if name in present else "missing"
+                difference = f"{error} in the file, but {ours} in the model"
+                raise ValueError(f"the setting {name!r} is {difference}; build the model as it was saved") from None
+            if name not in present or not is_same(value, setting.value):
+                found.append(setting._replace(value=value))
     return found
 
 
@@ -73,13 +65,9 @@ def warn_of_globals(settings: list[Setting]) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def apply(settings: list[Setting]) -> None:
-    for _, holder, field, value in settings:
-        set_field(holder, field, value)
-
-
-def _settings(walk: Walk, every_array: bool) -> Iterator[Setting]:
+def _settings(walk: Walk, every_array: bool) -> dict[str, Setting]:
     """The fields that the model's code may read; with `every_array`, a module's other arrays and empty places too."""
+    found: dict[str, Setting] = {}
     for name, holder in walk.holders:
         is_module = isinstance(holder, Module)
         for field, value in fields_of(holder).items():
@@ -89,7 +77,8 @@ def _settings(walk: Walk, every_array: bool) -> Iterator[Setting]:
                 continue
             may_be_array = value is None or type(value) is Tensor or isinstance(value, np.ndarray | np.generic)
             if walk.reads(holder, field) or (every_array and is_module and may_be_array):
-                yield Setting(dotted(name, field), holder, field, value)
+                found.setdefault(dotted(name, field), Setting(holder, field, value))
+    return found
 
 
 def _absent(name: str, walk: Walk, holders: dict[str, Any], present: dict[str, Setting]) -> Setting | None:
@@ -98,7 +87,7 @@ def _absent(name: str, walk: Walk, holders: dict[str, Any], present: dict[str, S
     holder = holders.get(path)
     is_object = isinstance(holder, Module) or (holder is not None and not callable(holder))
     if is_object and not field.startswith("__") and not hasattr(holder, field) and walk.reads(holder, field):
-        return Setting(name, holder, field, None)
+        return Setting(holder, field, None)
     while path and path not in holders:
         if path in present and present[path].value is None:
             raise ValueError(f"{path!r} is an object in the file, but None in the model; build the model as it was")

@@ -7,7 +7,9 @@ import copy
 import datetime
 import enum
 import functools
+import json
 import numbers
+from collections import UserList, deque
 from collections.abc import Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
 from typing import Any
@@ -18,7 +20,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from minigrad.autodiff import Tensor, tensor
 from minigrad.nn import Module
 from minigrad.nn.reading import origin, wrapped_by
-from minigrad.nn.walk import MAPPINGS, SEQUENCES
+from minigrad.nn.walk import CONTAINERS, MAPPINGS, SEQUENCES
 
 PREFIXES = TENSOR, ARRAY = "tensor/", "array/"
 OTHER = ["other", None]  #: a layer, a logger, or anything else that is no plain value
@@ -43,7 +45,7 @@ def encode(value: Any, name: str, arrays: dict[str, np.ndarray], within: tuple[i
         return ["enum", value.name]
     if type(value) is complex:
         return ["complex", [value.real, value.imag]]
-    if isinstance(value, (*MAPPINGS, *SEQUENCES, set, frozenset)):
+    if isinstance(value, CONTAINERS):
         too_deep = id(value) in within or len(within) > MAX_DEPTH
         return OTHER if too_deep else _encode_container(value, name, arrays, (*within, id(value)))
     if hasattr(type(value), "__array__") and origin(type(value)) == "library":
@@ -86,14 +88,14 @@ def _store(name: str, array: np.ndarray, arrays: dict[str, np.ndarray]) -> dict[
     return {"name": name, "dtype": dtype_to_descr(array.dtype), "shape": array.shape}
 
 
-def _is_complete(node: Any) -> bool:
-    """Whether a value can be made from this JSON alone."""
-    match node:
-        case ["list" | "tuple" | "set", members]:
-            return all(map(_is_complete, members))
-        case ["dict", pairs]:
-            return all(_is_complete(member) for _, member in pairs)
-    return type(node) in _JSON or node[0] in ("tensor", "array", "scalar", "complex")
+def is_same(a: Any, b: Any) -> bool:
+    """Whether two values would be saved alike, to the last bit."""
+
+    def saved(value: Any) -> tuple[str, list[Any]]:
+        arrays: dict[str, np.ndarray] = {}
+        return json.dumps(encode(value, "", arrays)), [(x.dtype, x.shape, x.tobytes()) for x in arrays.values()]
+
+    return saved(a) == saved(b)
 
 
 class Decoder:
@@ -102,74 +104,74 @@ class Decoder:
     def __init__(self, arrays: Mapping[str, np.ndarray], device: str | None) -> None:
         self.arrays, self.device = arrays, device
 
-    def merged(self, node: Any, present: Any) -> Any:
-        """The saved value, with what no file can hold taken from the `present` one. If they are equal, `present`."""
+    def decode(self, node: Any, present: Any = None) -> Any:
+        """The saved value. What no file can hold, such as a layer, is taken from its place in the `present` value."""
         match node:
             case ["other", _]:
                 return present
-            case ["compared", text]:
-                if encode(present, "", {}) != node:
-                    raise Differs(text)
+            case ["compared" | "enum", _] if encode(present, "", {}) == node:
                 return present
-            case ["table", stored]:
-                if not (hasattr(present, "__array__") and _same(self._array(stored), np.asarray(present))):
-                    if present is None or type(present) is np.ndarray:
-                        return self._array(stored)
-                    raise Differs("a table of other numbers (hold it as a NumPy array, which can be loaded)")
-                return present
-            case ["enum", name]:
-                if not isinstance(present, enum.Enum) or name not in type(present).__members__:
-                    raise Differs(name)
+            case ["enum", name] if isinstance(present, enum.Enum) and name in type(present).__members__:
                 return type(present)[name]
+            case ["compared" | "enum", text]:
+                raise Differs(text)
+            case ["table", stored] if present is not None and type(present) is not np.ndarray:
+                if is_same(self._array(stored), np.asarray(present)):
+                    return present
+                raise Differs("a table of other numbers (hold it as a NumPy array, which can be loaded)")
             case ["dict", pairs] if isinstance(present, MAPPINGS):
-                return self._merged_dict(pairs, present)
+                return self._dict(pairs, present)
             case ["list" | "tuple", members] if isinstance(present, SEQUENCES) and len(members) == len(present):
-                return _refilled(present, list(map(self.merged, members, present)))
-        if _holds_objects(present):
-            if node in (None, ["list", []]):  # such as a logger that only this program has
-                return present
-            raise Differs("a plain value" if type(node) is list else repr(node))
-        value = self._new(node, present)
-        if isinstance(present, SEQUENCES) and not isinstance(present, tuple) and type(value) is list:
-            return _refilled(present, value)
-        return present if _same(value, present) else value
-
-    def _merged_dict(self, pairs: list[Any], present: Any) -> Any:
-        saved = {self._new(key): member for key, member in pairs}
-        kept = {key: member for key, member in present.items() if key not in saved and _holds_objects(member)}
-        wanted = {key: self.merged(node, present.get(key)) for key, node in saved.items()} | kept
-        if list(wanted) == list(present) and all(wanted[key] is present[key] for key in wanted):
+                return _of_same_type(present, list(map(self.decode, members, present)))
+        if not _holds_objects(present):
+            return self._new(node, present)
+        if node in (None, ["list", []]):  # such as a logger that only this program has
             return present
-        result = present.copy()
-        result.clear()
-        for key, member in wanted.items():
-            result[key] = member
-        return result
+        raise Differs("a plain value" if type(node) is list else repr(node))
 
-    def _new(self, node: Any, present: Any = None) -> Any:
+    def _new(self, node: Any, present: Any) -> Any:
         match node:
+            case None | bool() | int() | float() | str():
+                return node
             case ["tensor", stored]:
                 return tensor(self._array(stored), device=present.device if type(present) is Tensor else self.device)
-            case ["array", stored]:
+            case ["array" | "table", stored]:
                 return self._array(stored)
             case ["scalar", stored]:
                 return self._array(stored)[()]
             case ["complex", [real, imaginary]]:
                 return complex(real, imaginary)
-            case ["list" | "tuple" | "set" as kind, members]:
-                make: Any = {"list": list, "tuple": tuple, "set": set}[kind]
-                return make(self._new(member) for member in members)
-            case ["dict", pairs]:
-                return {self._new(key): self._new(member) for key, member in pairs}
-        if type(node) not in _JSON:
-            raise Differs("a container of other things")
-        return node
+            case ["list", members] if OTHER not in members:
+                values = list(map(self.decode, members))
+                return _of_same_type(present, values) if isinstance(present, deque | UserList | list) else values
+            case ["tuple" | "set" as kind, members] if OTHER not in members:
+                return (tuple if kind == "tuple" else set)(map(self.decode, members))
+            case ["dict", pairs] if all(member != OTHER for _, member in pairs):
+                return self._dict(pairs, {})
+        raise Differs("a container of other things")
+
+    def _dict(self, pairs: list[Any], present: Any) -> Any:
+        """A mapping of the same type, with the saved members and then the objects that only `present` has."""
+        saved = {self.decode(key): member for key, member in pairs}
+        kept = {key: member for key, member in present.items() if key not in saved and _holds_objects(member)}
+        result = present.copy()
+        result.clear()
+        for key in [*saved, *kept]:
+            result[key] = self.decode(saved.get(key, OTHER), present.get(key))
+        return result
 
     def _array(self, stored: dict[str, Any]) -> np.ndarray:
         array = self.arrays[stored["name"]]
         if "dtype" in stored:
             array = np.frombuffer(array, descr_to_dtype(stored["dtype"])).reshape(stored["shape"])
         return array.copy()
+
+
+def _is_complete(node: Any) -> bool:
+    """Whether a key can be made from this JSON alone."""
+    if type(node) in _JSON:
+        return True
+    return all(map(_is_complete, node[1])) if node[0] == "tuple" else node[0] in ("scalar", "complex")
 
 
 def _holds_objects(value: Any) -> bool:
@@ -179,23 +181,10 @@ def _holds_objects(value: Any) -> bool:
     return encode(value, "", {}) == OTHER
 
 
-def _refilled(sequence: Any, members: list[Any]) -> Any:
-    """A sequence of the same type with these members; the very one, if they are its own."""
-    if len(members) == len(sequence) and all(new is old for new, old in zip(members, sequence, strict=True)):
-        return sequence
+def _of_same_type(sequence: Any, members: list[Any]) -> Any:
     if isinstance(sequence, tuple):
         return getattr(type(sequence), "_make", type(sequence))(members)
     result = copy.copy(sequence)
     result.clear()
     result.extend(members)
     return result
-
-
-def _same(a: Any, b: Any) -> bool:
-    if type(a) is Tensor and type(b) is Tensor:
-        a, b = a.numpy(), b.numpy()
-    if isinstance(a, np.ndarray | np.generic):
-        return type(a) is type(b) and (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
-    if isinstance(a, set):
-        return isinstance(b, set | frozenset) and a == b
-    return type(a) is type(b) and isinstance(a, (*_JSON, complex)) and repr(a) == repr(b)
