@@ -5,7 +5,7 @@ from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from minigrad.nn.reading import function_in, mentions, origin, user_classes
+from minigrad.nn.reading import function_in, mentions, origin, slots_of, user_classes
 
 TRACES = "_traces"  #: the attribute that holds an object's compiled code, which is no field
 
@@ -18,16 +18,17 @@ def fields_of(holder: Any) -> dict[str, Any]:
         return {"func": holder.func, "args": holder.args, "keywords": holder.keywords}
     if isinstance(holder, ModuleType):
         return dict(vars(holder))
-    fields = {}
     is_class = isinstance(holder, type)
-    for base in reversed(user_classes(holder if is_class else type(holder))):
-        for name, member in vars(base).items():
-            if isinstance(member, MemberDescriptorType):
-                with suppress(AttributeError, TypeError):  # the slot is empty, or there is no instance
-                    fields[name] = member.__get__(holder)
-            elif not name.startswith("__") and function_in(member) is None:
-                fields[name] = member
+    fields = {
+        name: member
+        for base in reversed(user_classes(holder if is_class else type(holder)))
+        for name, member in vars(base).items()
+        if not name.startswith("__") and not isinstance(member, MemberDescriptorType) and function_in(member) is None
+    }
     if not is_class:
+        for slot in slots_of(type(holder)):
+            with suppress(AttributeError):  # the slot is empty
+                fields[slot.__name__] = slot.__get__(holder)
         with suppress(AttributeError):  # unlike `getattr`, this runs no `__getattr__` of the user's
             fields |= object.__getattribute__(holder, "__dict__")
     fields.pop(TRACES, None)

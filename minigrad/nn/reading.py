@@ -5,11 +5,19 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterable
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _MINIGRAD = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NUMERICAL = (
+    "numpy.",
+    "scipy.",
+    "sklearn.",
+    "minigrad.data.encoder.",
+    "minigrad.data.columns.",
+    "minigrad.optim.schedules.",
+)
 _per_class: Callable[[Any], Callable[[type], Any]] = functools.lru_cache(maxsize=512)
 
 #: Members that make, copy, compare or show an object. They say nothing of what it computes with.
@@ -64,6 +72,11 @@ def is_plain_op(value: Any) -> bool:
     return origin_of_file(value.__code__.co_filename) == "minigrad"
 
 
+def is_numerical(thing: Any) -> bool:
+    """Whether this is a library's object that computes with all its fields, as a fitted scaler or a spline does."""
+    return f"{type(thing).__module__}.".startswith(_NUMERICAL)
+
+
 class Mentions(NamedTuple):
     """The names in a function's bytecode, that of its inner functions included."""
 
@@ -81,7 +94,9 @@ def mentions(code: CodeType) -> Mentions:
             attributes |= mentions(step.argval).attributes
         elif step.opname == "LOAD_GLOBAL":
             loaded.append(step.argval)
-        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST") and isinstance(step.argval, str):
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_CONST") and isinstance(
+            step.argval, str
+        ):
             attributes.add(step.argval)
     return Mentions(tuple(dict.fromkeys(loaded)), frozenset(attributes))
 
@@ -114,6 +129,12 @@ def methods_of(classes: Iterable[type]) -> list[tuple[str, FunctionType]]:
 def user_classes(kind: type) -> tuple[type, ...]:
     """The class and its bases, as far as they are the user's."""
     return tuple(base for base in kind.__mro__ if origin(base) == "user")
+
+
+@_per_class
+def slots_of(kind: type) -> list[MemberDescriptorType]:
+    members = [member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).values()]
+    return [member for member in members if isinstance(member, MemberDescriptorType)]
 
 
 @_per_class

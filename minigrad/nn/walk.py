@@ -17,7 +17,16 @@ import numpy as np
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.variable import Variable
 from minigrad.nn.fields import TRACES, fields_of
-from minigrad.nn.reading import is_plain_op, mentions, methods_of, origin, read_by_minigrad, user_classes, wrapped_by
+from minigrad.nn.reading import (
+    is_numerical,
+    is_plain_op,
+    mentions,
+    methods_of,
+    origin,
+    read_by_minigrad,
+    user_classes,
+    wrapped_by,
+)
 
 #: A dotted name; a value; and the attribute, if any, that code must mention for the walk to enter that value.
 Entry: TypeAlias = tuple[str, Any, str | None]
@@ -69,7 +78,7 @@ class Walk:
 
     def reads(self, holder: Any, field: str) -> bool:
         """Whether the model's code may read this field of one of the `holders`."""
-        if isinstance(holder, FunctionType | functools.partial) or field in self._mentioned:
+        if isinstance(holder, FunctionType | functools.partial) or field in self._mentioned or is_numerical(holder):
             return True
         return not _is_foreign(holder) and (_ANY in self._mentioned or field in read_by_minigrad(type(holder)))
 
@@ -130,6 +139,9 @@ class Walk:
                 self._enter_object(name, value)
         elif wrapped_by(value) is not None and not user_classes(type(value)):
             self._queue.append((name, wrapped_by(value), None))
+        elif is_numerical(value):
+            self.holders.append((name, value))
+            self._queue += [(field_name, held, None) for field_name, held, _ in _fields(name, value)]
         elif isinstance(value, (*_RECORDS, Composite)) or origin(type(value)) in ("user", "library"):
             self._enter_object(name, value)
 

@@ -9,7 +9,8 @@ import enum
 import functools
 import json
 import numbers
-from collections import UserList, deque
+import zlib
+from collections import UserList, defaultdict, deque
 from collections.abc import Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
 from typing import Any
@@ -48,10 +49,16 @@ def encode(value: Any, name: str, arrays: dict[str, np.ndarray], within: tuple[i
     if isinstance(value, CONTAINERS):
         too_deep = id(value) in within or len(within) > MAX_DEPTH
         return OTHER if too_deep else _encode_container(value, name, arrays, (*within, id(value)))
+    if isinstance(value, np.generic):
+        return ["scalar", _store(ARRAY + name, np.asarray(value), arrays)]
+    if type(value) is np.ndarray:
+        stored = _store(ARRAY + name, value, arrays)
+        return ["array", stored] if stored else OTHER
     if hasattr(type(value), "__array__") and origin(type(value)) == "library":
-        array = np.asarray(value)
-        kind = "array" if type(value) is np.ndarray else "scalar" if isinstance(value, np.generic) else "table"
-        return OTHER if array.dtype.hasobject else [kind, _store(ARRAY + name, array, arrays)]
+        cells = np.asarray(value)
+        return ["table", [_checksum(value), None if cells.dtype.hasobject else _store(ARRAY + name, cells, arrays)]]
+    if isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, np.ndarray):
+        return ["compared", f"{value.__name__} of an array with the checksum {_checksum(value.__self__)}"]
     if isinstance(value, _COMPARED):
         return ["compared", str(value)]
     if isinstance(value, _FUNCTIONS) and (not isinstance(value, FunctionType | type) or origin(value) != "user"):
@@ -67,8 +74,6 @@ def _encode_container(container: Any, name: str, arrays: dict[str, np.ndarray], 
 
     if isinstance(container, MAPPINGS):
         pairs = [[encoded("key", key), encoded(key, member)] for key, member in container.items()]
-        if any(not _is_complete(key) for key, _ in pairs):
-            return OTHER
         kind, content, members = "dict", pairs, [member for _, member in pairs]
     else:
         kind = "set" if isinstance(container, set | frozenset) else "tuple" if isinstance(container, tuple) else "list"
@@ -77,7 +82,24 @@ def _encode_container(container: Any, name: str, arrays: dict[str, np.ndarray], 
     return OTHER if members and all(member == OTHER for member in members) else [kind, content]
 
 
-def _store(name: str, array: np.ndarray, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def _checksum(table: Any) -> int:
+    """Of the cells of a table or an array, with its labels or its mask."""
+    if type(table).__module__.startswith("pandas"):
+        from pandas import DataFrame, util
+
+        frame = DataFrame(table)
+        parts = [util.hash_pandas_object(part, categorize=False) for part in (frame, frame.columns)]
+    else:
+        parts = [table, np.ma.getmask(table)]
+    return zlib.crc32(b"".join(x.tobytes() for x in map(np.asarray, parts) if not x.dtype.hasobject))
+
+
+def _store(name: str, array: np.ndarray, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:
+    """Add an array to `arrays`, and describe it. An array of objects that are not plain gives None."""
+    if array.dtype.hasobject:
+        if not all(type(cell) in _JSON for cell in array.flat):
+            return None
+        return {"json": _store(name, np.frombuffer(json.dumps(array.tolist()).encode(), np.uint8), arrays)}
     while name in arrays:
         name += "'"
     array = np.array(array, array.dtype.newbyteorder("="), order="C")
@@ -115,10 +137,12 @@ class Decoder:
                 return type(present)[name]
             case ["compared" | "enum", text]:
                 raise Differs(text)
-            case ["table", stored] if present is not None and type(present) is not np.ndarray:
-                if is_same(self._array(stored), np.asarray(present)):
+            case ["table", [_, stored]] if present is None or type(present) is np.ndarray:
+                return present if stored is None else self._array(stored)
+            case ["table", [checksum, _]]:
+                if hasattr(present, "__array__") and _checksum(present) == checksum:
                     return present
-                raise Differs("a table of other numbers (hold it as a NumPy array, which can be loaded)")
+                raise Differs("a table of other cells or labels (hold it as a NumPy array, which can be loaded)")
             case ["dict", pairs] if isinstance(present, MAPPINGS):
                 return self._dict(pairs, present)
             case ["list" | "tuple", members] if isinstance(present, SEQUENCES) and len(members) == len(present):
@@ -135,7 +159,7 @@ class Decoder:
                 return node
             case ["tensor", stored]:
                 return tensor(self._array(stored), device=present.device if type(present) is Tensor else self.device)
-            case ["array" | "table", stored]:
+            case ["array", stored]:
                 return self._array(stored)
             case ["scalar", stored]:
                 return self._array(stored)[()]
@@ -145,33 +169,37 @@ class Decoder:
                 values = list(map(self.decode, members))
                 return _of_same_type(present, values) if isinstance(present, deque | UserList | list) else values
             case ["tuple" | "set" as kind, members] if OTHER not in members:
-                return (tuple if kind == "tuple" else set)(map(self.decode, members))
+                make: Any = tuple if kind == "tuple" else frozenset if isinstance(present, frozenset) else set
+                return make(map(self.decode, members))
             case ["dict", pairs] if all(member != OTHER for _, member in pairs):
                 return self._dict(pairs, {})
         raise Differs("a container of other things")
 
     def _dict(self, pairs: list[Any], present: Any) -> Any:
         """A mapping of the same type, with the saved members and then the objects that only `present` has."""
-        saved = {self.decode(key): member for key, member in pairs}
-        kept = {key: member for key, member in present.items() if key not in saved and _holds_objects(member)}
-        result = present.copy()
-        result.clear()
-        for key in [*saved, *kept]:
-            result[key] = self.decode(saved.get(key, OTHER), present.get(key))
-        return result
+        try:
+            keys = self.decode(["list", [key for key, _ in pairs]], list(present))
+        except Differs:
+            if present:
+                raise
+            return present  # a cache, with keys such as dtypes that no file can hold
+        result = {key: self.decode(node, present.get(key)) for key, (_, node) in zip(keys, pairs, strict=False)}
+        result |= {key: member for key, member in present.items() if key not in result and _holds_objects(member)}
+        if is_same(result, present):
+            return present
+        return (
+            type(present)(present.default_factory, result)
+            if isinstance(present, defaultdict)
+            else type(present)(result)
+        )
 
     def _array(self, stored: dict[str, Any]) -> np.ndarray:
+        if "json" in stored:
+            return np.array(json.loads(self._array(stored["json"]).tobytes()), object)
         array = self.arrays[stored["name"]]
         if "dtype" in stored:
             array = np.frombuffer(array, descr_to_dtype(stored["dtype"])).reshape(stored["shape"])
         return array.copy()
-
-
-def _is_complete(node: Any) -> bool:
-    """Whether a key can be made from this JSON alone."""
-    if type(node) in _JSON:
-        return True
-    return all(map(_is_complete, node[1])) if node[0] == "tuple" else node[0] in ("scalar", "complex")
 
 
 def _holds_objects(value: Any) -> bool:

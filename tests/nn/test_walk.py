@@ -93,6 +93,18 @@ def in_a_method(inner):
     return Closes()
 
 
+def in_a_base(inner):
+    class Base(nn.Module):
+        def helper(self, h):
+            return inner(h)
+
+    class Derived(Base):
+        def forward(self, h):
+            return super().helper(h)
+
+    return Derived()
+
+
 def from_source(source, inner):
     names = {"inner": inner, "nn": nn, "__name__": "script"}
     exec(source, names)
@@ -113,6 +125,7 @@ HOLDERS = {
     "global": lambda inner: from_source("layer = lambda h: inner(h)", inner),
     "global of forward": lambda inner: from_source(GLOBAL_OF_FORWARD, inner),
     "closure of a method": in_a_method,
+    "method of a base class": in_a_base,
     "bound method of a module": lambda inner: inner.forward,
     "bound method": lambda inner: Box(inner).run,
     "partial": lambda inner: functools.partial(lambda layer, h: layer(h), inner),

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 import logging
-from collections import deque, namedtuple
+from collections import defaultdict, deque, namedtuple
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -13,6 +13,10 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy import interpolate, sparse, stats
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import minigrad as mg
 from minigrad import nn
@@ -20,6 +24,12 @@ from tests.storage.test_files import places, rewrite
 
 Pair = namedtuple("Pair", "low high")
 Mode = enum.Enum("Mode", "SUM MEAN")
+Side = enum.Flag("Side", "LEFT RIGHT")
+
+
+class Options(dict):
+    def __repr__(self):
+        return f"Options({dict(self)})"
 
 
 @pytest.fixture
@@ -72,6 +82,12 @@ VALUES = [
     (deque([1, 2], 5), deque(maxlen=5)),
     ({"a": np.ones(1), 1: mg.ones(1), "1": mg.zeros(1), (1, 2): None}, {"b": 1}),
     ({1, 2}, set()),
+    ({Mode.MEAN: 1.5}, {Mode.MEAN: 0.0}),
+    ({frozenset([1]): 1.5}, {frozenset([1]): 0.0}),
+    (defaultdict(list, a=[1]), defaultdict(list)),
+    (Options(a=1), Options(a=2)),
+    (Side.LEFT | Side.RIGHT, Side.LEFT | Side.RIGHT),
+    (np.array(["auk", None], object), None),
 ]
 
 
@@ -151,6 +167,10 @@ def test_a_subclass_of_a_layer_gets_its_settings(path):
         (Fraction(1, 3), Fraction(1, 2)),
         (np.float32, np.float64),
         (pd.Series([1.0, 2.0]), pd.Series([0.0, 0.0])),
+        (pd.Series({"a": 1.0, "b": 2.0}), pd.Series({"b": 1.0, "a": 2.0})),
+        (pd.DataFrame({"kind": ["auk"], "mass": [1.0]}), pd.DataFrame({"kind": ["auk"], "mass": [2.0]})),
+        (np.ma.array([1.0, 2.0], mask=[0, 1]), np.ma.array([1.0, 2.0], mask=[1, 0])),
+        (np.ones(2).dot, np.zeros(2).dot),
         ([1.0, mg.relu], [mg.relu]),
         (2.0, object()),
     ],
@@ -160,6 +180,34 @@ def test_a_value_that_cannot_be_replaced_must_be_equal(path, saved, fresh):
     assert mg.load(path, into=Reads(saved)).value is saved
     with pytest.raises(ValueError, match=r"the setting 'value' is .* in the file, but .* in the model"):
         mg.load(path, into=Reads(fresh))
+
+
+ROWS = np.linspace(0.1, 0.9, 8).reshape(4, 2) ** [1, 3]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: StandardScaler().fit(k * ROWS).transform,
+        lambda k: (StandardScaler().fit(ROWS) if k == 2 else StandardScaler()).transform,
+        lambda k: make_pipeline(StandardScaler(), PCA(1)).fit(ROWS**k).transform,
+        lambda k: interpolate.CubicSpline([0, 1, 2], [0, k, 1]),
+        lambda k: sparse.csr_array(k * np.eye(4)).dot,
+        lambda k: stats.norm(0, k).cdf,
+        lambda k: np.polynomial.Polynomial([0, k]),
+        lambda k: np.vectorize(lambda x: k * x),
+        lambda k: lambda x, schedule=mg.optim.ExponentialDecay(k, 0.9): schedule(mg.tensor(3)).item() * x,  # noqa: B008
+    ],
+)
+def test_a_fitted_object_of_a_library_comes_back(path, make):
+    saved, fresh = nn.Sequential(make(2)), nn.Sequential(make(3))
+    mg.save(saved, path)
+    np.testing.assert_array_equal(mg.load(path, into=fresh)(ROWS), saved(ROWS))
+
+
+def test_a_cache_with_keys_that_no_file_holds_stays_empty(path):
+    mg.save(Reads({(4, np.dtype("float32")): np.ones(4)}), path)
+    assert mg.load(path, into=Reads({})).value == {}
 
 
 def test_an_object_that_the_model_lacks_is_named(path):
