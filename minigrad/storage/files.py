@@ -107,7 +107,8 @@ def load(
         state = {name: array for name, array in archive.tensors.items() if not name.startswith(values.PREFIXES)}
         _check_fit({name: state[name] for name in state if not name.startswith(optimizers.PREFIXES)}, variables)
         changes = models.changes(saved, model, left_out)
-        changed_settings = [] if into is None else settings.changes(model, archive)
+        if into is not None:
+            changes += settings.changes(model, archive)
         if optimizer is not None:
             ours = optimizers.describe(optimizer, variables)
             attributes = optimizers.settings_to_restore(archive.part("optimizer"), ours)
@@ -118,10 +119,9 @@ def load(
         archive.verify()  # last, since every other check names its fault more exactly
 
     _warn_of_unsaved(left_out, set(variables.values()))
-    settings.warn_of_globals(changed_settings)
 
     assign_together({variable: archive.tensors[name] for name, variable in variables.items()})
-    for change in [*changes, *changed_settings]:
+    for change in changes:
         set_field(*change)
     result = model if into is None else into
     carried.keep(model, parts)

@@ -1,6 +1,5 @@
 """A model's settings: the plain numbers, texts, arrays and tensors on which its output may depend."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,19 +49,32 @@ def changes(model: Module, archive: Archive) -> list[Setting]:
             try:
                 value = decoder.decode(node, setting.value)
             except Differs as error:
-                ours = " ".join(f"{setting.value!r:.200}".split()) if name in present else "missing"
-                difference = f"{error} in the file, but {ours} in the model"
-                raise ValueError(f"the setting {name!r} is {difference}; build the model as it was saved") from None
+                ours = _brief(setting.value) if name in present else "missing"
+                raise _differs(name, str(error), ours, "build the model as it was saved") from None
             if name not in present or not is_same(value, setting.value):
+                if setting.value is not None and (variable := _global_behind(name, holders, present)):
+                    advice = f"loading overwrites no global, so give {variable} that value, or None to have it filled"
+                    raise _differs(name, _brief(value), _brief(setting.value), advice)
                 found.append(setting._replace(value=value))
     return found
 
 
-def warn_of_globals(settings: list[Setting]) -> None:
-    names = dict.fromkeys(setting.field for setting in settings if is_global(setting.holder, setting.field))
-    if names:
-        message = f"the model computes with the global {', '.join(names)}, which loading sets to the saved value"
-        warnings.warn(message, stacklevel=3)
+def _differs(name: str, theirs: str, ours: str, advice: str) -> ValueError:
+    return ValueError(f"the setting {name!r} is {theirs} in the file, but {ours} in the model; {advice}")
+
+
+def _brief(value: Any) -> str:
+    return " ".join(f"{value!r:.200}".split())
+
+
+def _global_behind(name: str, holders: dict[str, Any], present: dict[str, Setting]) -> str | None:
+    """What the program calls this setting, if it is a global or a field of one. A global layer's own are neither."""
+    path = name
+    while path and not isinstance(holders.get(path), Module):
+        if path in present and is_global(present[path].holder, present[path].field):
+            return present[path].field + name.removeprefix(path)
+        path = path.rpartition(".")[0]
+    return None
 
 
 def _settings(walk: Walk, every_array: bool) -> dict[str, Setting]:

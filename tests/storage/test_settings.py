@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import minigrad as mg
 from minigrad import nn
-from tests.storage.test_files import places, rewrite
+from tests.storage.test_files import assert_refused, places, rewrite
 
 Pair = namedtuple("Pair", "low high")
 Mode = enum.Enum("Mode", "SUM MEAN")
@@ -139,15 +139,27 @@ def test_an_attribute_that_was_set_later_comes_back_in_compiled_code_too(path):
     assert mg.predict(model, x) == 1 and mg.predict(mg.load(path, into=model), x) == 3
 
 
-def test_a_global_is_set_with_a_warning(path):
-    def script(scale):
-        names = {"scale": scale}
-        return nn.Sequential(eval("lambda x: x * scale", names))
+@pytest.mark.parametrize(
+    ("source", "hold", "named"),
+    [("scale", lambda value: value, "scale"), ("scale.shift", Config, "scale.shift")],
+)
+def test_a_global_is_filled_but_never_overwritten(path, source, hold, named):
+    def script(value):
+        return nn.Sequential(nn.Dense(1, 1), eval(f"lambda x: {source}", {"scale": hold(value)}))
 
     mg.save(script(3), path)
-    assert mg.load(path, into=script(3))(1) == 3
-    with pytest.warns(UserWarning, match="the global scale"):
-        assert mg.load(path, into=script(2))(1) == 3
+    assert [mg.load(path, into=script(value))([1.0]) for value in (3, None)] == [3, 3]
+    other = script(2)
+    assert_refused(path, f"is 3 in the file, but 2 in the model; .* give {named} that value, or None", other)
+    assert other([1.0]) == 2
+
+
+def test_the_settings_of_a_global_layer_are_the_models_own(path):
+    def script(value):
+        return nn.Sequential(eval("lambda x: layer(x)", {"layer": Configured(Config(value))}))
+
+    mg.save(script(3), path)
+    assert mg.load(path, into=script(2))(0) == 3
 
 
 def test_a_subclass_of_a_layer_gets_its_settings(path):
