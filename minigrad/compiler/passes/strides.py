@@ -21,7 +21,7 @@ def arranged(shape: Shape, order: Sequence[int], lanes: int = 1, itemsize: int =
         size *= shape[axis]
         if axis == order[-1] and lanes > 1:
             size += -size % lanes
-            size += lanes if len(order) > 1 and size * itemsize % ALIASING == 0 else 0
+            size += max(lanes, 64 // itemsize) if len(order) > 1 and size * itemsize % ALIASING == 0 else 0
     return tuple(strides), size
 
 

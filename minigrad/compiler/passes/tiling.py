@@ -14,6 +14,7 @@ LATER_USE = 12  # what a stored vector is likely to cost its readers; it favours
 HORIZONTAL = 8  # adding up the lanes of one vector
 OVERLAP = 30  # loading a row of state just after a partial store to the row before it
 MOST_ROWS = 12
+BUSY_SUMS = 10  # running sums that it takes to keep a core's multiply-add units busy
 MOST_INTERLEAVED = 400  # instructions, for all the vectors together
 
 
@@ -66,9 +67,19 @@ def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View,
     shared = [a for a in range(kernel.kept) if a != axis and any(not view.strides[a] for view in vector_loads)]
     if shared and is_product(kernel):
         kernel.tile.row_axis = max(shared, key=kernel.shape.__getitem__)
-        size = kernel.shape[kernel.tile.row_axis]
-        most = min(machine.accumulators // vectors, MOST_ROWS, size)
-        kernel.tile.rows = min(range(most, most // 2, -1), key=lambda rows: math.ceil(size / rows) * (rows + 0.4))
+        size, needed = kernel.shape[kernel.tile.row_axis], math.ceil(extent / lanes)
+
+        def cycles(tile: tuple[int, int]) -> float:
+            """With too few sums in a tile, each multiply-add waits for the one before."""
+            across, rows = tile
+            widths = [across] * (needed // across) + [needed % across] * (needed % across > 0)
+            return math.ceil(size / rows) * sum([max(width * (rows + 0.4), BUSY_SUMS) for width in widths])
+
+        choices = [vectors, *[vectors + 1] * (vectors == machine.tile_vectors == 2 < needed)]
+        most = {across: min(machine.accumulators // across, MOST_ROWS, size) for across in choices}
+        tiles = [(across, rows) for across in choices for rows in range(most[across], most[across] // 2, -1)]
+        across, kernel.tile.rows = min(tiles, key=cycles)
+        kernel.tile.width = min(across * lanes, extent)
 
 
 def _cost(kernel: Kernel, axis: int, lanes: int, turning: Callable[[Node, View, int], float | None]) -> float:
