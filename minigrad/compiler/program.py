@@ -24,7 +24,7 @@ class Machine:
     masks: bool = False  #: whether masked loads and stores are fast
     block_rows: int = 12  #: the fewest rows of a loop that are worth a thread, or a block of threads; 0 for no threads
     interleaved: int = 1  #: the most vectors for which a long expression is evaluated at once, to hide its latency
-    stacked_bytes: int = 2**22  #: the most that a loop may stack so as to leave its sums until later
+    stacked_bytes: int = 2**19  #: what a long loop may stack before it multiplies that out: best, what fits the cache
 
     def lanes(self, itemsize: int, extent: int) -> int:
         """The lanes of a vector along an axis: a power of two, and no more than the axis needs."""

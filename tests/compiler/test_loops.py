@@ -41,14 +41,29 @@ def test_third_derivatives_equal_eager(name):
     assert_loop_compiles(name, "float64", order=3)
 
 
-@pytest.mark.parametrize("name", ["gru", "gru_with_the_batch_first", "neural_ode", "nested", "looks_up_rows"])
-def test_in_blocks_and_stretches_with_nothing_saved(name, monkeypatch):
+@pytest.mark.parametrize("name", ["gru", "neural_ode", "nested", "fixed_point"])
+def test_in_blocks_with_nothing_saved(name, monkeypatch):
     monkeypatch.setattr(lower_loops, "LOOP_WORTH_SPLITTING", 0)
     monkeypatch.setattr(loop_graph, "MOST_SAVED_BYTES", 0)
-    for stacked_bytes in (5_000, 30_000):
-        machine = dataclasses.replace(native.host().machine, stacked_bytes=stacked_bytes)
-        monkeypatch.setattr(plan, "make_program", lambda graph, _, m=machine: pipeline.make_program(graph, m))
-        assert_loop_compiles(name, build=functools.partial(FencedExecutable, processor=native.host()))
+    assert_loop_compiles(name, build=functools.partial(FencedExecutable, processor=native.host()))
+
+
+@pytest.mark.parametrize(("length", "reverse"), [(30, False), (29, True), (41, False)])
+def test_a_long_loop_runs_in_stretches(length, reverse, monkeypatch):
+    machine = dataclasses.replace(native.host().machine, stacked_bytes=0)
+    monkeypatch.setattr(plan, "make_program", lambda graph, _: pipeline.make_program(graph, machine))
+    ids = mg.arange(length * 5).reshape(length, 5) % 7
+
+    def looks_up(xs, w, table):
+        return mg.scan(lambda h, x: (mg.tanh(h @ w + x[0] + table[x[1]]), h), xs[0], (xs, ids), reverse=reverse)
+
+    function = with_gradients(looks_up, 1)
+    args = [mg.random.uniform(shape, -0.3, 0.3) for shape in [(length, 5, 20), (20, 20), (7, 20)]]
+    executable = FencedExecutable(trace(function, *args), native.host())
+    regions = [task for task in all_tasks(executable.plan.program.phases) if isinstance(task, LoopRegion)]
+    assert any(isinstance(task, LoopRegion) for region in regions for task in region.tasks)
+    for found, expected in zip(executable(*(x.array for x in args)), function(*args), strict=True):
+        np.testing.assert_allclose(found, expected.numpy(), atol=1e-4)
 
 
 def recurrent(length, batch, size):
@@ -64,7 +79,7 @@ def program_of(function, args):
 
 
 def test_a_program_does_not_grow_with_the_length():
-    assert len({len(all_tasks(program_of(*recurrent(length, 32, 32)).phases)) for length in (20, 200)}) == 1
+    assert len({len(all_tasks(program_of(*recurrent(length, 32, 32)).phases)) for length in (320, 32_000)}) == 1
 
 
 def test_rows_run_apart_and_a_weights_gradient_is_one_product_after_the_loop():

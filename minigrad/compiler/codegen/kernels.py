@@ -87,9 +87,14 @@ class Emitter:
             return visit(cursor, replace(self.whole, axis=None, lanes=1, count=1))
         rest = 0 if self.has_room_past_rows(cursor) else width % self.tile.lanes
         if vectors := math.ceil((width - rest) / self.tile.lanes):
-            lanes = self.tile.lanes * max(n for n in range(1, self.tile.interleaved + 1) if not vectors % n)
-            with self.code.loop(0, width - rest, lanes) as loop:  # LLVM cuts a wide vector into registers
-                visit(cursor.moved(self.tile.axis, loop.index), replace(self.whole, lanes=lanes, count=lanes))
+            # LLVM cuts a vector that is several registers wide into registers, and so interleaves their work.
+            together = math.ceil(vectors / math.ceil(vectors / self.tile.interleaved))
+            wide, left = together * self.tile.lanes, vectors % together * self.tile.lanes
+            stop = vectors // together * wide
+            with self.code.loop(0, stop, wide) as loop:
+                visit(cursor.moved(self.tile.axis, loop.index), replace(self.whole, lanes=wide, count=wide))
+            if left:
+                visit(cursor.moved(self.tile.axis, stop), replace(self.whole, lanes=left, count=left))
         if rest:
             visit(cursor.moved(self.tile.axis, width - rest), replace(self.whole, count=rest))
 

@@ -1,14 +1,17 @@
 """Finding an axis along which the rows of a loop's body never meet, so that each can run the whole loop alone."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from minigrad.compiler.passes.tiling import instructions
+from minigrad.compiler.program import likely_steps
 from minigrad.ir.graph import SCANNED, Graph, Node
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
+
+LAST_AXIS = 0.8  # counts for less as the axis of rows, since vectors would rather lie along it
 
 Axis: TypeAlias = tuple[Node, int]
 Link: TypeAlias = tuple[Axis, Axis | None]  # two axes that go together, or with None, one along which rows meet
@@ -18,12 +21,13 @@ class Rows(NamedTuple):
     body: Graph  #: the same as was given, but with no constant that has two users
     axes: dict[Node, int]  #: of each node that has the rows
     size: int
+    share: float = 0  #: of the body's work, the part in nodes that have the rows
 
 
 def work(node: Node) -> int:
     """Roughly, the scalar instructions for a node."""
     if node.op == "loop":
-        return node.settings[0].length * sum(map(work, node.settings[0].body.nodes))
+        return likely_steps(node.settings[0]) * sum(map(work, node.settings[0].body.nodes))
     return math.prod(node.shape) * instructions([node]) * (node.op in (*ELEMENTWISE, "take", "concat"))
 
 
@@ -44,18 +48,19 @@ def find_rows(body: Graph) -> Rows:
         else:
             parents[root(a)] = root(b)
     spoilt = set(map(root, meeting))
-    nodes = list(_all_nodes(body))
-    amounts: Counter[Axis] = Counter()
-    for node in nodes:
-        roots = Counter(root((node, axis)) for axis in range(len(node.shape)))
-        spoilt.update(axis for axis, times in roots.items() if times > 1)  # as in `x @ x.T`
-        amounts.update(dict.fromkeys(roots, work(node)))
+    nodes = dict(_all_nodes(body))
+    amounts: dict[Axis, float] = defaultdict(float)
+    for node, amount in nodes.items():
+        roots = [root((node, axis)) for axis in range(len(node.shape))]
+        spoilt.update(axis for axis in roots if roots.count(axis) > 1)  # as in `x @ x.T`
+        for axis in roots:
+            amounts[axis] += amount * (LAST_AXIS if axis == roots[-1] != roots[0] else 1)
     choices = [axis for axis in amounts if axis not in spoilt]
     if not choices:
         return Rows(body, {}, 1)
     best = max(choices, key=lambda axis: amounts[axis] * (1 - 1 / axis[0].shape[axis[1]]))
     axes = {node: axis for node in nodes for axis in range(len(node.shape)) if root((node, axis)) == best}
-    return Rows(body, axes, best[0].shape[best[1]])
+    return Rows(body, axes, best[0].shape[best[1]], sum(map(nodes.__getitem__, axes)) / (sum(nodes.values()) or 1))
 
 
 def resized(body: Graph, axes: dict[Node, int], rows: int) -> Graph:
@@ -78,9 +83,13 @@ def resized(body: Graph, axes: dict[Node, int], rows: int) -> Graph:
     return Graph([new[x] for x in body.inputs], [use(y) for y in body.outputs], updates, [])
 
 
-def _all_nodes(body: Graph) -> Iterator[Node]:
+def _all_nodes(body: Graph, times: int = 1) -> Iterator[tuple[Node, int]]:
+    """With those of inner loops, and each with its work in one step of the outermost."""
     for node in body.nodes:
-        yield from _all_nodes(node.settings[0].body) if node.op == "loop" else [node]
+        if node.op == "loop":
+            yield from _all_nodes(node.settings[0].body, times * likely_steps(node.settings[0]))
+        else:
+            yield node, times * work(node)
 
 
 def _aligned(a: Node, b: Node, skipped: int = 0) -> Iterator[Link]:

@@ -19,6 +19,7 @@ from minigrad.ir.graph import SCANNED, Graph, Loop, Node
 if TYPE_CHECKING:
     from minigrad.compiler.passes.simplify import Rewriter
 
+SHORTEST_STRETCH = 8  # steps
 TINY_PRODUCT = 64  # elements: no more are better added up in registers
 
 
@@ -28,20 +29,18 @@ class _Term(NamedTuple):
     wrappers: tuple[Node, ...]  #: the linear ops between the node and the addition, innermost first
 
 
-def call_loop(outer: Rewriter, loop: Loop, args: Sequence[Node], most_bytes: float = math.inf) -> list[Node]:
+def call_loop(outer: Rewriter, loop: Loop, args: Sequence[Node], stretch_bytes: float = math.inf) -> list[Node]:
     """Nodes for the results of a loop. The body and the arguments are in normal form.
 
-    A loop that would stack more than `most_bytes` runs in stretches, with the products after each.
+    A loop that would stack several times `stretch_bytes` runs in stretches, with the products after each.
     """
     body = loop.body
     terms = list(_terms(body))
     stacked = {term for term in terms if not loop.counted and _operands(term.node)}
     operands = {x for term in stacked for x in _operands(term.node) if x.op != "input" or x in body.updates}
-    steps = most_bytes / max(sum(_size(x) * x.dtype.itemsize for x in operands), 1)
-    if operands and steps < loop.length:
-        if stretch := _stretch(loop.length, int(steps)):
-            return _in_stretches(outer, loop, args, stretch)
-        stacked = set()
+    steps = max(stretch_bytes / max(sum(_size(x) * x.dtype.itemsize for x in operands), 1), SHORTEST_STRETCH)
+    if operands and loop.length > 2 * steps + 1:
+        return _in_stretches(outer, loop, args, int(steps))
     if stacked:  # what is stacked in any case is summed from its stack
         stacked |= {term for term in terms if term.node.op == "sum" and term.node.args[0] in operands}
     moved = [term for term in terms if term in stacked or (term.node.op == "sum" and not _operands(term.node))]
@@ -181,16 +180,12 @@ class _Splitter:
         return outer.reduce("sum", terms, [0, *(axis + 1 for axis in axes)])
 
 
-def _stretch(length: int, most: int) -> int | None:
-    """A number of steps up to `most`, at best one that divides the length. No loop may be left with a single step."""
-    choices = range(min(most, length // 2), 1, -1)
-    dividing = (steps for steps in choices if not length % steps and 4 * steps >= choices.start)
-    return next(dividing, None) or next((steps for steps in choices if length % steps != 1), None)
-
-
-def _in_stretches(outer: Rewriter, loop: Loop, args: Sequence[Node], stretch: int) -> list[Node]:
-    """A loop over stretches with this loop inside, and then a loop for the steps that are left."""
+def _in_stretches(outer: Rewriter, loop: Loop, args: Sequence[Node], most: int) -> list[Node]:
+    """A loop over stretches of up to `most` steps with this loop inside, and then one for the steps left over."""
+    stretch = next((steps for steps in range(most, most // 2, -1) if not loop.length % steps), most)
     body, (count, rest) = loop.body, divmod(loop.length, stretch)
+    if rest == 1:  # no loop has a single step
+        count, rest = count - 1, rest + stretch
     carries = len(body.updates)
 
     def with_stacks(change: Callable[[Node], Node]) -> dict[Node, Node]:

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 LOOP_WORTH_SPLITTING = 500_000
 STEP_WORTH_SHARING = 4_000_000  # threads can share each kernel of so large a step, which beats a few blocks of rows
 FEW_BLOCKS, MOST_BLOCKS = 4, 128
+LEAST_SHARE = 0.75  # of the work must have the rows, as each block repeats the rest
 INTERLEAVED = 4
+WELL_FILLED = 0.7
 
 
 def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
@@ -49,10 +51,11 @@ def _allocate(node: Node, machine: Machine, steps: Shape = (), rows: Rows | None
     """Memory for a node, or for a stack of some `steps` of it. With `across`, vectors will lie across the rows."""
     lanes, order = max(machine.vector_bytes // 4, 1), list(range(len(node.shape)))
     row_axis = rows.axes.get(node) if rows else None
+    filled = [size / (size + -size % lanes) for size in node.shape]  # the share of the lanes, along each axis
     if across:
         order.sort(key=lambda axis: axis == row_axis)
-    elif order and 2 * node.shape[-1] <= lanes <= max(node.shape):  # too narrow to fill a vector
-        order.sort(key=lambda axis: node.shape[axis] == max(node.shape))
+    elif order and filled[-1] < min(WELL_FILLED, max(filled) - 0.1):
+        order.append(order.pop(filled.index(max(filled))))
     # Past the end of one block of rows lies the next, so that axis can have no padding.
     padded = bool(order) and 2 * node.shape[order[-1]] > lanes and order[-1] != row_axis and not across
     strides, size = layout.arranged(node.shape, order, lanes if padded else 1, node.dtype.itemsize)
@@ -62,10 +65,8 @@ def _allocate(node: Node, machine: Machine, steps: Shape = (), rows: Rows | None
 def _block_rows(loop: Loop, rows: Rows, machine: Machine) -> int:
     """The rows that run the loop together. This depends on shapes alone, and not on the number of threads."""
     step = sum(map(work, rows.body.nodes))
-    if not machine.block_rows or not rows.axes or step * likely_steps(loop) < LOOP_WORTH_SPLITTING:
+    if not machine.block_rows or rows.share < LEAST_SHARE or step * likely_steps(loop) < LOOP_WORTH_SPLITTING:
         return rows.size
-    if sum(work(x) for x in rows.body.nodes if x not in rows.axes and x.op != "loop") > step / 4:
-        return rows.size  # each block would repeat that work
     blocks = 2 if 2 * rows.size > machine.block_rows and rows.size > 3 else 1
     while blocks < MOST_BLOCKS and rows.size >= 2 * blocks * machine.block_rows:
         blocks *= 2

@@ -14,7 +14,7 @@ LATER_USE = 12  # what a stored vector is likely to cost its readers; it favours
 HORIZONTAL = 8  # adding up the lanes of one vector
 OVERLAP = 30  # loading a row of state just after a partial store to the row before it
 MOST_ROWS = 12
-BUSY_SUMS = 10  # running sums that it takes to keep a core's multiply-add units busy
+BUSY_SUMS = 10  # with fewer running sums in a tile, each multiply-add waits for the one before
 MOST_INTERLEAVED = 400  # instructions, for all the vectors together
 
 
@@ -57,29 +57,36 @@ def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View,
     if kernel.kind != "reduce":
         kernel.tile = Tile(axis, lanes, min(extent, machine.span), interleaved=interleaved)
         return
-    vectors = math.ceil(extent / lanes)
-    if vectors > 1.5 * machine.tile_vectors:  # up to there, one wide tile beats two narrow ones
-        vectors = math.ceil(vectors / math.ceil(vectors / machine.tile_vectors))
-    kernel.tile = Tile(axis, lanes, min(vectors * lanes, extent), interleaved=interleaved)
+    kernel.tile = Tile(axis, lanes, interleaved=interleaved)
+    _choose_sums(kernel, axis, machine)
 
+
+def _choose_sums(kernel: Kernel, axis: int, machine: Machine) -> None:
+    """Set the width and the rows of a reduction's tile."""
+    tile, extent = kernel.tile, kernel.shape[axis]
+    needed = math.ceil(extent / tile.lanes)
     # Rows are taken together along an axis over which a loaded vector stays the same, so that it is loaded once.
     vector_loads = [view for view in kernel.inner.loads.values() if view.strides[axis]]
     shared = [a for a in range(kernel.kept) if a != axis and any(not view.strides[a] for view in vector_loads)]
+    widest = machine.tile_vectors
+    if is_product(kernel) and not shared and kernel.across and machine.vector_bytes:
+        widest = min(machine.accumulators, BUSY_SUMS - 2)
+    # Up to one and a half times the widest, one tile beats two narrow ones.
+    vectors = needed if needed <= 1.5 * widest else math.ceil(needed / math.ceil(needed / widest))
     if shared and is_product(kernel):
-        kernel.tile.row_axis = max(shared, key=kernel.shape.__getitem__)
-        size, needed = kernel.shape[kernel.tile.row_axis], math.ceil(extent / lanes)
+        tile.row_axis = max(shared, key=kernel.shape.__getitem__)
+        size = kernel.shape[tile.row_axis]
 
-        def cycles(tile: tuple[int, int]) -> float:
-            """With too few sums in a tile, each multiply-add waits for the one before."""
-            across, rows = tile
+        def cycles(choice: tuple[int, int]) -> float:
+            across, rows = choice
             widths = [across] * (needed // across) + [needed % across] * (needed % across > 0)
             return math.ceil(size / rows) * sum([max(width * (rows + 0.4), BUSY_SUMS) for width in widths])
 
-        choices = [vectors, *[vectors + 1] * (vectors == machine.tile_vectors == 2 < needed)]
-        most = {across: min(machine.accumulators // across, MOST_ROWS, size) for across in choices}
-        tiles = [(across, rows) for across in choices for rows in range(most[across], most[across] // 2, -1)]
-        across, kernel.tile.rows = min(tiles, key=cycles)
-        kernel.tile.width = min(across * lanes, extent)
+        options = [vectors, vectors + 1] if vectors == widest == 2 < needed else [vectors]
+        most = {across: min(machine.accumulators // across, MOST_ROWS, size) for across in options}
+        choices = [(across, rows) for across in options for rows in range(most[across], most[across] // 2, -1)]
+        vectors, tile.rows = min(choices, key=cycles)
+    tile.width = min(vectors * tile.lanes, extent)
 
 
 def _cost(kernel: Kernel, axis: int, lanes: int, turning: Callable[[Node, View, int], float | None]) -> float:

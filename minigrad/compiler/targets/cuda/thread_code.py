@@ -15,7 +15,7 @@ from minigrad.compiler.targets.cuda.mapping import WARP, Mapping, is_sequential
 from minigrad.ir.primitives import accumulator
 from minigrad.ir.types import FLOAT32, FLOAT64, INT32, INT64
 
-MACHINE = Machine(vector_bytes=0, accumulators=1, tile_vectors=1, span=1, block_rows=2, stacked_bytes=2**28)
+MACHINE = Machine(vector_bytes=0, accumulators=1, tile_vectors=1, span=1, block_rows=2, stacked_bytes=2**26)
 
 
 def add_atomically(code: Code, pointer: str, x: Value) -> None:
