@@ -131,6 +131,11 @@ def fixed_point(x, w):
     return mg.while_loop(lambda carry: carry[0] < 4, step, (0, x), max_steps=1000)[1]
 
 
+@case((26, 14), (14, 14))
+def counted_rows(x, w):
+    return mg.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, mg.tanh(c[1] @ w + x)), (0, x), max_steps=9)[1]
+
+
 @case((3,), (40, 30))
 def no_steps(x, y):
     return [mg.while_loop(lambda z: z.sum() > 999, mg.tanh, z, max_steps=5) * z for z in (x, y)]

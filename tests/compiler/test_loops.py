@@ -8,9 +8,11 @@ import pytest
 
 import minigrad as mg
 from minigrad.compiler import pipeline
+from minigrad.compiler.executable import per_structure
 from minigrad.compiler.passes import lower_loops
 from minigrad.compiler.program import Kernel, LoopRegion, Machine, all_tasks
 from minigrad.compiler.targets.cpu import native, plan
+from minigrad.compiler.targets.cuda import executable
 from minigrad.staging import loop_graph
 from tests.compiler.cpu.fenced import FencedExecutable
 from tests.compiler.loop_cases import CASES, assert_loop_compiles, gru_cell, with_gradients
@@ -41,11 +43,24 @@ def test_third_derivatives_equal_eager(name):
     assert_loop_compiles(name, "float64", order=3)
 
 
-@pytest.mark.parametrize("name", ["gru", "neural_ode", "nested", "fixed_point"])
+@pytest.mark.parametrize("name", ["gru", "neural_ode", "nested", "counted_rows"])
 def test_in_blocks_with_nothing_saved(name, monkeypatch):
     monkeypatch.setattr(lower_loops, "LOOP_WORTH_SPLITTING", 0)
     monkeypatch.setattr(loop_graph, "MOST_SAVED_BYTES", 0)
     assert_loop_compiles(name, build=functools.partial(FencedExecutable, processor=native.host()))
+
+
+@pytest.mark.parametrize("name", ["gru", "nested", "counted_rows"])
+def test_blocks_of_rows_on_a_gpu(name, monkeypatch):
+    monkeypatch.setattr(lower_loops, "LOOP_WORTH_SPLITTING", 0)
+    monkeypatch.setattr(executable, "_load", per_structure(executable._Loaded))
+
+    def build(trace):
+        program = trace.compile()
+        assert any(not launch.is_grid and launch.blocks > 1 for launch in program.code.plan.order)
+        return lambda *arrays: program.code.run(arrays)
+
+    assert_loop_compiles(name, device="standin", build=build)
 
 
 @pytest.mark.parametrize(("length", "reverse"), [(30, False), (29, True), (41, False)])
@@ -94,6 +109,15 @@ def test_rows_run_apart_and_a_weights_gradient_is_one_product_after_the_loop():
 def test_a_long_loop_stores_its_carries_and_little_more():
     carries = 5000 * 32 * 32 * 4
     assert carries < program_of(*recurrent(5000, 32, 32)).arena_bytes < 1.4 * carries
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_only_counted_loops_go_along_max_steps(order):
+    def root(a):
+        return mg.while_loop(lambda x: x * x - a > 1e-4, lambda x: (x + a / x) / 2, a + 1, max_steps=10**6)
+
+    for task in all_tasks(program_of(with_gradients(root, order), [mg.tensor(2.0)]).phases):
+        assert isinstance(task, LoopRegion) or np.prod(task.shape) < 10**6 or task.recurrence.counted
 
 
 @pytest.mark.parametrize("name", ["predators", "tiny_rows", "newton"])

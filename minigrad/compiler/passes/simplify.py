@@ -14,10 +14,10 @@ import numpy as np
 
 from minigrad.backends import DType, Shape, get_backend
 from minigrad.compiler.passes.loop_sums import call_loop
-from minigrad.ir.graph import Check, Graph, Node
+from minigrad.ir.graph import SCANNED, Check, Graph, Loop, Node
 from minigrad.ir.primitives import ELEMENTWISE
 from minigrad.ir.pruning import prune_loops
-from minigrad.ir.types import BOOL
+from minigrad.ir.types import BOOL, INT64
 
 Walk: TypeAlias = tuple[int | None, int, int]
 
@@ -81,6 +81,7 @@ class Rewriter:
         self.normal: dict[Node, Node] = {}
         self.known: dict[tuple[Any, ...], Node] = {}
         self.results: dict[Node, list[Node]] = {}  # of each original loop
+        self.counts: dict[Node, Node] = {}  # for each stack of a counted loop, the steps that were run
 
     def make(self, op: str, args: tuple[Node, ...], settings: tuple[Any, ...], shape: Shape, dtype: DType) -> Node:
         key = (op, args, repr(settings) if op == "full" else settings, shape, dtype)
@@ -94,7 +95,18 @@ class Rewriter:
         given = zip(loop.body.inputs, args, strict=True)
         constants = {x: _constant(arg) for x, arg in given if arg.op == "full" and x not in loop.body.updates}
         loop = replace(loop, body=_normal_form(loop.body, constants, stacked_bytes))
-        self.results[node] = call_loop(self, loop, args, stacked_bytes)
+        self.results[node] = results = call_loop(self, loop, args, stacked_bytes)
+        if loop.counted:
+            self.counts |= dict.fromkeys(results[len(loop.body.updates) :], results[0])
+
+    def add_stacks(self, a: Node, b: Node) -> Node:
+        """Gradients of a counted loop's stack meet at higher orders. Only the steps that were run need adding."""
+        count = Node("input", (), (), (), INT64)
+        slices = tuple([Node("input", (), SCANNED, a.shape[1:], a.dtype) for _ in range(2)])
+        body = Graph([count, *slices], [self.elementwise("add", slices, a.dtype)], {count: count}, [])
+        _, total = Loop(body, a.shape[0], counted=True).call([self.counts[a], a, b])
+        self.counts[total] = self.counts[a]
+        return total
 
     def rewrite(self, node: Node) -> Node:
         op, shape, dtype = node.op, _squeezed(node.shape), node.dtype
@@ -105,6 +117,8 @@ class Rewriter:
             return self.full(shape, node.settings[1], dtype)
         if 0 in shape or (op == "arange" and not shape) or (op != "concat" and any(0 in a.shape for a in node.args)):
             return self.full(shape, 0, dtype)
+        if op == "add" and all(self.normal[arg] in self.counts for arg in node.args):
+            return self.add_stacks(*[self.normal[arg] for arg in node.args])
         if op in ELEMENTWISE:
             return self.elementwise(op, tuple([self.broadcast(arg, node.shape) for arg in node.args]), dtype)
         if op == "arange":
