@@ -1,12 +1,14 @@
 """`grad` and its relatives."""
 
+import math
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import minigrad as mg
-from tests.op_cases import assert_close, compiled
+from minigrad.autodiff.transforms import derivatives
+from tests.op_cases import assert_close, compiled, trace
 
 
 def test_gradients_nest_to_any_order():
@@ -77,11 +79,11 @@ def cube_with(slope):
 def test_a_custom_gradient_is_differentiated_and_compiled(device):
     cube = cube_with(lambda x: 5 * x * x)
 
-    def derivatives(x):
+    def orders(x):
         return [cube(x), mg.grad(cube)(x), mg.grad(mg.grad(cube))(x)]
 
     x = mg.tensor(2.0, device=device)
-    assert [y.item() for y in derivatives(x)] == [y.item() for y in compiled(derivatives, x)(x)] == [8, 20, 20]
+    assert [y.item() for y in orders(x)] == [y.item() for y in compiled(orders, x)(x)] == [8, 20, 20]
 
 
 def test_a_custom_gradient_with_several_arguments(learned):
@@ -153,3 +155,85 @@ def test_jvp_nests_with_itself_and_with_gradients():
     scale = mg.tensor(3.0, requires_grad=True)
     second(mg.tensor(0.5), scale).backward()
     assert scale.grad.item() == pytest.approx(-6 * np.sin(1.5) - 4.5 * np.cos(1.5), rel=1e-5)
+
+
+def test_argnums_and_aux():
+    def f(a, name, b):
+        return a * b * b, {"name": name, "half": a / 2}
+
+    (value, aux), grads = mg.value_and_grad(f, argnums=(2, 0), has_aux=True)(3.0, "x", 2.0)
+    assert (value.item(), [g.item() for g in grads]) == (12, [12, 4])
+    assert (aux["name"], aux["half"].item(), aux["half"].requires_grad) == ("x", 1.5, False)
+    assert mg.grad(f, -1, True)(3.0, "x", 2.0)[0].item() == 12
+    assert mg.grad(lambda a: mg.grad(f, 2, True)(a, "x", 2.0)[1]["half"])(3.0).item() == 0.5
+    for options, message in [({"argnums": 3}, "3 positional"), ({"argnums": (0, -3)}, "repeated"), ({}, "has_aux")]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            mg.grad(f, **options)(3.0, 1.0, 2.0)
+    with pytest.raises(TypeError, match="pair"):
+        mg.grad(mg.sin, has_aux=True)(1.0)
+
+
+def test_a_gradient_has_the_form_of_its_argument():
+    x, weight = mg.tensor(2.0), mg.nn.Parameter(5.0)
+    tree = {"twice": (x, x), "numbers": [1.0, 2.0], "module": SimpleNamespace(parameters=lambda: [weight]), "no": None}
+    grads = mg.grad(lambda t: t["twice"][0] * 3 + t["twice"][1] * weight + t["numbers"] @ [1, 2])(tree)
+    assert [g.item() for g in grads["twice"]] == [3, 5] and type(grads["twice"]) is tuple
+    assert (grads["numbers"].tolist(), grads["module"][0].item(), grads["no"]) == ([1, 2], 2, None)
+
+
+def test_a_pullback_can_be_called_again_mapped_and_differentiated():
+    value, pullback = mg.vjp(lambda p: {"product": p[0] * p[1], "first": p[0]}, (mg.tensor(2.0), mg.tensor(3.0)))
+    assert (value["product"].item(), value["product"].requires_grad) == (6, False)
+    assert [g.item() for g in pullback({"first": 10, "product": 1})] == [13, 2]
+    assert mg.vmap(lambda g: pullback({"first": 0, "product": g})[1])(mg.arange(3.0)).tolist() == [0, 2, 4]
+    assert mg.grad(lambda g: pullback({"first": g, "product": g})[0])(1.0).item() == 4
+    with pytest.raises(ValueError, match="gradient does not fit"):
+        pullback({"first": [1.0, 2.0], "product": 1})
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+def test_the_jacobian_of_a_tree_in_a_module_and_a_tensor(rows, device):
+    model, x = mg.nn.Dense(2, 1).to(device), mg.random.normal((rows, 2), device=device)
+
+    def f(model, scale):
+        return {"y": model(x)[:, 0] * scale, "count": (x > 0).sum()}
+
+    found = mg.jacobian(f, argnums=(0, 1))(model, mg.tensor(3.0, device=device))
+    (weight, bias), scale = found["y"]
+    assert_close(weight.detach(), x[:, :, None] * 3)
+    assert (bias.tolist(), found["count"][1].item()) == ([[3]] * rows, 0)
+    assert_close(scale.detach(), model(x)[:, 0].detach())
+
+
+def test_the_hessian_of_a_tree():
+    found = mg.hessian(lambda p: p["a"] ** 2 * p["b"].sum())({"a": 3.0, "b": [1.0, 2.0]})
+    assert (found["a"]["a"].item(), found["a"]["b"].tolist(), found["b"]["b"].shape) == (6, [6, 6], (2, 2))
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 4000), (4000, 3)])
+def test_jacobian_takes_the_shorter_way(inputs, outputs):
+    matrix = mg.random.normal((outputs, inputs))
+    f, x = mg.jacobian(lambda x: mg.sin(matrix @ mg.sin(x))), mg.zeros(inputs)
+    graph = trace(lambda x: [f(x)], x).graph
+    assert max(math.prod(node.shape) for node in graph.nodes) == 3 * 4000 and len(graph.nodes) < 100
+    assert_close(f(x), matrix)
+
+
+def test_a_large_jacobian_is_made_in_parts(monkeypatch):
+    monkeypatch.setattr(derivatives, "ELEMENTS_AT_ONCE", 10)
+    assert mg.jacobian(mg.cumsum)(mg.ones(5)).tolist() == np.tri(5).tolist()
+
+
+def test_all_of_a_jacobian_is_of_one_run():
+    seen = []
+
+    def f(x):
+        seen.append(mg.random.normal(5))
+        return seen[-1] * x
+
+    assert_close(mg.jacobian(f)(1.0), *seen)
+
+
+@pytest.mark.parametrize("rule", [lambda g: mg.clip(g, 0.5, 1).sum(), lambda g: np.clip(g.numpy(), 0.5, 1).sum()])
+def test_a_jacobian_calls_a_custom_gradient_on_each_row(rule):
+    assert mg.jacobian(mg.custom_gradient(lambda x: (x * mg.ones(3), rule)))(1.0).tolist() == [2, 2, 2]
