@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.harness import Options, isolated, print_head, print_row, timed, verdict
+from benchmarks.harness import Options, isolated, print_head, print_row, stopwatch, verdict
 
 GOAL = 3
-CALLS = 200
+ROUNDS, CALLS = 30, 100
 #: The number of examples, and the widths of a tanh network from its inputs to its classes.
 NETWORKS = [(37, (4, 11, 3)), (150, (7, 19, 13, 5)), (101, (23, 45, 7)), (67, (61, 33, 17, 10)), (500, (9, 27, 27, 3))]
 
@@ -46,6 +46,7 @@ def _ours(layers: list[Any], x: Any, labels: Any, device: str) -> Callable[[], A
 def _with_jax(layers: list[Any], x: Any, labels: Any, device: str) -> Callable[[], Any]:
     import jax
 
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # for calls this short, that is quicker
     gradients = jax.jit(jax.vmap(jax.grad(_loss(jax.numpy.tanh, jax.nn.log_softmax)), in_axes=(None, 0, 0)))
     arguments = jax.device_put((layers, x, labels), jax.devices(device)[0])
     return lambda: gradients(*arguments)
@@ -57,13 +58,14 @@ def measure(library: str, rows: int, widths: tuple[int, ...], device: str) -> tu
 
     call = {"minigrad": _ours, "JAX": _with_jax}[library](*_data(rows, widths), device)
 
-    def calls() -> float:
+    def calls() -> list[Any]:
         for _ in range(CALLS - 1):
             call()
-        return sum(float(np.square(np.asarray(grad)).sum()) for layer in call() for grad in layer)
+        return [np.asarray(grad) for layer in call() for grad in layer]
 
-    timing = timed(calls)
-    return timing.best / CALLS * 1e6, timing.compiling, timing.result
+    compiling, _ = stopwatch(call)
+    best = min(stopwatch(calls)[0] for _ in range(ROUNDS))
+    return best / CALLS * 1e6, compiling, sum(float(np.square(grad).sum()) for grad in calls())
 
 
 def per_example(options: Options) -> None:
