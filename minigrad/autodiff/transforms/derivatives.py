@@ -8,7 +8,6 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -69,7 +68,7 @@ def _keeping_graph() -> contextlib.AbstractContextManager[None]:
     """A block that records its graph, even under `no_grad`. That still cuts it off from the tangents of a `jvp`."""
     hook = mode.tracer
     if type(hook) is Transforming:
-        hook = replace(hook, keeps_graph=True, tangents=hook.tangents if mode.grad_enabled else ())
+        hook = hook.but(keeps_graph=True, tangents=hook.tangents if mode.grad_enabled else ())
     return using(grad_enabled=True, tracer=hook)
 
 

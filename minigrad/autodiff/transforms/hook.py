@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from minigrad.autodiff.backward import Joint
@@ -21,7 +21,6 @@ from minigrad.autodiff.transforms.forward import (
     tangent_of,
 )
 from minigrad.autodiff.transforms.members import Batch, Batched, Batcher, adding_up, batches_of
-from minigrad.autodiff.trees import leaves
 from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Backend
 
@@ -44,14 +43,18 @@ class Transforming:
         hook = mode.tracer
         return hook if type(hook) is Transforming else Transforming(hook, loop_depth=getattr(hook, "loop_depth", 0))
 
+    def but(self, **fields: Any) -> Transforming:
+        """A copy with some other fields."""
+        return Transforming(**vars(self) | fields)
+
     def changed(self, **fields: Any) -> AbstractContextManager[None]:
-        """A block under this hook, with some other fields."""
-        return using(tracer=replace(self, **fields))
+        """A block under such a copy."""
+        return using(tracer=self.but(**fields))
 
     @staticmethod
     def resume_batching() -> None:
         """For the rest of a backward pass, which has come to the results of a `vmap`."""
-        mode.tracer = replace(Transforming.now(), batching=True)
+        mode.tracer = Transforming.now().but(batching=True)
 
     def has_tangent(self, x: Tensor) -> bool:
         return any(tangent_of(x, tangents) is not None for tangents in self.tangents)
@@ -79,10 +82,11 @@ class Transforming:
             history.rules = forward_only
         for depth, tangents in enumerate(self.tangents):
             given = [tangent_of(x, tangents) for x in history.inputs]
-            if moving := leaves(given):
+            moving = [t for t in (given[0] if type(given[0]) is list else given) if t is not None]
+            if moving:  # only the outer tangents apply to a tangent
                 keeps_graph = self.keeps_graph and any(map(has_backward_graph, [y, *moving]))
-                with self.changed(tangents=self.tangents[:depth], keeps_graph=keeps_graph):
-                    tangents[history] = result_tangent(y, rules, given, primitive, settings)
+                hook = self.but(tangents=self.tangents[:depth], keeps_graph=keeps_graph)
+                tangents[history] = _under(hook, result_tangent, y, rules, given, primitive, settings)
         if history.rules is forward_only:
             let_go(y)
             y.history = history if self.has_tangent(y) else None
@@ -105,10 +109,10 @@ class Transforming:
     # Variables, which all members share
 
     def read(self, variable: Variable) -> Tensor:
-        return self._plainly(variable.value)
+        return _under(self.outer, variable.value)
 
     def assign(self, variable: Variable, value: Tensor) -> None:
-        self._plainly(variable.assign, _shared(value))
+        _under(self.outer, variable.assign, _shared(value))
 
     def adopt(self, variable: Variable) -> None:
         _shared(variable.current)
@@ -116,10 +120,10 @@ class Transforming:
             self.outer.adopt(variable)
 
     def read_grad(self, leaf: Leaf) -> Tensor | None:
-        return self._plainly(leaf.get)
+        return _under(self.outer, leaf.get)
 
     def write_grad(self, leaf: Leaf, grad: Tensor | None) -> None:
-        self._plainly(leaf.set, None if grad is None else _shared(grad))
+        _under(self.outer, leaf.set, None if grad is None else _shared(grad))
 
     def refuse(self, cause: str) -> None:
         if self.outer is not None:
@@ -127,12 +131,15 @@ class Transforming:
         if self.batches:
             raise RuntimeError(f"vmap cannot run this function: {cause}")
 
-    def _plainly(self, function: Callable[..., Any], *args: Any) -> Any:
-        try:
-            mode.tracer = self.outer
-            return function(*args)
-        finally:
-            mode.tracer = self
+
+def _under(hook: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """One call under another hook, in less time than `using` takes."""
+    before = mode.tracer
+    try:
+        mode.tracer = hook
+        return function(*args)
+    finally:
+        mode.tracer = before
 
 
 def _shared(value: Tensor) -> Tensor:
