@@ -53,7 +53,8 @@ from minigrad.autodiff.random import seed
 from minigrad.autodiff.sorting import argsort, interp, isin, searchsorted, sort, topk
 from minigrad.autodiff.transforms.checking import gradcheck
 from minigrad.autodiff.transforms.custom import custom_gradient
-from minigrad.autodiff.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from minigrad.autodiff.transforms.derivatives import grad, jvp, value_and_grad, vjp
+from minigrad.autodiff.transforms.jacobians import hessian, jacobian
 from minigrad.autodiff.transforms.vectorizing import vmap
 # fmt: on
 

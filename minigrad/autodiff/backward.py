@@ -198,15 +198,15 @@ def used_up_history() -> History:
     return History(next_serial())
 
 
-def ancestry(tensors: Iterable[Tensor], barriers: Iterable[Tensor] = ()) -> Iterator[Tensor]:
-    """Each tensor in the graph behind these, stopping short of the `barriers`."""
+def ancestry(tensors: Iterable[Tensor], barriers: Iterable[Tensor] = (), since: int = 0) -> Iterator[Tensor]:
+    """Each tensor in the graph behind these, stopping short of the `barriers`, and at results from before `since`."""
     stack, seen = list(tensors), set(map(id, barriers))
     while stack:
         x = stack.pop()
         if x.history is not None and id(x) not in seen:
             seen.add(id(x))
             yield x
-            if has_graph(x):
+            if has_graph(x) and x.history.serial > since:
                 stack += x.inputs
 
 

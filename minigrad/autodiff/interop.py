@@ -155,7 +155,9 @@ def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], caller: Fr
     used = args[1:] if function.__name__.endswith("_like") else args  # the first gives only a shape
     at_stake = [x for x in _tensors_in([used, *kwargs.values()]) if _is_at_stake(x, caller)]
     # Under a hook, tensors may have no values to hand over: in a `vmap`, or in a loss, for validation too.
-    needs_ours = mode.tracer is not None and (mode.floats_taken is not None or getattr(mode.tracer, "batches", ()))
+    needs_ours = mode.tracer is not None and (
+        mode.floats_taken is not None or bool(getattr(mode.tracer, "batches", ()))
+    )
     if (at_stake or needs_ours) and (result := _our_result(function, args, kwargs)) is not NotImplemented:
         if needs_ours or any(y.requires_grad for y in _tensors_in(result)):
             return result

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.autodiff.transforms import derivatives
+from minigrad.autodiff.transforms import jacobians
 from tests.op_cases import assert_close, compiled, trace
 
 
@@ -220,7 +220,7 @@ def test_jacobian_takes_the_shorter_way(inputs, outputs):
 
 
 def test_a_large_jacobian_is_made_in_parts(monkeypatch):
-    monkeypatch.setattr(derivatives, "ELEMENTS_AT_ONCE", 10)
+    monkeypatch.setattr(jacobians, "ELEMENTS_AT_ONCE", 10)
     assert mg.jacobian(mg.cumsum)(mg.ones(5)).tolist() == np.tri(5).tolist()
 
 

@@ -164,7 +164,7 @@ def test_fit_compiles_a_model_that_uses_vmap(device):
         mg.seed(0)
         model = wrap(network(device))
         options = {"optimizer": mg.optim.SGD(model.parameters(), 0.1), "batch_size": 8, "seed": 0, "verbose": False}
-        histories.append(mg.fit(model, x, y, loss="cross_entropy", epochs=3, **options))
+        histories.append(mg.fit(model, x, y, loss=mg.losses.cross_entropy, epochs=3, **options))
     np.testing.assert_allclose(histories[0]["loss"], histories[1]["loss"], rtol=1e-4)
 
 
@@ -214,7 +214,6 @@ def test_members_leave_a_while_loop_at_different_steps(run, device):
         steps(mg.tensor([1, 6, 54, 2], device=device))
 
 
-@pytest.mark.filterwarnings("ignore:.*a loop's gradient:minigrad.EagerWarning")
 def test_a_member_that_has_left_a_loop_fails_no_check_and_spoils_no_gradient(run, device):
     table = mg.tensor([1.0, 2.0, 3.0], device=device)
 

@@ -1,13 +1,15 @@
 """What transforms take and give: trees of tensors, and modules."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.operands import as_tensor, leaf_types
-from minigrad.autodiff.trees import Tree, _described, leaves, map_tree
+from minigrad.autodiff.operands import as_tensor, leaf_types, operand_for
+from minigrad.autodiff.ops.shapes import broadcast_to
+from minigrad.autodiff.trees import Tree, _described, leaves, map_tree, with_leaves
 
 
 def is_module(x: Any) -> bool:
@@ -51,4 +53,56 @@ def as_tensors(tree: Tree, advice: str) -> Tree:
             raise TypeError(f"a {type(x).__name__} is not a tensor; {advice}")
         return as_tensor(x)
 
-    return map_tree(one, number_lists_as_tensors(tree))
+    return tree if type(tree) is Tensor else map_tree(one, number_lists_as_tensors(tree))
+
+
+def floats(x: Tree) -> Tree:
+    """What is differentiated with respect to, with a module or a float tensor for each leaf."""
+
+    def checked(leaf: Any) -> Any:
+        if not is_module(leaf) and (leaf := as_tensor(leaf)).dtype.kind != "f":
+            raise ValueError(f"only floats have gradients, and this argument is {leaf.dtype}; write 3.0 for 3")
+        return leaf
+
+    return map_tree(checked, number_lists_as_tensors(x))
+
+
+def tensors_of(x: Tree) -> Tree:
+    return map_tree(lambda leaf: list(leaf.parameters()) if is_module(leaf) else leaf, x)
+
+
+def fitted(name: str, given: Tree, like: Tree) -> list[Tensor]:
+    """A tensor like each leaf of `like`, broadcast from the matching part of `given` or from one number for all."""
+    found: dict[int, Tensor] = {}
+    tensors = leaves(like)
+
+    def fit(place: int | None, part: Any) -> None:
+        if place is not None:
+            x = tensors[place]
+            found[place] = broadcast_to(as_tensor(operand_for(x, part), x.dtype), x.shape)
+
+    if isinstance(given, int | float):
+        given = with_leaves(like, [given] * len(tensors))
+    try:
+        map_like(fit, with_leaves(like, range(len(tensors))), given)
+    except ValueError as error:
+        raise type(error)(f"the {name} does not fit: {error}") from None
+    return [found[place] for place in range(len(tensors))]
+
+
+def varying(f: Callable[..., Any], argnums: Any, args: Sequence[Any], kwargs: Any) -> tuple[Callable[..., Any], Tree]:
+    """`f` as a function of the arguments at `argnums` alone, and those arguments."""
+    is_many = isinstance(argnums, tuple | list)
+    places = [operator.index(place) for place in (argnums if is_many else [argnums])]
+    if not all(-len(args) <= place < len(args) for place in places):
+        raise TypeError(f"argnums is {argnums}, but the function was given {len(args)} positional arguments")
+    if len({place % len(args) for place in places}) < len(places):
+        raise ValueError(f"an argument is repeated in argnums={argnums}")
+
+    def of_those(x: Tree) -> Any:
+        given = list(args)
+        for place, part in zip(places, x if is_many else [x], strict=True):
+            given[place] = part
+        return f(*given, **kwargs)
+
+    return of_those, tuple([floats(args[place]) for place in places]) if is_many else args[argnums]

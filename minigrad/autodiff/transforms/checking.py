@@ -9,7 +9,7 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import TensorLike, as_tensor
 from minigrad.autodiff.ops.creation import tensor
-from minigrad.autodiff.transforms.derivatives import jacobian
+from minigrad.autodiff.transforms.jacobians import jacobian
 
 
 def _is_discrete(x: TensorLike) -> bool:
