@@ -14,11 +14,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from minigrad.autodiff.backward import attach_pullback, has_graph, propagate
-from minigrad.autodiff.core import Tensor, attach, next_serial
-from minigrad.autodiff.mode import mode, using
+from minigrad.autodiff.backward import attach_pullback, has_graph, propagate_all
+from minigrad.autodiff.core import Tensor, next_serial
+from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import BOOL, CPU, INT64, filled
 from minigrad.autodiff.ops.arithmetic import where
+from minigrad.autodiff.transforms.loops import plain_loop
 from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Shape
 from minigrad.ir.graph import Check, Node
@@ -248,9 +249,8 @@ class _RecordedLoop:
         moving = {place: carry for place, carry in enumerate(carries) if _key(carry.inside) in reached}
         sliced, summed = gets_gradient(self.slices, count), gets_gradient(self.constants, count + len(self.xs))
         steps = results[:1] if self.counted else []
-        seed_slices = [_stand_in(self.tracer, g, g.shape[1:], g.requires_grad) for _, g in seeds]
 
-        def backward_step(carry: list[Tensor], _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        def backward_step(carry: list[Tensor], seed_slices: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             carried, totals = carry[len(steps) :][: len(moving)], carry[len(steps) + len(moving) :]
             outputs = [*(c.following for c in moving.values()), *(y for y, _ in seeds)]
             found = _gradients(outputs, [*carried, *seed_slices], ends)
@@ -259,14 +259,21 @@ class _RecordedLoop:
             return [*carry[: len(steps)], *carried, *totals], [found(x) for x in sliced.values()]
 
         first = [_zeros_like(carries[place].inside) if (g := grads[place]) is None else g for place in moving]
-        last, stacked = _RecordedLoop(self.tracer, self.length, not self.reverse, self.counted, self).record(
-            backward_step,
-            [*steps, *first, *map(_zeros_like, summed.values())],
-            [*results[len(results) - count :], *self.xs, *(g for _, g in seeds)],
-            [*(carry.inside for carry in carries), *self.slices, *seed_slices],
-        )
+        init = [*steps, *first, *map(_zeros_like, summed.values())]
+        loop = functools.partial(self._record_reversed, results[len(results) - count :])
+        last, stacked = plain_loop(loop, backward_step, init, [g for _, g in seeds])
         by_place = dict(zip([*moving, *summed, *sliced], [*last[len(steps) :], *stacked], strict=True))
         return [by_place.get(place) for place in range(len(wanted))]
+
+    def _record_reversed(
+        self, stacked_carries: list[Tensor], body: Body, init: list[Tensor], xs: list[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Record a loop in the other direction, in which this loop's stand-ins take their values again."""
+        own = [*(carry.inside for carry in self.carries), *self.slices]
+        slices = [_stand_in(self.tracer, x, x.shape[1:], x.requires_grad) for x in xs]
+        return _RecordedLoop(self.tracer, self.length, not self.reverse, self.counted, self).record(
+            lambda carry, _: body(carry, slices), init, [*stacked_carries, *self.xs, *xs], [*own, *slices]
+        )
 
     @_unfollowed()
     def _reached(self, tensors: list[Tensor], ends: set[Any]) -> set[Any]:
@@ -297,11 +304,5 @@ def _behind(tensors: Iterable[Tensor], goes_through: Callable[[Tensor], bool]) -
 
 def _gradients(outputs: list[Tensor], seeds: list[Tensor], ends: set[Any]) -> Callable[[Tensor], Tensor]:
     """One backward pass from several outputs, as a function from a stand-in or a constant to its gradient."""
-    with using(grad_enabled=True):
-        joint = attach(seeds[0].detach(), outputs, [functools.partial(_seed, seed) for seed in seeds])
-    found = propagate(joint, joint, ends=ends)
+    found = propagate_all(zip(outputs, seeds, strict=True), ends=ends)
     return lambda x: found[_key(x)] if _key(x) in found else _zeros_like(x)
-
-
-def _seed(seed: Tensor, g: Tensor, y: Tensor) -> Tensor:
-    return seed

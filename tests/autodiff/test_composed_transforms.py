@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.staging.refusal import Untraceable
 from tests.compiler.programs import random_program
 from tests.op_cases import compiled
 
@@ -127,12 +126,7 @@ def assert_composes(seed, device="cpu"):
     close = pytest.approx(expected, rel=1e-6, abs=1e-6, nan_ok=True)
     assert function(plain=False)(*xs)[0].item() == close, description
     if xs[0].backend.target:
-        try:
-            program = compiled(function(plain=False), *xs)
-        except Untraceable as refusal:
-            assert "a loop's gradient" in str(refusal)
-        else:
-            assert program(*xs)[0].item() == close, description
+        assert compiled(function(plain=False), *xs)(*xs)[0].item() == close, description
 
 
 @pytest.mark.parametrize("seed", range(60))

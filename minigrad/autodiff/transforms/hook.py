@@ -35,13 +35,11 @@ class Transforming:
     batching: bool = False  #: whether a tensor may be batched, as in the backward pass through a finished `vmap`
     keeps_graph: bool = True  #: false in a `jvp` whose results need no gradient
     running: Tensor | None = None  #: in a `while_loop`, whether the member has not yet left it
-    loop_depth: int = 0  #: how many of the outer hook's loops are known to be open
     batchers: dict[Any, Batcher] = field(default_factory=dict)
 
     @staticmethod
     def now() -> Transforming:
-        hook = mode.tracer
-        return hook if type(hook) is Transforming else Transforming(hook, loop_depth=getattr(hook, "loop_depth", 0))
+        return mode.tracer if type(mode.tracer) is Transforming else Transforming(mode.tracer)
 
     def but(self, **fields: Any) -> Transforming:
         """A copy with some other fields."""
@@ -63,8 +61,6 @@ class Transforming:
 
     def on(self, backend: Backend) -> Any:
         engine = backend if self.outer is None else self.outer.on(backend)
-        if getattr(self.outer, "loop_depth", 0) > self.loop_depth:
-            self.outer.refuse("a loop's gradient is taken through vmap or jvp")
         if not self.batching:
             return engine
         if engine not in self.batchers:

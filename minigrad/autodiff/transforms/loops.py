@@ -28,8 +28,7 @@ Loop: TypeAlias = Callable[[Body, Tensors, Tensors], tuple[Tensors, Tensors]]
 def scan(hook: Any, body: Body, init: Tensors, xs: Tensors, length: int, reverse: bool) -> tuple[Tensors, Tensors]:
     if hook.outer is None:
         return _scan_eagerly(body, init, xs, length, reverse)
-    with hook.changed(loop_depth=hook.loop_depth + 1):
-        return plain_loop(lambda *parts: hook.outer.scan(*parts, length, reverse), body, init, xs)
+    return plain_loop(lambda *parts: hook.outer.scan(*parts, length, reverse), body, init, xs)
 
 
 def while_loop(
@@ -59,8 +58,7 @@ def while_loop(
 
     carry = [is_running(init), *init]
     if hook.outer is not None:
-        with hook.changed(loop_depth=hook.loop_depth + 1):
-            return plain_loop(outer_loop, body, carry, [])[0][1:], needed
+        return plain_loop(outer_loop, body, carry, [])[0][1:], needed
     while _any_running(carry):
         needed += 1
         if needed > max_steps:
