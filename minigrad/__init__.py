@@ -13,6 +13,7 @@ from minigrad import metrics as metrics
 from minigrad import nn as nn
 from minigrad import optim as optim
 from minigrad.autodiff import *  # noqa: F403
+from minigrad.autodiff import linalg as linalg
 from minigrad.autodiff import random as random
 from minigrad.autodiff.ops.arithmetic import power as pow  # noqa: F401
 from minigrad.autodiff.ops.reductions import all as all

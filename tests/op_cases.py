@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 
 import minigrad as mg
@@ -68,6 +69,7 @@ NUMPY = SimpleNamespace(
     erf=scipy.special.erf,
     lgamma=lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(x)),
 )
+NUMPY.linalg = SimpleNamespace(**vars(np.linalg), solve_triangular=scipy.linalg.solve_triangular)
 NUMPY.argsort = lambda x, axis=-1, descending=False: (
     _descending(x, axis) if descending else np.argsort(x, axis, stable=True)
 )
@@ -79,6 +81,7 @@ class Case:
     shapes: tuple = ((3, 5),)
     dtypes: tuple = FLOATS
     positive: str = ""  # the names of operands that must be above zero
+    extremes: bool = True  # whether it is also tried on zeros, infinities and NaN
 
     def __str__(self):
         return f"{self.expression} at {self.shapes}".replace(" ", "")
@@ -101,7 +104,7 @@ class Case:
     def edges(self, dtype):
         """Several sets of float operands with ties, zeros, infinities and NaN, from a few to all."""
         rng = np.random.default_rng(1)
-        for share in (0.1, 0.2, 0.5, 1, 1, 1, 1, 1):
+        for share in (0.1, 0.2, 0.5, 1, 1, 1, 1, 1) * self.extremes:
             yield [
                 np.where(rng.random(x.shape) < share, rng.choice(EDGES, x.shape), x).astype(dtype)
                 for x in self.samples(dtype)
@@ -220,6 +223,11 @@ CASES = [
     *cases("xp.triu(a, 1)", "xp.tril(a[0], -2)", "xp.diag(a, -1)", "xp.diag(a[0], 1) + xp.diag(a[1], -1)", dtypes=WIDE),
     *cases("xp.diagonal(a, 1, 2, 0)", "xp.trace(a, 1, 1, 2)", shapes=CUBE, dtypes=WIDE),
     *cases("a * xp.eye(3, 5, 1, device=a.device)", dtypes=WIDE),
+    # Linear algebra
+    *cases("xp.linalg.solve(a, b)", shapes=((2, 3, 3), (3, 2)), extremes=False),
+    *cases("xp.linalg.solve_triangular(a, b, lower=True)", shapes=((3, 3), (3,)), dtypes=WIDE, extremes=False),
+    *cases("xp.linalg.inv(a)", "xp.linalg.det(a)", shapes=((3, 3),), dtypes=WIDE, extremes=False),
+    *cases("xp.linalg.slogdet(a)[1]", "xp.linalg.cholesky(a @ a.mT)", shapes=((2, 3, 3),), dtypes=WIDE, extremes=False),
     # Sorting and searching
     *cases("xp.argsort(a)", "xp.argsort(a, 0, descending=True)", dtypes=EVERY),
     *cases("xp.sort(a, 1)", "xp.sort(a, None)", "xp.topk(a, 2)[0]", "xp.topk(a, 2, 1)[1]", shapes=CUBE),

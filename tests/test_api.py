@@ -17,7 +17,7 @@ dtypes `mg.bool`, `int8` to `int64`, `uint8` to `uint64`, `float32` and `float64
 `isdtype` and `can_cast`. A tensor also has `.shape` and `.dtype`, and `mg.distributed` has `rank` and `size`.
 `python tests/test_api.py` makes this page from the docstrings.
 """
-MODULES = "nn nn.init losses metrics optim random data callbacks export sklearn distributed backends testing"
+MODULES = "linalg nn nn.init losses metrics optim random data callbacks export sklearn distributed backends testing"
 #: The subjects of `mg` itself. A name goes under the one that lists it, or else its module or a package above that.
 SUBJECTS = {
     "Tensors": "core operands creation eye seed",

@@ -15,6 +15,7 @@ from tests.op_cases import assert_close
 POINT = np.array([0.7, 1.9])
 
 FLOWING = [
+    *("np.linalg.det(w * np.eye(2))", "np.linalg.solve(np.diag(w), POINT)", "np.linalg.norm(np.diag(w), 1)"),
     *("np.sort(w)", "np.tril(w)", "np.roll(w, 1)", "np.trace(np.diag(w))", "np.interp(w, [0, 1, 2], [1, 5, 2])"),
     *("np.sum(w**2)", "np.mean(w, 0, None, None, True)", "np.var(w, ddof=1)", "np.amax(w)", "np.linalg.norm(w)"),
     *("np.exp(w)", "np.abs(w - 1)", "np.square(w)", "np.power(2, w)", "np.maximum(np.ones(2), w)", "np.negative(w)"),

@@ -13,7 +13,6 @@ LEFT_OUT = {
     "a device is a string": "Device",
     "these are array-api-strict's own": "ArrayAPIStrictFlags get_array_api_strict_flags set_array_api_strict_flags "
     "reset_array_api_strict_flags",
-    "not yet": "linalg",
 }
 
 

@@ -14,6 +14,10 @@ from minigrad.autodiff.ops.arithmetic import chain
 Op: TypeAlias = Callable[..., Tensor]
 
 
+def runs_on_numpy(x: Tensor) -> bool:
+    return engine(x.backend) is CPU
+
+
 def numpy_shortcut(function: Callable[..., Any]) -> Callable[[Op], Op]:
     """Decorate a function of tensors, so that NumPy's `function` runs in its place wherever NumPy does the work.
 
@@ -24,10 +28,13 @@ def numpy_shortcut(function: Callable[..., Any]) -> Callable[[Op], Op]:
     def decorate(composed: Op) -> Op:
         @functools.wraps(composed)
         def either(*arguments: Any) -> Tensor:
-            if engine(arguments[0].backend) is not CPU:
-                return composed(*[x.detach() if type(x) is Tensor else x for x in arguments])
-            array = quiet(*[x.array if type(x) is Tensor else x for x in arguments])
-            return Tensor(array, as_dtype(array.dtype), CPU)
+            if runs_on_numpy(arguments[0]):
+                try:
+                    array = quiet(*[x.array if type(x) is Tensor else x for x in arguments])
+                    return Tensor(array, as_dtype(array.dtype), CPU)
+                except np.linalg.LinAlgError:  # NumPy gives up a whole batch for one bad matrix
+                    pass
+            return composed(*[x.detach() if type(x) is Tensor else x for x in arguments])
 
         return either
 
