@@ -27,13 +27,7 @@ FLOWING = [
     *("xp.pad(POINT, (1, 2), constant_values=(w[0], 3))", "xp.pad(POINT, 1, constant_values=w)"),
 ]
 REFUSED = [
-    *(
-        "np.median(w)",
-        "np.linalg.det(w * np.eye(2))",
-        "np.add.reduce(w)",
-        "np.sum(w, where=[True, False])",
-        "np.cbrt(w)",
-    ),
+    *("np.median(w)", "np.linalg.pinv(w[None])", "np.add.reduce(w)", "np.sum(w, where=[True, False])", "np.cbrt(w)"),
     *("np.geomspace(1, w[0], 3)", "np.full(2, w[0])", "np.exp(w, out=np.zeros(2))", "np.copyto(np.zeros(2), w)"),
     *("np.array([w[0], w[1]])", "np.array([w, w])", "np.asarray(pair)", "np.array([v for v in pair])", "np.sum(pair)"),
     *("scipy.special.j0(w)", "scipy.stats.norm.logpdf(w)", "scipy.linalg.expm(w * np.eye(2))", "np.fft.fft(w).real"),

@@ -52,7 +52,9 @@ def test_values_equal_numpys(left, right, device):
 
 
 @pytest.mark.parametrize("size", [4, 35])
-@pytest.mark.parametrize("options", [{}, {"lower": True, "unit_diagonal": True}, {"lower": True, "trans": "T"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"lower": True, "unit_diagonal": True}, {"lower": True, "trans": "T"}], ids=str
+)
 def test_only_one_triangle_is_read(size, options, device):
     a, b = normal(size, size) / size + np.eye(size) * 2, normal(size, 2)
     unread = np.tri(size, k=-1, dtype=bool)
@@ -114,7 +116,9 @@ def test_the_gradient_of_det_at_a_singular_matrix(size, device):
     a[0, :, -1], a[1, -1], a[2] = a[0, :, 0] * (size > 1), 0, 0
     minors = [[np.linalg.det(np.delete(np.delete(a, i, 1), j, 2)) for j in range(size)] for i in range(size)]
     expected = np.moveaxis(minors, -1, 0) * (-1) ** np.add.outer(range(size), range(size))
-    for run in both_ways(lambda a: [mg.grad(lambda a: linalg.det(a).sum())(a), *linalg.slogdet(a[1:])], a, device=device):
+    for run in both_ways(
+        lambda a: [mg.grad(lambda a: linalg.det(a).sum())(a), *linalg.slogdet(a[1:])], a, device=device
+    ):
         gradient, signs, logarithms = run(a)
         np.testing.assert_allclose(gradient, expected, atol=1e-11 * abs(expected).max())
         assert (signs.tolist(), logarithms.tolist()) == ([0, 0], [-np.inf, -np.inf])
@@ -149,7 +153,9 @@ def test_an_ill_conditioned_system_is_solved_with_a_small_residual(device):
         assert abs(a @ x - b).max() < 1e-15 * abs(x).max()
 
 
-@pytest.mark.parametrize("bad", [[[1, 2], [2, 1]], [[1, 1], [1, 1]], [[0, 0], [0, 1]], [[0.1, 0.3], [0.3, 0.9]]], ids=str)
+@pytest.mark.parametrize(
+    "bad", [[[1, 2], [2, 1]], [[1, 1], [1, 1]], [[0, 0], [0, 1]], [[0.1, 0.3], [0.3, 0.9]]], ids=str
+)
 def test_cholesky_refuses_what_is_not_definite(bad, device):
     for run in both_ways(lambda a: [linalg.cholesky(a)], np.eye(2), device=device):
         with pytest.raises(linalg.LinAlgError, match="cholesky: the matrix is not positive definite"):
@@ -173,7 +179,11 @@ def test_an_error_names_its_cause(call, message):
 
 @pytest.mark.parametrize(
     ("ord", "axis"),
-    [(None, None), *[(ord, (2, 0)) for ord in ("fro", 1, -1, np.inf, -np.inf)], *[(ord, 1) for ord in (0, 0.5, -2, 3, -np.inf)]],
+    [
+        (None, None),
+        *[(ord, (2, 0)) for ord in ("fro", 1, -1, np.inf, -np.inf)],
+        *[(ord, 1) for ord in (0, 0.5, -2, 3, -np.inf)],
+    ],
     ids=str,
 )
 def test_norms(ord, axis, device):

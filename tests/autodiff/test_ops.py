@@ -1,5 +1,6 @@
 """Every case of the op table against NumPy and against finite differences."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -44,6 +45,30 @@ def test_float32_gradients_are_float32_and_accurate(case, device):
     wide = case.value_and_gradients(*(x.astype("float64") for x in narrow))
     for found, expected in zip(case.value_and_gradients(*narrow)[1:], wide[1:], strict=True):
         assert_close(found, expected.astype("float32"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_vmap_equals_a_loop(case, device):
+    """With every operand batched, and with the last alone."""
+    arrays = case.samples("float64" if "float64" in case.dtypes else case.dtypes[-1])
+    first, second = ([mg.tensor(x, device=device) for x in member] for member in (arrays, map(np.flip, arrays)))
+    for shared in {0, len(arrays) - 1}:
+        batched = [mg.stack(pair) for pair in zip(first[shared:], second[shared:], strict=True)]
+        found = mg.vmap(functools.partial(case.value_and_gradients, *first[:shared]))(*batched)
+        members = [case.value_and_gradients(*first[:shared], *member[shared:]) for member in (first, second)]
+        for y, *expected in zip(found, *members, strict=True):
+            assert_close(y, mg.stack(expected))
+
+
+@pytest.mark.parametrize("case", FLOAT_CASES, ids=str)
+def test_forward_mode_agrees_with_backward(case):
+    tensors = list(map(mg.tensor, case.samples("float64")))
+    value, *gradients = case.value_and_gradients(*tensors)
+    if gradients:
+        directions = [mg.cos(x * 7) for x in tensors]
+        _, change = mg.jvp(lambda xs: case(*xs), tensors, directions)
+        expected = sum((gradient * direction).sum() for gradient, direction in zip(gradients, directions, strict=True))
+        assert_close((change * np.cos(np.arange(value.size)).reshape(value.shape)).sum(), expected)
 
 
 OPERATORS = {
