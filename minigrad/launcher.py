@@ -3,7 +3,11 @@
 import os
 import signal
 import sys
+import time
+from contextlib import suppress
 from typing import Any, NoReturn
+
+PATIENCE_SECONDS = 5.0  # for a launcher that is slow to read a process's output
 
 
 def launched() -> int:
@@ -17,6 +21,7 @@ def end_job() -> NoReturn:
     try:
         sys.stderr.flush()
         sys.stdout.flush()
+        _wait_for_the_launcher()
         mpi = sys.modules.get("mpi4py.MPI")
         if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
             mpi.COMM_WORLD.Abort(1)
@@ -25,6 +30,18 @@ def end_job() -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
         os._exit(1)
+
+
+def _wait_for_the_launcher() -> None:
+    """Until it has read our output from its pipes. What is still in them when the job is aborted is lost."""
+    with suppress(ImportError, OSError):  # on Windows, or with no pipe
+        from fcntl import ioctl
+        from termios import FIONREAD
+
+        deadline, none_unread = time.monotonic() + PATIENCE_SECONDS, bytes(4)
+        for descriptor in (2, 1):
+            while ioctl(descriptor, FIONREAD, none_unread) != none_unread and time.monotonic() < deadline:
+                time.sleep(0.001)
 
 
 def end_job_on_error() -> None:

@@ -84,6 +84,17 @@ def test_an_error_on_one_rank_ends_the_job(before, setting, message, tmp_path):
     assert job.returncode != 0 and message in job.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a pipe's writer cannot see what is unread")
+def test_a_failing_rank_waits_until_its_error_is_read():
+    command = [sys.executable, "-c", "import minigrad; print(flush=True); raise KeyError('the cause')"]
+    environment = {**os.environ, "PMI_SIZE": "2"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as rank:
+        rank.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            rank.wait(0.5)
+        assert b"KeyError: 'the cause'" in rank.stderr.read() and rank.wait() != 0
+
+
 @needs_mpi
 def test_without_mpiexec_there_is_one_rank(tmp_path):
     assert launch(tmp_path, 0, "-c", SCRIPT.format(before="", setting="")).stdout == "0 1 2\n"
