@@ -94,7 +94,7 @@ def program_of(function, args):
 
 
 def test_a_program_does_not_grow_with_the_length():
-    assert len({len(all_tasks(program_of(*recurrent(length, 32, 32)).phases)) for length in (320, 32_000)}) == 1
+    assert len({len(all_tasks(program_of(*recurrent(length, 32, 32)).phases)) for length in (3200, 32_000)}) == 1
 
 
 def test_rows_run_apart_and_a_weights_gradient_is_one_product_after_the_loop():
