@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.ir import primitives
-from minigrad.ir.types import Array, DType, Shape
+from minigrad.ir.types import FLOAT32, Array, DType, Shape
 
 PRIMITIVES = tuple(primitives.PRIMITIVES)
-LONG_SUM = 512  # a library may add rows one at a time, so longer float32 sums are taken in float64
 
 
 class DeviceError(ValueError):
@@ -73,9 +72,9 @@ class Backend:
         return self.xp.copysign(self.xp.remainder(self.xp.abs(a), self.xp.abs(b)), a)
 
     def sum(self, x: Array, axes: Shape, keepdims: bool) -> Array:
-        if x.dtype == self.native(np.dtype("float32")) and math.prod(x.shape[axis] for axis in axes) > LONG_SUM:
-            total = self.xp.sum(x, axis=axes, dtype=self.native(np.dtype("float64")), keepdims=keepdims)
-            return self.astype(total, np.dtype("float32"))
+        wide = primitives.accumulator("sum", FLOAT32, math.prod(x.shape[axis] for axis in axes))
+        if x.dtype == self.native(FLOAT32) and wide != FLOAT32:
+            return self.astype(self.xp.sum(x, axis=axes, dtype=self.native(wide), keepdims=keepdims), FLOAT32)
         return self.xp.sum(x, axis=axes, dtype=x.dtype, keepdims=keepdims)
 
     def max(self, x: Array, axes: Shape, keepdims: bool) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.backends.base import LONG_SUM, Array, Backend, DType, Shape
-from minigrad.ir.primitives import PRIMITIVES
+from minigrad.backends.base import Array, Backend, DType, Shape
+from minigrad.ir.primitives import LONG_SUM, PRIMITIVES, accumulator
 
 # NaN and infinity are values here, not warnings. NumPy keeps that setting in a context variable, and running in a
 # copy of a prepared context is ten times cheaper than `np.errstate`.
@@ -81,7 +81,7 @@ class NumPyBackend(Backend):
 
     def sum(self, x: Array, axes: Shape, keepdims: bool) -> Array:
         dtype = x.dtype
-        if x.size > LONG_SUM and dtype == np.float32 and math.prod([x.shape[axis] for axis in axes]) > LONG_SUM:
+        if x.size > LONG_SUM and accumulator("sum", dtype, math.prod([x.shape[axis] for axis in axes])) != dtype:
             return _quiet().run(lambda: _sum(x, axes, np.float64, None, keepdims).astype(dtype))
         return _quiet().run(_sum, x, axes, dtype, None, keepdims)
 

@@ -150,8 +150,8 @@ class Value:
         return self.code.value(f"shufflevector {first}, {first}, <{lanes} x i32> zeroinitializer", self.dtype, lanes)
 
 
-class Loop:
-    """A loop's index and the values that it carries. Set `carried` to the next ones before the body ends."""
+class OpenLoop:
+    """A loop that is being written. Set `carried` to the next values before its body ends."""
 
     def __init__(self, index: Value, carried: list[Value]) -> None:
         self.index, self.carried = index, carried
@@ -209,18 +209,18 @@ class Code:
         self.block = block
 
     @contextmanager
-    def loop(self, start: Any, stop: Any, step: Any = 1, carried: Sequence[Value] = ()) -> Iterator[Loop]:
+    def loop(self, start: Any, stop: Any, step: Any = 1, carried: Sequence[Value] = ()) -> Iterator[OpenLoop]:
         """A loop that runs at least once. A constant range of one step makes no loop at all."""
         first = start if isinstance(start, Value) else self.constant(start)
         if all(isinstance(bound, int) for bound in (start, stop, step)) and start + step >= stop:
-            yield Loop(first, list(carried))
+            yield OpenLoop(first, list(carried))
             return
         before, body, after = self.block, self.fresh(), self.fresh()
         self.emit(f"br label %{body}")
         self.start(body)
         phis = [Value(self, "%" + self.fresh(), x.dtype, x.lanes) for x in (first, *carried)]
         top = len(self.lines)
-        loop = Loop(phis[0], phis[1:])
+        loop = OpenLoop(phis[0], phis[1:])
         yield loop
         following = loop.index + step
         more = following < stop if loop.stop is None else (following < stop) & ~loop.stop

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
-from minigrad.compiler.codegen.ir import Code, Value
+from minigrad.compiler.codegen.ir import Code, OpenLoop, Value
 from minigrad.compiler.program import LoopRegion, MemoryBuffer, Phases
 from minigrad.ir.types import INT64
 
@@ -14,7 +13,7 @@ Pointers = Mapping[MemoryBuffer, str]
 @contextmanager
 def each_step(
     code: Code, length: int, reverse: bool, count: Value | None, carried: Sequence[Value] = ()
-) -> Iterator[tuple[Any, Value]]:
+) -> Iterator[tuple[OpenLoop, Value]]:
     """A loop over steps, and the place in the stacks of each. A `count`, if given, must be positive."""
     last = length - 1 if count is None else count.intrinsic("umin", length).cast(code.index) - 1
     with code.loop(0, length, carried=carried) as loop:

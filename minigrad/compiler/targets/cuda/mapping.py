@@ -20,7 +20,7 @@ UNROLLED_INSTRUCTIONS = 400
 NEAR, FAR = 40, 300  # cycles that a load takes from the multiprocessor's own memory, and from the shared cache
 
 
-class Mapping(NamedTuple):
+class ThreadMapping(NamedTuple):
     """A team of neighbouring threads sums a tile of results. They take turns along the longest reduced axis.
 
     A tile's results lie far apart, so that neighbouring teams still read neighbouring memory.
@@ -94,16 +94,16 @@ def is_sequential(kernel: Kernel) -> bool:
     return kernel.kind == "recurrence" or (kernel.kind == "scatter_add" and kernel.reduction is not None)
 
 
-def _options(kernel: Kernel) -> list[Mapping]:
+def _options(kernel: Kernel) -> list[ThreadMapping]:
     if is_sequential(kernel):
-        return [Mapping(kernel, 1, (1,) * kernel.kept)]
+        return [ThreadMapping(kernel, 1, (1,) * kernel.kept)]
     teams = [team for team in (1, 2, 4, 8, 16, WARP) if team <= max(kernel.shape[kernel.kept :], default=1)]
     tiled = range(kernel.kept)[-2:] if kernel.factors else ()
     sizes = [[n for n in TILES if n <= kernel.shape[axis]] if axis in tiled else [1] for axis in range(kernel.kept)]
-    return [Mapping(kernel, team, tile) for team in teams for tile in itertools.product(*sizes)]
+    return [ThreadMapping(kernel, team, tile) for team in teams for tile in itertools.product(*sizes)]
 
 
-def choose(kernels: Sequence[Kernel], processors: int, latency: int) -> tuple[float, list[Mapping]]:
+def choose(kernels: Sequence[Kernel], processors: int, latency: int) -> tuple[float, list[ThreadMapping]]:
     """The cycles that some independent kernels take together, and the mapping of each."""
     best = [min(_options(kernel), key=lambda option: sum(option.cycles(processors, latency))) for kernel in kernels]
     cycles = [mapping.cycles(processors, latency) for mapping in best]

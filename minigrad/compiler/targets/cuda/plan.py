@@ -16,7 +16,7 @@ from minigrad.compiler.codegen.memory import BYTE
 from minigrad.compiler.codegen.modules import module_text
 from minigrad.compiler.pipeline import make_program
 from minigrad.compiler.program import Kernel, LoopRegion, MemoryBuffer, Phases
-from minigrad.compiler.targets.cuda.mapping import FAR, NEAR, RESIDENT_WARPS, WARP, Mapping, choose
+from minigrad.compiler.targets.cuda.mapping import FAR, NEAR, RESIDENT_WARPS, WARP, ThreadMapping, choose
 from minigrad.compiler.targets.cuda.stages import Product, Stage, Stages
 from minigrad.compiler.targets.cuda.thread_code import MACHINE, Thread, add_atomically
 from minigrad.ir.graph import Graph
@@ -30,7 +30,7 @@ SHARED_BYTES = 48 * 1024
 #: returns at once, and the number of steps that passed theirs. Only a persistent kernel reads `steps`.
 PARAMETERS = "ptr %table, ptr %arena, ptr %status, i32 %steps"
 
-Mapped: TypeAlias = tuple[Stage, list[Mapping]]
+Mapped: TypeAlias = tuple[Stage, list[ThreadMapping]]
 
 
 @dataclass
@@ -86,7 +86,7 @@ def _shared_memory(code: Code) -> str:
 
 
 def _run_kernels(
-    code: Code, mappings: list[Mapping], thread: Value, pointer: Callable[[MemoryBuffer], str], is_grid: bool
+    code: Code, mappings: list[ThreadMapping], thread: Value, pointer: Callable[[MemoryBuffer], str], is_grid: bool
 ) -> None:
     first = 0
     for mapping in mappings:  # each kernel starts at the warp after the last one's

@@ -11,7 +11,7 @@ from minigrad.compiler.codegen.memory import Cursor, Lanes
 from minigrad.compiler.codegen.primitives import combine, neutral
 from minigrad.compiler.codegen.reductions import PRODUCT_PIECE
 from minigrad.compiler.program import Machine, MemoryBuffer
-from minigrad.compiler.targets.cuda.mapping import WARP, Mapping, is_sequential
+from minigrad.compiler.targets.cuda.mapping import WARP, ThreadMapping, is_sequential
 from minigrad.ir.primitives import accumulator
 from minigrad.ir.types import FLOAT32, FLOAT64, INT32, INT64
 
@@ -37,7 +37,7 @@ def _exchanged(x: Value, distance: int) -> Value:
 class Thread:
     """One of the threads of a mapping. All threads of a warp must enter `run` together."""
 
-    def __init__(self, code: Code, mapping: Mapping, pointers: dict[MemoryBuffer, str], number: Value) -> None:
+    def __init__(self, code: Code, mapping: ThreadMapping, pointers: dict[MemoryBuffer, str], number: Value) -> None:
         self.code, self.mapping, self.kernel, self.pointers = code, mapping, mapping.kernel, pointers
         self.emitter, self.lane = Emitter(code, self.kernel, MACHINE, pointers), Lanes(code, None, 1, 1, False)
         team, self.member = number.divmod(mapping.team)
