@@ -180,3 +180,20 @@ def test_pinned_memory_is_on_the_cpu():
             return 3, 0
 
     assert mg.from_dlpack(Pinned()).device == "cpu"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t, exp, module, pair, kind: t * exp(t),
+        lambda t, exp, module, pair, kind: t * module.exp(t),
+        lambda t, exp, module, pair, kind: [f(t) for f in (exp,)],
+        lambda t, exp, module, pair, kind: np.array(pair, kind),
+        lambda t, exp, module, pair, kind: np.array(pair, dtype=kind),
+    ],
+)
+def test_a_call_is_recognised_among_local_names(call):
+    """From Python 3.13, one instruction may load two of them."""
+    t = mg.tensor(1.0, requires_grad=True) * 2
+    with pytest.raises(TypeError, match="no gradient flows"):
+        call(t, math.exp, math, [t, t], float)
