@@ -21,7 +21,7 @@ from minigrad.autodiff.ops.probabilities import is_softmax
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of
-from minigrad.nn.pooled import note_binary_logits, summed, weighted_mean
+from minigrad.nn.pooled import note_binary_logits, note_class_axis, summed, weighted_mean
 
 __all__ = ["binary_cross_entropy", "cross_entropy", "huber", "mae", "mse"]
 
@@ -56,13 +56,17 @@ def _fits_float32(x: Tensor) -> bool:
     return x.dtype is FLOAT32 or x.dtype.itemsize < 4
 
 
-def classified(logits: TensorLike, labels: TensorLike) -> tuple[Tensor, Tensor, int]:
+def classified(logits: TensorLike, labels: TensorLike, axis: int = 1) -> tuple[Tensor, Tensor, int]:
     """Logits, checked labels and the axis of the classes. Labels are int64, or float if they are probabilities."""
     logits = floating(logits)
     labels = operand_for(logits, as_tensor(labels, backend=logits.backend))
     if not logits.shape:
         raise ValueError("logits need an axis of classes, but these have shape ()")
-    axis = min(len(logits.shape) - 1, 1)
+    if len(logits.shape) == 1 and axis == 1:
+        axis = 0
+    if not -len(logits.shape) <= axis < len(logits.shape):
+        raise ValueError(f"logits of shape {logits.shape} have no axis {axis}")
+    axis %= len(logits.shape)
     classes = logits.shape[axis]
     if labels.shape == logits.shape and classes > 1:
         return logits, probabilities(labels.astype(logits.dtype)), axis
@@ -70,7 +74,11 @@ def classified(logits: TensorLike, labels: TensorLike) -> tuple[Tensor, Tensor, 
     def error(label: Any) -> ValueError:
         return ValueError(f"label {label} is not one of the {classes} classes, which run from 0 to {classes - 1}")
 
-    labels = _fitted(labels, logits.shape[:axis] + logits.shape[axis + 1 :], logits)
+    shape = logits.shape[:axis] + logits.shape[axis + 1 :]
+    if labels.shape == logits.shape[:-1] != shape:
+        found = f"targets of shape {labels.shape} do not fit outputs of shape {logits.shape}"
+        raise ValueError(f"{found}, with the classes on axis {axis}; if they are on the last, pass axis=-1")
+    labels = _fitted(labels, shape, logits)
     return logits, indices_of(labels, classes, error), axis
 
 
@@ -92,12 +100,14 @@ def cross_entropy(
     logits: TensorLike,
     labels: TensorLike,
     *,
+    axis: int = 1,
     weight: TensorLike = None,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Tensor:
     """`-log(softmax(logits)[label])`, for logits of shape (n, classes, ...) and labels of shape (n, ...).
 
+    The classes lie on `axis`, so logits of shape (n, time, classes) need `axis=-1`.
     Labels of the logits' own shape are read as probabilities. `label_smoothing` spreads that fraction of each target
     evenly over the classes. `weight` has a factor for each class. The mean then divides by the labels' total weight,
     unless that is zero; for probabilities it still divides by the number of rows.
@@ -105,7 +115,9 @@ def cross_entropy(
     >>> mg.losses.cross_entropy([[0.0, 0.0]], [1])
     tensor(0.6931472)
     """
-    logits, labels, axis = classified(logits, labels)
+    logits, labels, axis = classified(logits, labels, axis)
+    if len(logits.shape) > 2:
+        note_class_axis(axis)
     if is_softmax(logits):
         raise ValueError("cross_entropy takes logits and applies softmax itself; remove the model's last softmax")
     classes = logits.shape[axis]

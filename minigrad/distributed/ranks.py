@@ -26,28 +26,31 @@ class Ranks(OneProcess):
     def __init__(self, world: World) -> None:
         self.world = world
 
-    def rows(self, task: Task, x: Any, y: Any, prefix: str = "") -> Rows:
-        rows = self._read(task, x, y, prefix)
+    def gather(self, value: Any) -> list[Any]:
+        return self.world.meet("the sum of the weights", value)
+
+    def rows(self, task: Task, x: Any, y: Any, weights: Any = None, prefix: str = "") -> Rows:
+        rows = self._read(task, x, y, weights, prefix)
         return self._share(rows) if self._do_all_hold(rows) else rows
 
-    def training_rows(self, task: Task, x: Any, y: Any) -> Rows:
-        rows = self._read(task, x, y)
+    def training_rows(self, task: Task, x: Any, y: Any, weights: Any) -> Rows:
+        rows = self._read(task, x, y, weights)
         self.whole = self._do_all_hold(rows)
         return rows
 
-    def _read(self, task: Task, x: Any, y: Any, prefix: str = "") -> Rows:
+    def _read(self, task: Task, x: Any, y: Any, weights: Any, prefix: str = "") -> Rows:
         """Every rank takes its columns in the order of rank 0's."""
         columns = task.columns
         columns.learn(x, y)
         columns.inputs, columns.targets = self.world.meet("the names of columns", (columns.inputs, columns.targets))[0]
-        return task.read(x, y, prefix, least=0)
+        return task.read(x, y, prefix, least=0, weights=weights)
 
     def _share(self, rows: Rows) -> Rows:
         return rows.map(lambda x: x[self.world.rank :: self.world.size])
 
     def _do_all_hold(self, rows: Rows) -> bool:
         """Whether every rank has these very rows. The first row alone tells most shares apart."""
-        arrays = [x.backend.to_numpy(x.array) for x in (*rows.inputs, rows.targets) if x is not None]
+        arrays = [x.backend.to_numpy(x.array) for x in rows.tensors()]
         for count in (1, len(rows)):
             checksums = [zlib.crc32(np.ascontiguousarray(array[:count]).data) for array in arrays]
             if len(set(self.world.meet("the reading of rows", (len(rows), *checksums)))) > 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,18 +49,24 @@ def count_rows(world: World, sweep: Sweep, name: str) -> list[int]:
     shares = world.meet(f"the count of {name}", len(sweep.rows))
     if not any(shares):
         raise ValueError(f"no rank has any {name}")
+    sweep.gather = functools.partial(world.meet, "the outputs for all rows")
     sweep.size = as_tensor(sum(shares), FLOAT64, sweep.task.backend)
     return shares
 
 
 def pool_totals(world: World, *sweeps: Sweep) -> None:
     """Give each rank the sums over all ranks. One with no rows learns only here which sums there are."""
-    totals = [total for sweep in sweeps for total in sweep.totals]
-    own = [{name: buffer.item() for name, buffer in total.sums.items()} for total in totals]
-    gathered = world.meet("the sum of the metrics", own)
-    for total, by_rank in zip(totals, zip(*gathered, strict=True), strict=True):
-        for name in {name for sums in by_rank for name in sums}:
-            total.buffer(name).assign(np.float64(sum(sums.get(name, 0) for sums in by_rank)))
+    own = [
+        (place, name, key, buffer.item())
+        for place, sweep in enumerate(sweeps)
+        for name, total in sweep.totals.items()
+        for key, buffer in total.sums.items()
+    ]
+    sums: dict[Buffer, float] = defaultdict(float)
+    for place, name, key, value in itertools.chain(*world.meet("the sum of the metrics", own)):
+        sweeps[place].task.add_term(name)
+        sums[sweeps[place].total(name).buffer(key)] += value
+    assign_together({buffer: np.float64(value) for buffer, value in sums.items()})
 
 
 def _as_ratio(loss: Tensor, rows: int) -> Ratio:
@@ -72,6 +79,8 @@ def _as_ratio(loss: Tensor, rows: int) -> Ratio:
 
 class SharedSteps(Steps):
     """With `whole`, every rank holds all training rows, and takes its part of each batch. Without, just its share."""
+
+    has_all_rows = False
 
     def __init__(self, world: World, whole: bool, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -88,7 +97,7 @@ class SharedSteps(Steps):
         self._fields = [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
         self.message = Buffer(filled((sum(sizes),), 0, self.task.floats, self.task.backend))
 
-        least = self.fewest_rows()
+        least = self.task.fewest_rows()
         if self.whole:
             batches = self.training.batches(lambda count: self._send_part(count, least), self.batch_size, least)
             sends = [Step(step.run) for step in batches for _ in range(step.times)]
@@ -102,7 +111,8 @@ class SharedSteps(Steps):
         for sweep in self.sweeps[1:]:
             plan += sweep.evaluation()
         pool = functools.partial(pool_totals, self.world, *self.sweeps)
-        return [*plan, Step(pool, traceable=False, undone=False), Step(self.end_epoch, traceable=False)]
+        plan += [Step(pool, traceable=False, undone=False), *self.scoring(compile)]
+        return [*plan, Step(self.end_epoch, traceable=False)]
 
     def _send_part(self, count: int, least: int) -> None:
         takers = min(self.world.size, max(count // least, 1))
@@ -169,7 +179,7 @@ class SharedSteps(Steps):
         state = self.optimizer.named_state()
         variables = list(dict.fromkeys([*self.task.variables, *state.values(), *self._buffers()]))
         settings = {
-            "the list of logs": self.names,
+            "the list of logs": [*self.task.metrics, *self.task.scores, *["validation"] * len(self.sweeps[1:])],
             "the optimizer": type(self.optimizer).__name__ + " with a schedule" * bool(self.optimizer.schedule),
         }
         for place, x in enumerate(variables):

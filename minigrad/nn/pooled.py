@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from minigrad.autodiff import Tensor, where
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_tensor
+from minigrad.autodiff.variable import Buffer, Parameter
 
 
 class Ratio(NamedTuple):
@@ -27,13 +28,16 @@ class Ratio(NamedTuple):
         return self.total / where(self.weight > 0, self.weight, 1)
 
 
-class WeightedLoss(Tensor):
-    """A loss that equals its `ratios` plus a `rest`, which is a mean over rows. Adding and scaling keep that form."""
+class WeightedLoss(Buffer, Parameter):
+    """A loss that equals its `ratios` plus a `rest`, which is a mean over rows. Adding and scaling keep that form.
+
+    It is never assigned to. It has these bases so that Python leaves `buffer * loss` to it, and not to the buffer.
+    """
 
     __slots__ = ("_plain", "ratios", "rest")
 
     def __init__(self, value: Tensor, ratios: Sequence[Ratio], rest: TensorLike = 0.0) -> None:
-        super().__init__(value.array, value.dtype, value.backend, value.history)
+        Tensor.__init__(self, value.array, value.dtype, value.backend, value.history)
         self._plain, self.ratios, self.rest = value, ratios, rest
 
     def value(self) -> Tensor:
@@ -89,23 +93,26 @@ class SummedLoss(WeightedLoss):
 class _ThisThread(threading.local):
     measured_by: Any = False  # inside `measuring`, the tracer or None
     binary_logits: Any = None  # a weak reference
+    class_axis: int | None = None
 
 
 _this_thread = _ThisThread()
 
 
 @contextmanager
-def measuring() -> Iterator[None]:
+def measuring(afresh: bool = True) -> Iterator[None]:
     """A block in which `fit` or `evaluate` measures a batch. Anywhere else, a loss is a plain tensor."""
     outer = _this_thread.measured_by
+    if afresh:
+        _this_thread.binary_logits = _this_thread.class_axis = None
     try:
-        _this_thread.measured_by, _this_thread.binary_logits = mode.tracer, None
+        _this_thread.measured_by = mode.tracer
         yield
     finally:
         _this_thread.measured_by = outer
 
 
-def _is_measuring() -> bool:
+def is_measuring() -> bool:
     return _this_thread.measured_by is mode.tracer
 
 
@@ -114,18 +121,27 @@ def note_binary_logits(logits: Tensor) -> None:
     _this_thread.binary_logits = weakref.ref(logits)
 
 
-def are_binary_logits(outputs: Tensor) -> bool:
+def are_binary_logits(outputs: Any) -> bool:
     """Whether the latest binary loss took these outputs; or, while a batch is measured, whether there was one."""
     noted = _this_thread.binary_logits
-    return noted is not None and (_is_measuring() or noted() is outputs)
+    return noted is not None and (is_measuring() or noted() is outputs)
+
+
+def note_class_axis(axis: int) -> None:
+    _this_thread.class_axis = axis
+
+
+def noted_class_axis() -> int | None:
+    """While a batch is measured, the axis on which its loss took the classes, if there was a choice."""
+    return _this_thread.class_axis if is_measuring() else None
 
 
 def weighted_mean(total: Tensor, weight: Tensor) -> Tensor:
     ratio = Ratio(total, weight)
-    return WeightedLoss(ratio.value(), [ratio]) if _is_measuring() else ratio.value()
+    return WeightedLoss(ratio.value(), [ratio]) if is_measuring() else ratio.value()
 
 
 def summed(total: Tensor) -> Tensor:
-    if not _is_measuring():
+    if not is_measuring():
         return total
     return SummedLoss(total, [Ratio(total, as_tensor(0, total.dtype, total.backend))])

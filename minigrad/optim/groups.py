@@ -29,7 +29,7 @@ updating = _Updating()
 def distinct(parameters: Iterable[Parameter]) -> list[Parameter]:
     """The parameters, each once."""
     is_several = isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)
-    given = list(parameters) if is_several else [parameters]
+    given: list[Any] = list(parameters) if is_several else [parameters]
     for one in given:
         if not isinstance(one, Parameter):
             raise TypeError(f"expected a list of parameters, such as model.parameters(), not {type(one).__name__}")

@@ -37,6 +37,8 @@ def describe(
     epochs, batch_size = count_of("epochs", call.epochs), count_of("batch_size", call.batch_size)
     if optimizer.searches:
         raise ValueError("LBFGS searches in Python, so it cannot be compiled for the web; use Adam, say")
+    if task.scores:
+        raise ValueError(f"the metrics {list(task.scores)} are computed in NumPy, which a page lacks; leave them out")
     _check_size([rows] if held_out is None else [rows, held_out])
     optimizer = copy.copy(optimizer)  # it shares all state, which tracing leaves alone, but its attributes are ours
     is_scheduled, rate = optimizer.schedule is not None, _rate_control(optimizer)
@@ -66,7 +68,7 @@ def describe(
 
 
 def _check_size(parts: Sequence[Rows]) -> None:
-    tensors = [x for rows in parts for x in (*rows.inputs, rows.targets) if x is not None]
+    tensors = [x for rows in parts for x in rows.tensors()]
     size = sum(x.size * x.dtype.itemsize for x in tensors)
     if size > MOST_DATA_BYTES:
         limit = f"a page holds at most {MOST_DATA_BYTES // 10**6} MB"

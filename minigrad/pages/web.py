@@ -17,7 +17,7 @@ from minigrad.pages.memory import PageModule
 from minigrad.pages.prediction import Names
 from minigrad.staging.refusal import Untraceable
 from minigrad.storage import write_atomically
-from minigrad.training.columns import Columns, inputs_in_order
+from minigrad.training.columns import Columns, inputs_in_order, require_same_row_order
 from minigrad.training.fit import checked_optimizer
 from minigrad.training.processes import OneProcess
 from minigrad.training.task import Function, Metrics, Task
@@ -37,7 +37,9 @@ def web(
     epochs: int | None = None,
     batch_size: int = 32,
     shuffle: bool = True,
-    validation: tuple[Any, Any] | float | None = None,
+    validation: tuple[Any, ...] | float | None = None,
+    sample_weight: Any = None,
+    class_weight: Any = None,
     metrics: Metrics = (),
     callbacks: Iterable[Any] = (),
     verbose: bool = True,
@@ -70,6 +72,8 @@ def web(
         raise TypeError("give the page's path: web(model, x, y, path, ...), or web(model, path) to only predict")
     if x is None and y is not None:
         raise ValueError("y is given without x; leave out both for a page that only predicts")
+    if x is None and not (sample_weight is None and class_weight is None):
+        raise ValueError("sample_weight and class_weight need x and y; leave them out for a page that only predicts")
     if callable(callbacks) or list(callbacks):
         raise ValueError("callbacks are Python functions, which a page cannot run; leave them out")
     if not compile:
@@ -78,6 +82,7 @@ def web(
     module = PageModule()
     page: dict[str, Any] = {"download": download.describe(module, model, encoder), "summary": model.summary()}
     page["title"] = str(title or ("Predict with a neural network" if x is None else "Train a neural network"))
+    require_same_row_order({"x": x, "y": y, "sample_weight": sample_weight})
     (x, y), example = Columns(model).matched(x, y), inputs_in_order(model, example)  # the labels follow their order
     labels = prediction.Labels(feature_names, target_names, class_names, encoder, example if x is None else x, y)
     try:

@@ -27,6 +27,7 @@ class Run:
     epochs: int
     history: History  #: grows as the epochs end
     _steps: Steps = field(repr=False)
+    _may_log_more: bool = field(default=False, repr=False)  # an objective or a callback may add to the logs
 
 
 class Callback:

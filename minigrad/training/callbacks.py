@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import time
 import uuid
 from contextlib import suppress
@@ -13,12 +14,15 @@ from typing import Any
 import numpy as np
 
 from minigrad import storage
+from minigrad.autodiff.operands import as_tensor
 from minigrad.autodiff.variable import Variable
 from minigrad.extras import require
+from minigrad.nn import Module
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.storage.archive import read
+from minigrad.storage.models import variables_of
 from minigrad.training.callback_base import Callback, Display, Run, fixed_path
-from minigrad.training.columns import read_note, write_note
+from minigrad.training.columns import holder_of, read_note, write_note
 from minigrad.training.divergence import has_finite_weights, require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
 from minigrad.training.model import model_state
@@ -26,7 +30,10 @@ from minigrad.training.states import State, going_back_to, put_back, state_of
 
 FLUSH_SECONDS = 5.0
 LINEAGE = "lineage"  # a random id, by which a checkpoint knows a model that goes on from its file
-BEST_IS = {"loss": "min", "mae": "min", "mse": "min", "rmse": "min", "accuracy": "max"}
+BEST_IS = {
+    **dict.fromkeys(("loss", "error", "mae", "mse", "rmse"), "min"),
+    **dict.fromkeys(("accuracy", "auc", "f1", "r2", "precision", "recall"), "max"),
+}
 
 
 class _Monitor(Callback):
@@ -34,7 +41,8 @@ class _Monitor(Callback):
 
     def __init__(self, monitor: str | None, mode: str | None, min_delta: float = 0.0) -> None:
         if mode is None:
-            mode = BEST_IS.get((monitor or "loss").removeprefix(VALIDATION))
+            modes = {BEST_IS[word] for word in re.split(r"[\W_]+", (monitor or "loss").lower()) if word in BEST_IS}
+            mode = modes.pop() if len(modes) == 1 else None
         if mode not in ("min", "max"):
             raise ValueError(f"say whether {monitor or 'the loss'} is best low or high, by mode='min' or mode='max'")
         self.monitor, self.min_delta = monitor, amount_of("min_delta", min_delta)
@@ -43,10 +51,20 @@ class _Monitor(Callback):
     def begin(self, run: Run) -> None:
         super().begin(run)
         self._name = self.monitor or ("val_loss" if "val_loss" in run.history else "loss")
-        if self._name not in run.history:
-            raise ValueError(f"{type(self).__name__} monitors {self._name!r}, but fit logs only {list(run.history)}")
+        if not run._may_log_more:
+            self._require_logged()
         self.best = self._last_progress = self._sign * math.inf
         self.best_epoch = self._waited = 0
+
+    def _require_logged(self) -> None:
+        if self._name not in self.run.history:
+            found = f"{type(self).__name__} monitors {self._name!r}, but fit logs only {list(self.run.history)}"
+            raise ValueError(f"{found}; a callback that adds it must come earlier, and do so in the first epoch")
+
+    def _is_missing(self, logs: Logs) -> bool:
+        """A callback may add its value in only some epochs. The others do not count."""
+        self._require_logged()
+        return self._name not in logs
 
     def _has_waited(self, value: float, patience: int) -> bool:
         """Count an epoch. Only a gain of more than `min_delta` ends the wait."""
@@ -80,7 +98,9 @@ class _BestKeeper(_Monitor):
             self._epoch_start = state_of(self._variables())
 
     def _see(self, epoch: int, logs: Logs) -> None:
-        value = logs[self._name]
+        value = logs.get(self._name, math.nan)
+        if self._name not in self.run._steps.task.logs:  # a score or a callback's value, taken after the update
+            self._measured_at_start, self._epoch_start = False, {}
         if self._beats_best(value) and self._are_weights_sound(logs):
             self._keep(value)
             self.best, self.best_epoch = value, epoch
@@ -131,7 +151,7 @@ class EarlyStopping(_BestKeeper):
 
     def __call__(self, epoch: int, logs: Logs) -> bool:
         self._see(epoch, logs)
-        return self._has_waited(logs[self._name], self.patience)
+        return not self._is_missing(logs) and self._has_waited(logs[self._name], self.patience)
 
     def end(self, error: BaseException | None) -> None:
         put_back(self._kept)
@@ -158,6 +178,8 @@ class ReduceOnPlateau(_Monitor):
         self.factor, self.patience, self.min_lr = factor, count_of("patience", patience, least=0), min_lr
 
     def __call__(self, epoch: int, logs: Logs) -> None:
+        if self._is_missing(logs):
+            return
         value = logs[self._name]
         if self._beats_best(value):
             self.best, self.best_epoch = value, epoch
@@ -171,7 +193,7 @@ class ReduceOnPlateau(_Monitor):
 class Checkpoint(_BestKeeper):
     """Save the model and optimizer with `mg.save`: every `every` epochs and the last, or at each best `monitor`.
 
-    A model that goes on from an earlier run, in this process or after loading, must beat the best in that run's file.
+    A model that goes on from an earlier run, in this process or after loading, must beat that run's file.
     """
 
     writes = True
@@ -199,12 +221,20 @@ class Checkpoint(_BestKeeper):
                 self._take_best_from_file()
 
     def _take_best_from_file(self) -> None:
-        lineage, score = storage.read_notes(self.path).get(LINEAGE), storage.read_score(self.path)
-        if score and score[0] == self._name and lineage == read_note(self.run.model, LINEAGE):
+        """The file's weights are measured again, since the loss or the rows may have changed."""
+        model, steps, score = self.run.model, self.run._steps, storage.read_score(self.path)
+        saved = _state_in(self.path, model)
+        is_same_run = storage.read_notes(self.path).get(LINEAGE) == read_note(model, LINEAGE)
+        if score and score[0] == self._name and is_same_run:
             self.best = score[1]
-        elif _has_weights_of(self.run.model, self.path):  # such as a file of `mg.save`, which has no score
-            value = self.run._steps.measure_now(self._name)
-            if self._beats_best(value):
+            if steps.has_all_rows and saved.keys() >= set(steps.task.variables):
+                with going_back_to(saved):
+                    value = steps.measure_now(self._name)
+                if value is not None and not math.isnan(value) and not math.isclose(value, self.best, rel_tol=1e-5):
+                    self.best = value
+        elif saved and all(np.array_equal(variable.numpy(), value.numpy()) for variable, value in saved.items()):
+            value = steps.measure_now(self._name)  # for such as a file of `mg.save`, which has no score
+            if value is not None and self._beats_best(value):
                 self.best = value
                 self._keep(value)  # so that later runs know the score too
 
@@ -218,6 +248,7 @@ class Checkpoint(_BestKeeper):
     def __call__(self, epoch: int, logs: Logs) -> None:
         if self.monitor:
             self._see(epoch, logs)
+            self._require_logged()
         elif epoch % self.every == 0:
             self._save()
 
@@ -236,9 +267,12 @@ class Checkpoint(_BestKeeper):
         storage.save(model, self.path, optimizer=optimizer, encoder=self.encoder, score=score)
 
 
-def _has_weights_of(model: Any, path: Path) -> bool:
-    saved, present = read(path).tensors, storage.to_archive(model).tensors
-    return all(name in saved and np.array_equal(saved[name], array) for name, array in present.items())
+def _state_in(path: Path, model: Any) -> State:
+    """The values that a file has for the model's variables; or none, if it is of another kind of model."""
+    saved, variables = read(path).tensors, variables_of(holder_of(model)) if isinstance(model, Module) else {}
+    if any(name not in saved or saved[name].shape != variable.shape for name, variable in variables.items()):
+        return {}
+    return {variable: as_tensor(saved[name], variable.dtype) for name, variable in variables.items()}
 
 
 class TensorBoard(Display):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff import Tensor
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.random import Streams
 from minigrad.nn.checks import count_of
@@ -34,7 +37,9 @@ def fit(
     epochs: int,
     batch_size: int = 32,
     shuffle: bool = True,
-    validation: tuple[Any, Any] | float | None = None,
+    validation: tuple[Any, ...] | float | None = None,
+    sample_weight: Any = None,
+    class_weight: Any = None,
     metrics: Metrics = (),
     callbacks: Iterable[AfterEpoch] = (),
     verbose: bool = True,
@@ -44,10 +49,14 @@ def fit(
     """Train a model on the rows of `x` and `y`, as one compiled loop, and return the `History`.
 
     Each step lowers `loss(model(xb), yb)`, or `objective(model, xb, yb)`, on a batch. `x` is a tuple for a model with
-    several inputs. `validation` is a pair `(x, y)`, or the fraction of the rows to hold out. A metric is "accuracy",
-    "mae", "mse", "rmse" or a function of `(outputs, yb)`. A callback is a function of `(epoch, logs)`, with epochs
-    counted from 1, and stops training by returning True. With a `seed`, shuffling and dropout use random streams of
-    their own, which go on where they stopped if the optimizer is fitted again with that seed.
+    several inputs. `validation` is `(x, y)`, `(x, y, weights)` or the fraction of the rows to hold out. A metric is
+    "accuracy", "auc", "f1", "mae", "mse", "rmse", "r2" or a function of `(outputs, yb)`. An objective may return
+    `(loss, {name: value})` to log more. A callback is a function of `(epoch, logs)`, with epochs counted from 1, and
+    stops training by returning True. With a `seed`, shuffling and dropout use random streams of their own, which go
+    on where they stopped if the optimizer is fitted again with that seed.
+
+    `sample_weight` says how many times each row counts. `class_weight` is a dict by class, a list or "balanced", and
+    counts only in the loss.
 
     The model keeps the names of a frame's columns, and later frames are matched to them. After an error or Ctrl-C, the
     weights are those after a whole step, and the exception has the `.history` so far.
@@ -82,6 +91,7 @@ def fit_on(processes: OneProcess, call: SimpleNamespace) -> History:
         optimizer.zero_grad()
         callbacks, fallback = processes.callbacks(given), Fallback(task, optimizer)
         run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}), steps)
+        run._may_log_more = task.objective is not None or len(given) > 1
         try:
             with ExitStack() as endings:
                 objects = [callback for callback in callbacks if isinstance(callback, Callback)]
@@ -118,17 +128,29 @@ def _train(
                 raise
             finally:
                 history.compiled = runner.compiled  # a device may have refused the code
-            show(epoch)
             fallback.renew(epoch)
-            wish = False
-            for callback in callbacks:
-                answer = callback(epoch, history.logs(epoch))
-                wish |= answer is True or answer is np.True_
+            wish = bool(callbacks) and _call(callbacks, epoch, history, steps.names)
+            show(epoch)
             if (callbacks and processes.stops(wish)) or epoch == run.epochs:
                 break
             if callbacks:
                 runner.follow_changes()
     require_finite_weights(run.optimizer, epoch)
+
+
+def _call(callbacks: Sequence[AfterEpoch], epoch: int, history: History, measured: Sequence[str]) -> bool:
+    """Whether a callback asks to stop. A number that one adds to its logs is kept, and the later ones see it."""
+    wish, logs = False, {name: history[name][-1] for name in measured}
+    for callback in callbacks:
+        answer = callback(epoch, own := logs.copy())
+        wish |= answer is True or answer is np.True_
+        if own != logs:
+            for name, value in own.items():
+                is_number = isinstance(value, Real) or (isinstance(value, Tensor | np.ndarray) and value.size == 1)
+                if is_number and isinstance(name, str) and name not in measured:
+                    logs[name] = float(np.asarray(value).item())
+                    history.setdefault(name, [math.nan] * epoch)[-1] = logs[name]
+    return wish
 
 
 def checked_optimizer(optimizer: object) -> Optimizer:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from minigrad import plots
@@ -16,7 +18,7 @@ VALIDATION = "val_"  # begins the name of everything that is measured on the val
 
 
 class History(dict[str, list[float]]):
-    """From a name such as `"loss"`, `"accuracy"` or `"val_loss"` to its value in each epoch, the mean over rows.
+    """From a name such as `"loss"`, `"accuracy"` or `"val_loss"` to its value in each epoch, for all rows.
 
     >>> history = mg.History(loss=[0.9, 0.5], val_loss=[1.0, 0.7])
     >>> history.epochs, history.logs(2)
@@ -33,6 +35,13 @@ class History(dict[str, list[float]]):
     def logs(self, epoch: int) -> Logs:
         """The values of one epoch, counted from 1."""
         return {name: values[epoch - 1] for name, values in self.items()}
+
+    def _fill(self, names: Sequence[str], epochs: int) -> None:
+        """Add any of these names that is new. Any other has NaN up to so many epochs, as new ones have so far."""
+        for name in names:
+            self.setdefault(name, [math.nan] * self.epochs)
+        for name in self.keys() - names:
+            self[name] += [math.nan] * (epochs - len(self[name]))
 
     def charts(self) -> dict[str, dict[str, list[float]]]:
         """For the loss and each metric, its training curve and any validation curve."""

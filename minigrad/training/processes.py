@@ -14,17 +14,22 @@ from minigrad.training.rows import Rows, hold_out, warn_of_unseen_classes
 from minigrad.training.steps import Steps
 from minigrad.training.sweep import Sweep
 from minigrad.training.task import Task
+from minigrad.training.weights import class_weights, classes_of, with_mean
 
 
 class OneProcess:
     """A process on its own. `mg.distributed` overrides what several must do together."""
 
-    def rows(self, task: Task, x: Any, y: Any, prefix: str = "") -> Rows:
-        """This process's part of the rows that are to be measured."""
-        return task.read(x, y, prefix)
+    def gather(self, value: Any) -> list[Any]:
+        """Each process's value."""
+        return [value]
 
-    def training_rows(self, task: Task, x: Any, y: Any) -> Rows:
-        return task.read(x, y)
+    def rows(self, task: Task, x: Any, y: Any, weights: Any = None, prefix: str = "") -> Rows:
+        """This process's part of the rows that are to be measured."""
+        return task.read(x, y, prefix, weights=weights)
+
+    def training_rows(self, task: Task, x: Any, y: Any, weights: Any) -> Rows:
+        return self.rows(task, x, y, weights)
 
     def hold_out(self, task: Task, rows: Rows, fraction: float, shuffle: bool) -> tuple[Rows, Rows]:
         training, held_out = hold_out(rows, fraction, shuffle)
@@ -33,14 +38,34 @@ class OneProcess:
         return training, held_out
 
     def training_and_validation(self, task: Task, call: SimpleNamespace) -> tuple[Rows, Rows | None]:
-        rows, validation = self.training_rows(task, call.x, call.y), call.validation
+        rows, validation = self.training_rows(task, call.x, call.y, call.sample_weight), call.validation
         if validation is None:
-            return rows, None
-        if isinstance(validation, Real):
-            return self.hold_out(task, rows, float(validation), call.shuffle)
-        if not isinstance(validation, tuple | list) or len(validation) != 2:
-            raise ValueError("validation is a pair (x, y), or a fraction such as 0.2")
-        return rows, self.rows(task, validation[0], validation[1], "validation ")
+            held_out = None
+        elif isinstance(validation, Real):
+            rows, held_out = self.hold_out(task, rows, float(validation), call.shuffle)
+        elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
+            x, y, weights = (*validation, None)[:3]
+            held_out = self.rows(task, x, y, weights, "validation ")
+        else:
+            raise ValueError("validation is a pair (x, y), a triple (x, y, weights), or a fraction such as 0.2")
+        parts = {"training rows": rows} | ({} if held_out is None else {"validation rows": held_out})
+        self.weigh(task, parts, call.class_weight)
+        return rows, held_out
+
+    def weigh(self, task: Task, parts: dict[str, Rows], class_weight: Any) -> None:
+        """Settle the weights of each part of the rows. "balanced" goes by the classes of the first."""
+        if class_weight is not None:
+            weights_of = class_weights(class_weight, next(iter(parts.values())), self.gather)
+        for name, rows in parts.items():
+            values = 1.0 if rows.weights is None else rows.weights.values.numpy()
+            if rows.weights is not None:
+                rows.weights = rows.loss_weights = with_mean(values, task.floats, task.backend, self.gather, name)
+            if class_weight is not None:
+                rows.loss_weights = with_mean(
+                    values * weights_of(classes_of(rows)), task.floats, task.backend, self.gather, name
+                )
+            if rows.loss_weights is not None:
+                task.try_weights(rows)
 
     def steps(self, task: Task, optimizer: Optimizer, *batching: Any) -> AbstractContextManager[Steps]:
         """The steps, for the length of the run. The arguments are those of `Steps`."""

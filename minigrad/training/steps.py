@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.optim import Optimizer
 from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION, History
-from minigrad.training.model import model_state, modules_of
+from minigrad.training.model import model_state
 from minigrad.training.rows import Rows
 from minigrad.training.states import going_back_to, state_of
 from minigrad.training.sweep import Step, Sweep
@@ -27,38 +28,45 @@ LOG_EPOCHS = 128  # the log is a ring of this many rows, so it must be read at l
 class Steps:
     """The state of a run. Epoch `e`, from 0, leaves the value of each of `names` in row `e % LOG_EPOCHS` of `log`."""
 
+    has_all_rows = True
+
     def __init__(
         self, task: Task, optimizer: Optimizer, training: Rows, validation: Rows | None, batch_size: int, shuffle: bool
     ) -> None:
         self.task, self.optimizer, self.batch_size = task, optimizer, batch_size
         self.training = Sweep(task, training, shuffle and not optimizer.searches)
-        self.sweeps, self.names = [self.training], [*task.names]
-        if validation is not None:
-            self.sweeps.append(Sweep(task, validation))
-            self.names += [VALIDATION + name for name in task.names]
+        self.sweeps = [self.training] if validation is None else [self.training, Sweep(task, validation)]
+        self.names: list[str] = []
+        self._names_read = self.names
         self.finished = Buffer(filled((), 0, UINT32, task.backend))  # epochs
-        self.log = Buffer(filled((LOG_EPOCHS, len(self.names)), 0, FLOAT64, task.backend))
+        self._make_log()
         for stream in random.streams().values():
             if stream.counter.backend is not task.backend:
                 stream.peek(task.backend.name)  # brings it to the device
+
+    def _make_log(self) -> None:
+        """With a column for each log. The terms of an objective become known only at its first call."""
+        names = [prefix + name for prefix in ("", VALIDATION)[: len(self.sweeps)] for name in self.task.names]
+        if names != self.names:
+            with using(tracer=None):
+                self.names, self.log = names, Buffer(filled((LOG_EPOCHS, len(names)), 0, FLOAT64, self.task.backend))
 
     def epoch(self, compile: bool) -> list[Step]:
         """The steps in order, for the model as it is now."""
         if self.optimizer.searches:
             plan = self._search(self.optimizer, compile)
         else:
-            plan = self.training.batches(self.train, self.batch_size, self.fewest_rows())
+            plan = self.training.batches(self.train, self.batch_size, self.task.fewest_rows())
         for sweep in self.sweeps[1:]:
             plan += sweep.evaluation()
-        return [*plan, Step(self.end_epoch, runs_users_code=False)]
+        return [*plan, *self.scoring(compile), Step(self.end_epoch, runs_users_code=False)]
+
+    def scoring(self, compile: bool) -> list[Step]:
+        return [Step(partial(sweep.score, compile), traceable=False) for sweep in self.sweeps if sweep.scores]
 
     def updates_once(self) -> bool:
         """Whether an epoch is one update, so that its training logs are those of the weights that it began with."""
-        return self.optimizer.searches or self.training.size.item() < self.batch_size + self.fewest_rows()
-
-    def fewest_rows(self) -> int:
-        """The fewest rows that a training batch may have."""
-        return max((module.min_batch for module in modules_of(self.task.model) if module.training), default=1)
+        return self.optimizer.searches or self.training.size.item() < self.batch_size + self.task.fewest_rows()
 
     def train(self, count: int) -> None:
         loss = self.measure(self.training.next_batch(count)).value()
@@ -70,7 +78,7 @@ class Steps:
         with using(grad_enabled=True):
             measured = self.task.measure(batch)
         self.training.add(measured, len(batch))
-        return measured[0]
+        return measured["loss"]
 
     def require_finite(self, loss: Tensor) -> None:
         loss = loss.detach()
@@ -94,15 +102,17 @@ class Steps:
         finally:
             self.optimizer.zero_grad()
 
-    def _diverged(self, loss: float) -> Diverged:
+    def _diverged(self, loss: float) -> ValueError:
+        if self.task.gaps and np.isnan(loss) and not self.epochs_done():
+            return self.task.gap_error()
         return Diverged(f"the loss became {'NaN' if np.isnan(loss) else 'infinite'} in epoch {self.epochs_done() + 1}")
 
     def _search(self, optimizer: Any, compile: bool) -> list[Step]:
         """L-BFGS takes all rows at once. It decides in Python where to look, and compiles the loss by itself."""
-        task, rows = Task(self.task.model, self.task.loss, self.task.objective, ()), self.training.rows
+        task, rows = self.task, self.training.rows
 
         def closure() -> Tensor:
-            return task.measure(rows)[0].value()
+            return task.measure(rows, with_metrics=False)["loss"].value()
 
         def measure() -> None:
             self.require_finite(self.measure(self.training.next_batch(len(rows))))
@@ -113,7 +123,8 @@ class Steps:
         return [Step(measure), Step(search, traceable=False)]
 
     def end_epoch(self) -> None:
-        means = stack([mean for sweep in self.sweeps for mean in sweep.finish()])
+        self._make_log()
+        means = stack([mean for sweep in self.sweeps for mean in sweep.finish().values()])
         places = positions(LOG_EPOCHS, self.task.backend, UINT32).reshape(LOG_EPOCHS, 1)
         self.log.assign(where(places == (self.finished & (LOG_EPOCHS - 1)), means, self.log))
         self.finished.assign(self.finished + 1)
@@ -129,6 +140,9 @@ class Steps:
         first = start % LOG_EPOCHS
         last = first + stop - start
         columns = (ring[first:last] if last <= LOG_EPOCHS else np.roll(ring, -first, 0)[: stop - start]).T.tolist()
+        if self.names is not self._names_read or len(history) > len(self.names):
+            self._names_read = self.names
+            history._fill(self.names, stop)
         for name in reversed(self.names):  # "loss" counts the epochs, so it grows last, in case of Ctrl-C
             history[name][start:] = columns.pop()
 
@@ -146,16 +160,26 @@ class Steps:
         learned = dict.fromkeys([*model_state(self.task.model), *self.optimizer.parameters])
         return [*learned, *self.optimizer.named_state().values(), *stream_state()]
 
-    def measure_now(self, name: str) -> float:
-        """One of the logs for the present weights, in eval mode. Nothing is changed."""
-        sweep = Sweep(self.task, self.sweeps[name.startswith(VALIDATION)].rows)
-        if not len(sweep.rows):
-            return np.nan
-        with going_back_to(state_of(self.resumed_variables())):
-            for step in sweep.evaluation():
+    def measure_now(self, name: str) -> float | None:
+        """One of the logs for the present weights, or None if it is not measured here. Nothing is changed."""
+        is_validation = name.startswith(VALIDATION)
+        source = self.sweeps[-1] if is_validation else self.training
+        if not len(source.rows):
+            return None
+        sweep = Sweep(self.task, source.rows, source.shuffle)
+
+        def measure(count: int) -> None:
+            sweep.add(self.task.measure(sweep.next_batch(count)), count)
+
+        size = len(sweep.rows) if self.optimizer.searches else self.batch_size
+        with going_back_to(state_of(self.resumed_variables())), no_grad():
+            for step in sweep.evaluation() if is_validation else sweep.batches(measure, size, self.task.fewest_rows()):
                 for _ in range(step.times):
                     step.run()
-        return sweep.finish()[self.task.names.index(name.removeprefix(VALIDATION))].item()
+            if sweep.scores:
+                sweep.score(compile=False)
+            value = sweep.finish().get(name.removeprefix(VALIDATION))
+        return None if value is None else value.item()
 
     def roots(self) -> list[Any]:
         """The objects through which the traced steps reach the user's code and its Python state."""
@@ -163,4 +187,4 @@ class Steps:
 
     def layout(self) -> Any:
         """All that the plan of an epoch depends on, and that a callback may change."""
-        return self.fewest_rows(), [parameter.requires_grad for parameter in self.optimizer.parameters]
+        return self.task.fewest_rows(), [parameter.requires_grad for parameter in self.optimizer.parameters]

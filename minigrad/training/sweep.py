@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from minigrad.autodiff import Tensor, random, where
 from minigrad.autodiff.mode import mode, no_grad
@@ -19,9 +22,11 @@ from minigrad.staging.stage import Staged
 from minigrad.staging.tracer import Tracer
 from minigrad.training.blocks import BLOCK_BYTES, bytes_in, placeholders
 from minigrad.training.model import eval_mode, in_eval_mode, modules_to_tell
+from minigrad.training.predict import predict
 from minigrad.training.rows import Rows
 from minigrad.training.task import Task
 from minigrad.training.totals import Total
+from minigrad.training.weights import Gather
 
 EVALUATION_ROWS = 256  # the most in a batch that is only measured
 SWELLING = 150  # what a network of convolutions computes for a row, as a multiple of the row's own size
@@ -43,7 +48,9 @@ class Sweep:
         self.task, self.rows, self.shuffle = task, rows, shuffle
         backend = task.backend
         self.cursor, self.key = (Buffer(filled((), 0, UINT32, backend)) for _ in range(2))
-        self.totals = [Total(metric, backend) for metric in task.logs]
+        self.totals: dict[str, Total] = {}
+        self.scores = {name: Buffer(filled((), 0, FLOAT64, backend)) for name in task.scores}
+        self.gather: Gather = lambda value: [value]  #: from the processes that share the rows
         # Sizes are tensors and not numbers, so that the machine code does not depend on them.
         self.size = as_tensor(len(rows), FLOAT64, backend)
         self.shuffle_sizes = [Buffer(as_tensor(size, UINT32, backend)) for size in random.shuffle_sizes(len(rows))]
@@ -58,7 +65,9 @@ class Sweep:
         return [Step(functools.partial(step, count), times) for count, times in pairs if count and times]
 
     def evaluation(self) -> list[Step]:
-        """The steps that measure all the rows."""
+        """The steps that measure all the rows, but for the `scores`."""
+        if not self.task.logs:
+            return []
         plan = self.batches(self.evaluate, self._evaluation_rows)
         if modules_to_tell(self.task.model):  # their own `eval` may change Python's state, which no trace can do
             return [step._replace(setting=lambda: eval_mode(self.task.model)) for step in plan]
@@ -72,7 +81,7 @@ class Sweep:
         if 4 * width * (width + weights) * min(len(rows), EVALUATION_ROWS) <= BLOCK_BYTES:
             return EVALUATION_ROWS  # even if each weight met each input
         two = rows.map(lambda x: placeholders([x], backend, 2)[0])
-        measure = in_eval_mode(lambda *x: self.task.measure(Rows(x[:-1], x[-1], rows.several))[0], self.task.model)
+        measure = in_eval_mode(lambda *x: self.task.measure(Rows(x[:-1], x[-1], rows.several)), self.task.model)
         try:
             size = bytes_in(Staged(measure, roots=self.task.roots()).trace(*two.inputs, two.targets).trace) // 2
         except Exception:
@@ -101,20 +110,48 @@ class Sweep:
             self._orders = {key: random.shuffled(places, self.key.value(), *self.shuffle_sizes)}
         return take_rows(self._orders[key], _run_from(start, count))
 
-    def add(self, measured: Sequence[Any], count: int) -> None:
-        for total, values in zip(self.totals, measured, strict=True):
-            total.add(values, count)
+    def total(self, name: str) -> Total:
+        if name not in self.totals:
+            self.totals[name] = Total(self.task.logs[name], self.task.backend)
+        return self.totals[name]
+
+    def add(self, measured: Mapping[str, Any], count: int) -> None:
+        for name, values in measured.items():
+            self.total(name).add(values, count)
 
     def evaluate(self, count: int) -> None:
         with eval_mode(self.task.model), no_grad():
             self.add(self.task.measure(self.next_batch(count)), count)
 
-    def finish(self) -> list[Tensor]:
-        """The loss and each metric, for all rows. The next pass starts afresh."""
+    def score(self, compile: bool) -> None:
+        """Compute the metrics that need all rows at once, from the model as it is now."""
+        task, rows, own = self.task, self.rows, None
+        if len(rows) and rows.targets is not None:
+            outputs = predict(task.model, rows.x) if compile else self._outputs()
+            own = task.hints, outputs, rows.targets.numpy(), rows.weights and rows.weights.values.numpy()
+        hints, *columns = zip(*filter(None, self.gather(own)), strict=True)
+        outputs, targets, weights = (None if parts[0] is None else np.concatenate(parts) for parts in columns)
+        options = hints[0] | {"sample_weight": weights}
+        for name, function in task.scores.items():
+            unset = inspect.signature(function).parameters.keys() - getattr(function, "keywords", {})
+            self.scores[name].assign(
+                function(outputs, targets, **{key: options[key] for key in unset & options.keys()})
+            )
+
+    def _outputs(self) -> np.ndarray:
+        forward, size = in_eval_mode(self.task.model, self.task.model), self._evaluation_rows
+        blocks = ([x[start : start + size] for x in self.rows.inputs] for start in range(0, len(self.rows), size))
+        return np.concatenate([forward(*block).numpy() for block in blocks])
+
+    def finish(self) -> dict[str, Tensor]:
+        """Each log, for all rows. The next pass starts afresh."""
         self.cursor.assign(0)
         if self.shuffle:
             random.streams()["shuffle"].advance()
-        return [total.finish(self.size) for total in self.totals]
+        scores = {name: buffer.value() for name, buffer in self.scores.items()}
+        return {
+            name: scores[name] if name in scores else self.total(name).finish(self.size) for name in self.task.names
+        }
 
 
 def _run_from(start: Tensor, count: int) -> Tensor:

@@ -1,31 +1,43 @@
-"""What is measured on a batch: the loss and the metrics."""
+"""What is measured on the rows: the loss, the terms that an objective logs, and the metrics."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.interop import differentiating
 from minigrad.autodiff.mode import no_grad
-from minigrad.autodiff.operands import CPU, FLOAT32, FLOAT64, TensorLike
+from minigrad.autodiff.operands import CPU, FLOAT32, FLOAT64, as_tensor
 from minigrad.autodiff.random import streams
+from minigrad.autodiff.trees import Tree, leaves, map_tree
 from minigrad.autodiff.variable import Variable
-from minigrad.metrics import accuracy
-from minigrad.nn.pooled import WeightedLoss, measuring
+from minigrad.metrics import accuracy, auc, f1, r2
+from minigrad.metrics.scores import checked_weights
+from minigrad.nn.pooled import WeightedLoss, are_binary_logits, measuring, noted_class_axis
 from minigrad.staging.jit import Jitted
-from minigrad.training.columns import Columns
+from minigrad.training.columns import Columns, require_same_row_order
 from minigrad.training.history import VALIDATION
-from minigrad.training.model import is_evaluating, model_state
-from minigrad.training.rows import Rows, read_rows
-from minigrad.training.totals import Metric, built_in_metrics
+from minigrad.training.model import eval_mode, is_evaluating, model_state, modules_of
+from minigrad.training.rows import Rows, Weights, read_rows
+from minigrad.training.states import going_back_to, state_of
+from minigrad.training.totals import DISTANCES, TERM, Metric, built_in_metrics
+from minigrad.training.weights import is_mean_of_rows, row_by_row, weighted_rows
 
-Function = Callable[..., TensorLike]
+Function = Callable[..., Any]
 Metrics = Iterable[str | Function] | Mapping[str, str | Function]
+
+SCORES: dict[str, Function] = {"auc": auc, "f1": f1, "r2": r2}  # the metrics that need all rows at once
+TRIAL_ROWS = 23
+VALUE_A_ROW = "return a value for each row, as with reduction='none'"
 
 
 class Task:
-    """A model with its loss or objective, and its metrics. `others` are trained parameters that may lie outside it."""
+    """A model with its loss or objective, and its metrics. `trained` are parameters that may lie outside it."""
 
     def __init__(
         self,
@@ -33,49 +45,133 @@ class Task:
         loss: Function | None,
         objective: Function | None,
         metrics: Metrics,
-        others: Iterable[Variable] = (),
+        trained: Iterable[Variable] = (),
     ) -> None:
-        if (loss is None) == (objective is None):
-            raise ValueError("give either loss=, a function of (outputs, y), or objective=, one of (model, x, y)")
-        if not callable(loss or objective):
-            raise ValueError(f"the loss must be a function, such as mg.losses.mse, not {loss or objective!r}")
         self.model, self.loss, self.objective = model, _not_jitted(loss), _not_jitted(objective)
-        self.metrics = _named(metrics, built_in_metrics(self.loss))
-        self.names = ["loss", *self.metrics]
-        self.logs = [Metric(self.loss or self.objective), *self.metrics.values()]  #: one for each name
+        named = _named(metrics, built_in_metrics(self.loss))
+        given = [each for each in (self.loss, self.objective) if each is not None]
+        if len(given) > 1 or (not given and (trained or not named)):
+            raise ValueError("give either loss=, a function of (outputs, y), or objective=, one of (model, x, y)")
+        if given and not callable(given[0]):
+            raise ValueError(f"the loss must be a function, such as mg.losses.mse, not {given[0]!r}")
+        self.metrics = {name: each for name, each in named.items() if isinstance(each, Metric)}  #: of each batch
+        self.scores = {name: each for name, each in named.items() if name not in self.metrics}  #: of all rows
+        self.logs = ({"loss": Metric(given[0])} if given else {}) | self.metrics  #: an objective's terms join these
+        self.names = ["loss"] * len(given) + list(named)  #: and these
         self.columns = Columns(model)
-        self.variables = variables = list(dict.fromkeys([*model_state(model), *others]))
+        self.variables = variables = list(dict.fromkeys([*model_state(model), *trained]))
         self.backend = variables[0].backend if variables else CPU
         self.floats = FLOAT64 if any(variable.dtype is FLOAT64 for variable in variables) else FLOAT32
+        self.gaps: list[str] = []  #: where targets are NaN
+        self._by_row: set[str] = set()  # the logs whose functions give a value for each row, to be weighted
+        self.hints: dict[str, Any] = {}  #: what the loss has shown of how to read the outputs
 
     def roots(self) -> list[Any]:
         """The objects through which `measure` reaches the user's code and its Python state."""
-        return [self.model, *(metric.measure for metric in self.logs)]
+        return [self.model, *(metric.measure for metric in self.logs.values() if metric is not TERM)]
 
-    def read(self, x: Any, y: Any, prefix: str = "", least: int = 1) -> Rows:
-        if y is None and (self.objective is None or self.metrics):
+    def fewest_rows(self) -> int:
+        """The fewest rows that a batch may have in the present mode."""
+        return max((module.min_batch for module in modules_of(self.model) if module.training), default=1)
+
+    def read(self, x: Any, y: Any, prefix: str = "", least: int = 1, weights: Any = None) -> Rows:
+        if y is None and (self.objective is None or self.metrics or self.scores):
             raise ValueError(f"{prefix}y is None, but loss= and metrics need targets; only objective= can do without")
+        if weights is not None:
+            require_same_row_order({f"{prefix}x": x, f"{prefix}y": y, f"{prefix}sample_weight": weights})
         x, y = self.columns.matched(x, y, prefix)
-        return read_rows(x, y, self.backend, self.floats, prefix, least)
+        rows = read_rows(x, y, self.backend, self.floats, prefix, least, self.gaps if self.loss is None else None)
+        if weights is not None:
+            values = as_tensor(checked_weights(weights, len(rows), f"{prefix}sample_weight"), FLOAT64, self.backend)
+            rows.weights = Weights(values, values.sum() / max(len(rows), 1))
+        return rows
+
+    def gap_error(self) -> ValueError:
+        advice = "and the objective gives NaN; it must mask them, as in mg.where(mg.isnan(y), 0, errors)"
+        return ValueError(f"{self.gaps[0]}, {advice}")
+
+    def add_term(self, name: str) -> None:
+        if name not in self.logs:
+            self.logs[name] = TERM
+            self.names.append(name)
 
     @measuring()
-    def measure(self, batch: Rows) -> list[Any]:
-        """The loss, with its gradient graph, and then what each metric measures."""
-        if self.loss is not None:
-            with differentiating(may_nest=False) as check:
+    def measure(self, batch: Rows, over_rows: Function | None = None, with_metrics: bool = True) -> dict[str, Any]:
+        """By name: the loss, with its gradient graph, and what each other log measures."""
+        over_rows, measured, outputs = over_rows or self._over_rows, {}, None
+        metrics = self.metrics if with_metrics else {}
+        if self.objective is not None and metrics:
+            outputs = self._outputs_without_effects(batch)
+        with differentiating(may_nest=False) as check:
+            if self.objective is not None:
+                measured = over_rows("loss", self._terms, (batch.x, batch.targets), batch.loss_weights)
+            else:
                 outputs = self.model(*batch.inputs)
-                loss = self.loss(outputs, batch.targets)
-        elif self.objective is not None:
-            outputs = self._outputs_without_effects(batch) if self.metrics else None
-            with differentiating(may_nest=False) as check:
-                loss = self.objective(self.model, batch.x, batch.targets)
-        check(loss)
-        if not isinstance(loss, Tensor) or loss.size != 1:
-            found = f"shape {loss.shape}" if isinstance(loss, Tensor) else type(loss).__name__
-            raise ValueError(f"the loss must be a tensor of one value, such as a mean over the rows, not {found}")
+            if self.loss is not None:
+                measured = {"loss": over_rows("loss", self.loss, (outputs, batch.targets), batch.loss_weights)}
+        if measured:
+            check(loss := measured["loss"])
+            if not isinstance(loss, Tensor) or loss.size != 1:
+                found = f"shape {loss.shape}" if isinstance(loss, Tensor) else type(loss).__name__
+                raise ValueError(f"the loss must be a tensor of one value, such as a mean over the rows, not {found}")
+            measured["loss"] = loss if isinstance(loss, WeightedLoss) else loss.value()
+        if self.scores:
+            is_distance = getattr(self.loss, "func", self.loss) in DISTANCES
+            threshold = 0.5 if is_distance else 0 if are_binary_logits(outputs) else None
+            self.hints = {"axis": noted_class_axis(), "threshold": threshold}
         with no_grad():
-            values = [metric.measure(outputs, batch.targets) for metric in self.metrics.values()]
-        return [loss if isinstance(loss, WeightedLoss) else loss.value(), *values]
+            for name, metric in metrics.items():
+                measured[name] = over_rows(name, metric.measure, (outputs, batch.targets), batch.weights)
+        return measured
+
+    def _terms(self, x: Any, y: Tensor | None) -> dict[str, Any]:
+        """The objective's loss, and any other terms that it gives."""
+        result = self.logs["loss"].measure(self.model, x, y)
+        if not isinstance(result, tuple):
+            return {"loss": result}
+        if len(result) != 2 or not isinstance(result[1], Mapping):
+            raise ValueError("an objective returns the loss, or a pair such as (loss, {'penalty': penalty})")
+        for name, value in result[1].items():
+            if (
+                not isinstance(name, str)
+                or name.startswith(VALIDATION)
+                or name in ("loss", *self.metrics, *self.scores)
+            ):
+                raise ValueError(f"the objective cannot log a term as {name!r}; choose another name")
+            if not isinstance(value, Tensor | Real | np.ndarray):
+                raise ValueError(f"the objective's term {name!r} must be a tensor or a number, not {value!r}")
+            self.add_term(name)
+        return {"loss": result[0], **result[1]}
+
+    def _over_rows(self, name: str, function: Function, arguments: Tree, weights: Weights | None) -> Tree:
+        if name in self._by_row:
+            return map_tree(lambda values: weighted_rows(values, weights), function(*arguments))
+        if weights is None:
+            return function(*arguments)
+        if name == "loss" and self.objective is not None and self.fewest_rows() > 1:
+            raise ValueError(f"with weights and a layer such as BatchNorm, the objective must {VALUE_A_ROW}")
+        return row_by_row(function, arguments, weights)
+
+    def try_weights(self, rows: Rows) -> None:
+        """Find out on a few rows how each log can be weighted, or refuse. Nothing else is changed."""
+        count = min(len(rows), TRIAL_ROWS)
+
+        def over_rows(name: str, function: Function, arguments: Tree, weights: Weights | None) -> Tree:
+            draws = [counter.item() for counter in stream_state()]
+            whole = function(*arguments)
+            is_random = draws != [counter.item() for counter in stream_state()]
+            if weights is None:
+                return whole
+            if np.shape(leaves(whole)[0])[:1] == (count,):
+                self._by_row.add(name)
+                return map_tree(lambda values: weighted_rows(values, weights), whole)
+            if not is_random and not is_mean_of_rows(function, arguments, whole, weights.values):
+                raise ValueError(f"{name!r} is no mean over the rows, so they cannot be weighted; {VALUE_A_ROW}")
+            return whole
+
+        if count > 1:
+            with going_back_to(state_of([*self.variables, *stream_state()])), eval_mode(self.model), no_grad():
+                self.measure(rows.map(lambda x: x[:: len(rows) // count][:count]), over_rows)
 
     def _outputs_without_effects(self, batch: Rows) -> Any:
         """An objective keeps its outputs to itself, so metrics need a call that leaves no mark on the state."""
@@ -97,19 +193,25 @@ def _not_jitted(function: Any) -> Any:
     return function.__wrapped__ if isinstance(function, Jitted) else function
 
 
-def _named(metrics: Metrics, built_in: Mapping[str, Metric]) -> dict[str, Metric]:
+def _named(metrics: Metrics, built_in: Mapping[str, Metric]) -> dict[str, Any]:
+    """For each name a `Metric`, or a function that needs all rows."""
     if isinstance(metrics, str) or callable(metrics):
         metrics = [metrics]
     pairs = metrics.items() if isinstance(metrics, Mapping) else [(_name_of(metric), metric) for metric in metrics]
-    named: dict[str, Metric] = {}
+    known, named = {**built_in, **SCORES}, {}
     for name, metric in pairs:
-        if isinstance(metric, type) or not (callable(metric) or metric in built_in):
-            raise ValueError(f"a metric is a function of (outputs, y), or one of {', '.join(built_in)}; not {metric!r}")
+        if isinstance(metric, type) or not (callable(metric) or metric in known):
+            raise ValueError(f"a metric is a function of (outputs, y), or one of {', '.join(known)}; not {metric!r}")
         if name in named or name == "loss" or name.startswith(VALIDATION):
             raise ValueError(f"the name {name!r} is taken; name your metrics in a dict, as in {{'worst': function}}")
-        if metric is accuracy:  # which by itself would see only one batch
-            metric = "accuracy"
-        named[name] = built_in[metric] if isinstance(metric, str) else Metric(_not_jitted(metric))
+        function = getattr(metric, "func", metric)  # of a functools.partial
+        if isinstance(metric, str):
+            named[name] = known[metric]
+        elif function is accuracy:  # which by itself would see only one batch
+            measure = functools.partial(built_in["accuracy"].measure, **getattr(metric, "keywords", {}))
+            named[name] = built_in["accuracy"]._replace(measure=measure)
+        else:
+            named[name] = metric if function in SCORES.values() else Metric(_not_jitted(metric))
     return named
 
 

@@ -72,6 +72,17 @@ def line(lr=0.05, **options):
     return model, {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters(), lr), "epochs": 20, **options}
 
 
+def test_weights_terms_and_groups(visit, path):
+    def objective(model, x, y):
+        return (error := mg.losses.mse(model(x), y)) + 1, {"error": error}
+
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    model, options = line(loss=None, objective=objective, sample_weight=np.arange(50), validation=0.2, seed=0)
+    options["optimizer"] = mg.optim.SGD([model.bias, {"params": model.weight, "lr": 0.01}], 0.05)
+    mg.export.web(model, x, x[:, 0], path, **options)
+    assert_same_history(visit(), mg.fit(model, x, x[:, 0], verbose=False, **options))
+
+
 def test_cars(visit, path, monkeypatch):
     histories = []
     monkeypatch.setattr(cars.lesson, "say_how_it_ran", lambda model, history: histories.append(history))

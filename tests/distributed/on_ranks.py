@@ -82,6 +82,25 @@ def uneven_and_empty_shares_count_by_their_rows():
         assert_alike(train(model, optimizer, x, y, batch_size=5, validation=0.2, epochs=1))
 
 
+def weights_terms_and_scores_match_one_process():
+    def objective(model, x, y):
+        return (error := mg.losses.cross_entropy(model(x), y)) + 1, {"error": error}
+
+    weights = np.arange(41) % 7
+    options = {"loss": None, "objective": objective, "class_weight": "balanced", "metrics": ["f1", "auc", "accuracy"]}
+    for own, more in [
+        (slice(None), {}),
+        (slice(rank, None, size), {"shuffle": False}),
+        (slice(41 * rank), {"batch_size": 41}),
+    ]:
+        rows = X[own], Y[own], weights[own]
+        expected = train(*network(), X, Y, mg.fit, sample_weight=weights, validation=(X, Y, weights), **options | more)
+        history = train(*network(), *rows[:2], sample_weight=rows[2], validation=rows, compile=True, **options | more)
+        assert history == {name: pytest.approx(values, abs=1e-5) for name, values in expected.items()}
+        logs = mg.distributed.evaluate(network()[0], *rows[:2], sample_weight=rows[2], **options)
+        assert logs == pytest.approx(mg.evaluate(network()[0], X, Y, sample_weight=weights, **options), abs=1e-5)
+
+
 def weighted_and_summed_losses_match_one_process():
     x, y = X[Y.argsort()], np.sort(Y)
     weighted = functools.partial(mg.losses.cross_entropy, weight=[0, 1, 9])

@@ -81,6 +81,7 @@ REFUSALS = {
     "takes 50.4 MB, and a page holds at most 50 MB": lambda: {"x": X[[0] * 3_150_000], "y": np.zeros(3_150_000, int)},
     "feature_names has 1 names, but the model needs 2": lambda: {"feature_names": "ab"},
     "class_names has 2 names, but the model needs 3": lambda: {"class_names": ["a", "b"]},
+    "the metrics ..auc.. are computed in NumPy": lambda: {"metrics": ["accuracy", "auc"]},
     "y is given without x": lambda: {"x": None},
     "example=": lambda: {"model": mg.nn.Conv2d(1, 2, 3), "x": None, "y": None},
 }

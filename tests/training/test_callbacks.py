@@ -141,7 +141,7 @@ def test_an_error_in_a_callback_reaches_the_caller_and_every_end(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: mg.callbacks.EarlyStopping("r2"), "best low or high"),
+        (lambda: mg.callbacks.EarlyStopping("r2_error"), "best low or high"),
         (lambda: mg.callbacks.EarlyStopping(patience=-1), "patience"),
         (lambda: mg.callbacks.ReduceOnPlateau(factor=2), "factor"),
         (lambda: mg.callbacks.Checkpoint("unused", "loss", every=2), "not both"),

@@ -1,4 +1,4 @@
-"""Measures of a model, and running means of them for loops of one's own."""
+"""Accuracy, and running means. They are written in tensor ops, so they compile."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -9,10 +9,9 @@ from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, as_tensor, 
 from minigrad.autodiff.ops.functions import is_sigmoid
 from minigrad.autodiff.ops.probabilities import is_softmax
 from minigrad.autodiff.variable import Buffer
+from minigrad.backends import Shape
 from minigrad.losses import classified, paired, probabilities
-from minigrad.nn.pooled import are_binary_logits
-
-__all__ = ["Accuracy", "Mean", "accuracy"]
+from minigrad.nn.pooled import are_binary_logits, noted_class_axis
 
 # How outputs and labels are to be read may show only in other rows, so each possible reading is counted.
 RIGHT = "right"
@@ -23,8 +22,21 @@ NOT_ONE_CLASS = "rows whose labels do not add up to one"
 ROUNDING = 0.05  # by which a row of probabilities may miss a sum of one, as 0.33, 0.33, 0.33 does
 
 
+def class_axis(outputs: Shape, labels: Shape, axis: int | None) -> int:
+    """The axis given; or else that of the loss; or else 1, unless the labels fit only the last."""
+    axis = noted_class_axis() if axis is None and len(outputs) > 2 else axis
+    if axis is not None:
+        return axis
+    return -1 if labels == outputs[:-1] != outputs[:1] + outputs[2:] else 1
+
+
 def hits(
-    outputs: TensorLike, labels: TensorLike, *, one_class: bool = False, estimates: bool = False
+    outputs: TensorLike,
+    labels: TensorLike,
+    *,
+    axis: int | None = None,
+    one_class: bool = False,
+    estimates: bool = False,
 ) -> dict[str, Tensor]:
     """The values whose means `accuracy_from` needs.
 
@@ -34,9 +46,11 @@ def hits(
     if outputs.dtype.kind != "f":
         predicted, wanted = paired(outputs.astype(FLOAT64), labels)
         return {RIGHT: predicted == wanted}
-    if outputs.shape[1:2] in ((), (1,)):
+    labels = as_tensor(labels, backend=outputs.backend)
+    axis = class_axis(outputs.shape, labels.shape, axis)
+    if outputs.ndim < 2 or outputs.shape[axis] == 1:
         return _yes_or_no(outputs, labels, estimates)
-    scores, labels, axis = classified(outputs.detach(), labels)
+    scores, labels, axis = classified(outputs.detach(), labels, axis)
     if labels.dtype.kind != "f":
         return {RIGHT: scores.argmax(axis) == labels}
     right_class = scores.argmax(axis) == labels.argmax(axis)
@@ -68,17 +82,18 @@ def accuracy_from(means: Mapping[str, Tensor]) -> Tensor:
     return right
 
 
-def accuracy(outputs: TensorLike, labels: TensorLike) -> Tensor:
+def accuracy(outputs: TensorLike, labels: TensorLike, *, axis: int | None = None) -> Tensor:
     """The share of right predictions.
 
     Scores of shape (n, classes) predict their largest. With one output a row, or with rows that have several labels or
     none, each output counts by itself: a logit predicts 1 above 0, and a result of `sigmoid` above 0.5. Other outputs
     that all lie from 0 to 1 are refused if the two readings differ. Integers and truth values are the predictions.
+    The classes lie on `axis`: by default 1, or the last if only that fits the labels.
 
     >>> mg.metrics.accuracy([[2.0, 1.0], [0.0, 3.0]], [0, 0])
     tensor(0.5)
     """
-    means = {name: values.astype(FLOAT32).mean() for name, values in hits(outputs, labels).items()}
+    means = {name: values.astype(FLOAT32).mean() for name, values in hits(outputs, labels, axis=axis).items()}
     result = accuracy_from(means)
     if GAIN in means:
         for_logits = accuracy_from({name: mean for name, mean in means.items() if name != GAIN})
@@ -163,8 +178,8 @@ class Accuracy(_RunningMeans):
     def _total(self) -> Tensor:
         return accuracy_from(self.totals)
 
-    def update(self, outputs: TensorLike, labels: TensorLike) -> None:
-        found = hits(outputs, labels)
+    def update(self, outputs: TensorLike, labels: TensorLike, *, axis: int | None = None) -> None:
+        found = hits(outputs, labels, axis=axis)
         count = found[RIGHT].size
         totals = {name: each.astype(FLOAT64).sum() * (count / max(each.size, 1)) for name, each in found.items()}
         totals.setdefault(NOT_ONE_CLASS, operand_for(totals[RIGHT], count))  # without it, RIGHT_CLASS would count
