@@ -68,8 +68,7 @@ def print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None
 
 def print_confusion(names: Sequence[str], actual: np.ndarray, predicted: np.ndarray) -> None:
     """Count, for each true class, how often the model answered each class."""
-    counts = np.zeros((len(names), len(names)), int)
-    np.add.at(counts, (actual, predicted), 1)
+    counts = mg.metrics.confusion_matrix(predicted, actual, classes=len(names))
     print_table(["true \\ predicted", *names], [[name, *row] for name, row in zip(names, counts, strict=True)])
 
 

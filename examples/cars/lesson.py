@@ -85,8 +85,9 @@ def teach(source: str, linear: bool, epochs: int, device: str, output: Output) -
     output.keep("loss.png", history.plot)
 
     heading("4. Predict")
-    error = mg.predict(model, horsepower) - mpg
-    say(f"RMSE on these cars: {np.sqrt(np.mean(error**2)):.2f} mpg")
+    scores = mg.evaluate(model, horsepower, mpg, metrics=["rmse", "r2"])
+    say(f"RMSE on these cars: {scores['rmse']:.2f} mpg")
+    say(f"Share of the variance explained (R2): {scores['r2']:.0%}")
     powers = np.linspace(horsepower.min(), horsepower.max(), 100, dtype=np.float32)[:, None]
     curve = mg.predict(model, powers)
     for power, economy in zip(powers[::33, 0], curve[::33, 0], strict=True):

@@ -70,8 +70,8 @@ def teach(epochs: int, device: str, output: Output) -> None:
 
     heading("4. Evaluate")
     answers = mg.predict(model, x_test).argmax(axis=1)
-    right = answers == y_test
-    say(f"Test accuracy: {right.mean():.2%} ({right.sum()}/{len(right)})")
+    scores = mg.evaluate(model, x_test, y_test, metrics=["accuracy", "f1"])
+    say(f"Test accuracy: {scores['accuracy']:.2%} of {len(x_test)} images, with a mean F1 of {scores['f1']:.3f}")
     print_confusion(list("0123456789"), y_test, answers)
     output.plot("answers.png", draw_answers, x_test, y_test, answers)
 
