@@ -14,7 +14,7 @@ from minigrad.autodiff.operands import FLOAT64, INT64, TensorLike, astype, fille
 from minigrad.autodiff.ops.arithmetic import clip, maximum, minimum, require, where
 from minigrad.autodiff.ops.creation import asarray
 from minigrad.autodiff.ops.reductions import largest
-from minigrad.autodiff.ops.shapes import concatenate
+from minigrad.autodiff.ops.shapes import border, concatenate
 
 Slope: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
@@ -38,6 +38,7 @@ QUARTIC = (  # Shampine's weights, for the term of degree four in the curve thro
     -1453857185 / 822651844,
     69997945 / 29380423,
 )
+TIMES_AT_ONCE = 32  # each step is read at this many times, and a step ends on the last of them
 RESTING_STEPS = 200  # over the whole span, for a solution that does not move
 
 
@@ -124,16 +125,22 @@ class _Progress(NamedTuple):
     """Where the adaptive solver stands. Lengths of time are positive whichever way it runs, and have no gradient."""
 
     elapsed: Tensor
-    y: Tensor
-    slope: Tensor
-    steps: Tensor  #: those tried so far
     next_size: Tensor
-    last_size: Tensor
-    curve: tuple[Tensor, ...]  #: the coefficients of u², u³ and u⁴ in y, where u goes from -1 to 0 in the last step
+    steps: Tensor  #: those tried so far, apart from the one that ends each group of times
+    before: tuple[Tensor, Tensor]  #: `y` and its slope, before the last step
+    after: tuple[Tensor, Tensor]
+    kept: Tensor  #: whether that step was accurate enough
+
+    def state(self) -> list[Tensor]:
+        return [where(self.kept, new, old) for new, old in zip(self.after, self.before, strict=True)]
 
 
 class _Dopri5:
-    """Steps are as long as the tolerance allows. The times asked for are read off the curve through each step."""
+    """Steps are as long as the tolerance allows. The times asked for are read off the curve through each step.
+
+    A compiled gradient computes steps again, and may round their errors differently. That does no harm here, because
+    the choice to keep a step is carried to the next one, and because each group of times ends exactly on its last.
+    """
 
     def __init__(self, f: Slope, times: Tensor, dtype: np.dtype, rtol: float, atol: float, max_steps: int) -> None:
         self.f, self.start, self.max_steps = f, times[0], max_steps
@@ -146,18 +153,18 @@ class _Dopri5:
 
     def solve(self, y: Tensor, slope: Tensor) -> Tensor:
         require(_is_finite(slope), slope, lambda x: FloatingPointError(f"odeint's f(t, y) gives {x} at the start"))
-        tolerance = self.atol + self.rtol * abs(y.detach())
-        first_size = 0.01 * maximum(_ratio(y, tolerance), 1) / _ratio(slope, tolerance)  # y changes by about 1%
-        first_size = minimum(maximum(first_size, self.span * 1e-12), self.resting_size)
+        count = len(self.targets)
+        groups = math.ceil(count / TIMES_AT_ONCE)
+        targets = border(self.targets, 0, 0, -count % groups, self.span)
         zero, no_steps = filled((), 0, FLOAT64, y.backend), filled((), 0, INT64, y.backend)
-        flat = (filled(y.shape, 0, y.dtype, y.backend),) * 3
-        end, ys = scan(self.reach, _Progress(zero, y, slope, no_steps, first_size, zero + 1, flat), self.targets)
+        start = _Progress(zero, self.first_size(y, slope), no_steps, (y, slope), (y, slope), kept=no_steps == 0)
+        end, ys = scan(self.reach, start, targets.reshape(groups, -1, *[1] * y.ndim))
 
         arrived, t = end.elapsed >= self.span, self.time(end.elapsed)
         require(arrived | (end.steps < self.max_steps), t, self.too_many_steps)
         message = "odeint cannot pass t = {:g}: there the solution blows up, or f(t, y) gives NaN"
         require(arrived, t, lambda t: FloatingPointError(message.format(t)))
-        return ys
+        return ys.reshape(len(targets), *y.shape)[:count]
 
     def too_many_steps(self, t: float) -> Exception:
         advice = "raise max_steps, or loosen rtol and atol; the equation may be stiff, or f(t, y) NaN nearby"
@@ -166,45 +173,58 @@ class _Dopri5:
     def time(self, elapsed: Tensor) -> Tensor:
         return self.start + self.direction * elapsed
 
-    def reach(self, now: _Progress, target: Tensor) -> tuple[_Progress, Tensor]:
-        """Step to a time or past it, and give the solution there."""
+    def first_size(self, y: Tensor, slope: Tensor) -> Tensor:
+        """A share of the time that `y` would need to change by its own size."""
+        tolerance = self.atol + self.rtol * abs(y.detach())
+        speed = _ratio(slope, tolerance)
+        size = self.rtol**0.2 * maximum(_ratio(y, tolerance), 1) / speed
+        longest = where(speed * self.resting_size < 1, self.resting_size, self.span / 10)
+        return clip(size, self.span * 1e-12, longest)
 
-        def goes_on(now: _Progress) -> Tensor:
+    def reach(self, now: _Progress, targets: Tensor) -> tuple[_Progress, Tensor]:
+        """Step to the last of a group of times, and give the solution at each."""
+        goal = targets.detach().flatten()[-1]
+
+        def goes_on(carry: tuple[_Progress, Tensor]) -> Tensor:
+            now, _ = carry
             can_move = now.next_size > now.elapsed * 1e-14 + self.span * 1e-30  # a shorter step is lost in rounding
-            return (now.elapsed < target) & (now.steps < self.max_steps) & can_move
+            return (now.elapsed < goal) & (now.steps < self.max_steps) & can_move
 
-        now = while_loop(goes_on, self.try_step, now, max_steps=self.max_steps)
-        beyond = target - now.elapsed
-        u = astype(beyond / now.last_size, now.y.dtype)
-        square, cube, quartic = now.curve
-        straight = now.y + astype(self.direction * beyond, now.y.dtype) * now.slope
-        return now, straight + u * u * (square + u * (cube + u * quartic))
+        def advance(carry: tuple[_Progress, Tensor]) -> tuple[_Progress, Tensor]:
+            now, ys = carry
+            following, curve = self.try_step(now, goal, targets)
+            return following, where(targets > now.elapsed, curve, ys)  # the step that holds a time writes it last
 
-    def try_step(self, now: _Progress) -> _Progress:
-        """Take a step, keep it if its error is small enough, and choose the size of the next."""
-        end = minimum(now.elapsed + now.next_size, self.span)
+        y, slope = now.state()
+        straight = y + astype(self.direction * (targets - now.elapsed), y.dtype) * slope
+        return while_loop(goes_on, advance, (now, straight), max_steps=self.max_steps)
+
+    def try_step(self, now: _Progress, goal: Tensor, targets: Tensor) -> tuple[_Progress, Tensor]:
+        """One step, and the values at the targets of the curve through it."""
+        (y0, slope), end = now.state(), minimum(now.elapsed + now.next_size, goal)
         size = end - now.elapsed
-        h = astype(self.direction * size, now.y.dtype)
-        slopes = [now.slope]
+        h, slopes = astype(self.direction * size, y0.dtype), [slope]
         for fraction, weights in STAGES:
             change = h * _weighted(weights, slopes)
-            y = now.y + change
+            y = y0 + change
             slopes.append(self.f(self.time(now.elapsed + fraction * size), y))
 
-        tolerance = self.atol + self.rtol * maximum(abs(now.y.detach()), abs(y.detach()))
+        tolerance = self.atol + self.rtol * maximum(abs(y0.detach()), abs(y.detach()))
         error = _ratio(h * _weighted(ERROR, [slope.detach() for slope in slopes]), tolerance)
         error = where(_is_finite(error) & _is_finite(y).all(), error, math.inf)
-        next_size = size * clip(0.9 * error**-0.2, 0.2, 10)
+        kept, next_size = error <= 1, size * clip(0.9 * error**-0.2, 0.2, 10)
+        cut_short = kept & (end == goal)
+        next_size = where(cut_short, maximum(next_size, now.next_size), next_size)
         # A solution at rest shows no error however long the step, but its gradient would.
         at_rest = _ratio(change, tolerance) < 1
-        next_size = where(at_rest, minimum(next_size, maximum(size, self.resting_size)), next_size)
+        next_size = where(at_rest, minimum(next_size, maximum(now.next_size, self.resting_size)), next_size)
 
-        first, last, quartic = h * slopes[0], h * slopes[-1], h * _weighted(QUARTIC, slopes)
-        cubic = first + last - 2 * change
-        curve = (cubic + last - change + quartic, cubic + 2 * quartic, quartic)
-        kept = error <= 1
-        moved = where(kept, end, now.elapsed), where(kept, y, now.y), where(kept, slopes[-1], now.slope)
-        return _Progress(*moved, now.steps + 1, next_size, size, curve)
+        u = astype(targets - now.elapsed, y.dtype) * astype(1 / size, y.dtype)  # from 0 to 1 within the step
+        square = h * slopes[0] - change
+        cubic, quartic = change - h * slopes[-1] - square, h * _weighted(QUARTIC, slopes)
+        curve = y0 + u * (change + (1 - u) * (square + u * (cubic + (1 - u) * quartic)))
+        elapsed, steps = where(kept, end, now.elapsed), where(cut_short, now.steps, now.steps + 1)
+        return _Progress(elapsed, next_size, steps, (y0, slope), (y, slopes[-1]), kept), curve
 
 
 def _weighted(weights: Sequence[float], slopes: Sequence[Tensor]) -> Tensor:

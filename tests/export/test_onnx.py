@@ -133,8 +133,6 @@ def test_every_built_in_layer_is_tried():
 @pytest.mark.parametrize(("dtype", "rows"), [("float32", 1), ("float64", 3)])
 @pytest.mark.parametrize("name", MODELS)
 def test_layers_take_any_number_of_rows(export, name, dtype, rows):
-    if name in ("GRU", "LSTM", "RNN"):
-        pytest.xfail("loops do not export yet")
     make, shape = MODELS[name]
     model, x = make().astype(dtype), normal(37, *shape, dtype=dtype)
     model(mg.tensor(x))  # moves the running statistics
