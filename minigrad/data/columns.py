@@ -35,6 +35,8 @@ class Column:
     categories: list[str] = dataclasses.field(default_factory=list)
     holds: str = "text"  # what the categories are: "text", "numbers" or "truths"
     has_others: bool = False  # whether training had rare categories beside these
+    spellings: list[str] = dataclasses.field(default_factory=list)  # training's other ways to write the categories
+    marks_gaps: bool = False  # whether its last input is 1 for a gap, and otherwise 0
     # How the cells of the training table were read.
     missing: list[str] = dataclasses.field(default_factory=list)
     as_text: bool = False  # NA is a word
@@ -51,7 +53,7 @@ class Column:
         for part in self.parts:
             labels = WEEKDAYS if part == "weekday" else [f"sin({part})", f"cos({part})"]
             names += [f"{self.name}: {label}" for label in labels]
-        return names
+        return names + [f"{self.name}: gap"] * self.marks_gaps
 
     @property
     def inputs(self) -> slice:
@@ -82,6 +84,8 @@ class Column:
             known = np.flatnonzero(numbers >= 0)
             out[known, numbers[known].astype(np.intp)] = 1
             return
+        if self.marks_gaps:
+            out[:, -1] = np.isnan(numbers)
         numbers = np.where(np.isnan(numbers), self.fill, numbers)
         out[:, 0] = (numbers - self.offset) / (DAY if self.kind == "date" else 1)
         place = 1
@@ -173,7 +177,7 @@ class Column:
             column = dataclasses.replace(cls("", ""), **config)
             if (
                 column.kind in ("number", "truth", "date", "category", "left out")
-                and all(map(are_names, (column.parts, column.categories, column.missing)))
+                and all(map(are_names, (column.parts, column.categories, column.spellings, column.missing)))
                 and bool(column.categories) == (column.kind == "category")
                 and set(column.parts) <= ({"weekday", *CYCLES} if column.kind == "date" else set())
                 and (column.holds != "numbers" or "." in cells.decimal_marks(column.categories))

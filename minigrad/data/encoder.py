@@ -24,7 +24,8 @@ class Encoder:
     zeros, and so is a new category, with a warning. Columns in `categorical` are categories whatever they hold.
 
     `day_first` settles dates like 01/02/2024. `drop_useless` leaves out identifiers, and empty or constant columns.
-    `max_categories` keeps only that many of a feature's categories, the commonest.
+    `max_categories` keeps only that many of a feature's categories, the commonest. `mark_gaps` adds a 0/1 input to each
+    number, truth value or date that has gaps in training.
     After `fit`, `columns` and `target_columns` describe what was done with each column.
 
     >>> table = {"mass": [3.0, np.nan, 5.0], "sex": ["f", "m", "f"], "kind": ["gull", "auk", "gull"]}
@@ -46,11 +47,13 @@ class Encoder:
         day_first: bool | None = None,
         drop_useless: bool = False,
         max_categories: int | None = None,
+        mark_gaps: bool = False,
     ) -> None:
         self.targets = as_names(target)
         self.features = None if features is None else as_names(features)
         self.categorical, self.exclude = as_names(categorical), as_names(exclude)
         self.day_first, self.drop_useless, self.max_categories = day_first, drop_useless, max_categories
+        self.mark_gaps = mark_gaps
         self.columns: list[Column] = []
         self.target_columns: list[Column] = []
         chosen = self.targets + (self.features or [])
@@ -61,13 +64,13 @@ class Encoder:
 
     def fit(self, table: Any) -> Self:
         """Learn each column's kind, median or categories from the training rows, and return the encoder."""
-        table = _as_table(table)
+        table = as_table(table)
         keys = column_keys(table)
         present = list(keys)
         targets, categorical, exclude = (
-            _find(present, names) for names in (self.targets, self.categorical, self.exclude)
+            find_names(present, names) for names in (self.targets, self.categorical, self.exclude)
         )
-        names = present if self.features is None else _find(present, self.features)
+        names = present if self.features is None else find_names(present, self.features)
         origin = table.origin if isinstance(table, Table) else None
         table = Table({name: table[key] for name, key in keys.items()}, origin)
         if len({len(table[name]) for name in names + targets}) > 1:
@@ -116,6 +119,8 @@ class Encoder:
             return learning.commonest_categories(column, values, self.max_categories)
         if not categorical:
             _check_categories(column, values, f"leave it out with exclude=[{name!r}]")
+        if self.mark_gaps and not column.categories and np.isnan(column.read(values)).any():
+            return replace(column, marks_gaps=True, note=f"{column.note}; gaps are marked")
         return column
 
     def _learn_target(self, table: Any, name: str, categorical: bool) -> Column:
@@ -149,40 +154,45 @@ class Encoder:
         """The name of each class, or None if the target is no category."""
         return next((list(column.categories) for column in self.target_columns if column.categories), None)
 
-    def _rows_to_answer(self, table: Any) -> Any:
+    def rows(self, table: Any, **options: Any) -> Any:
+        """Give new rows as a table or frame. A path is read as in training, with any `options` of `read_table`."""
+        options = {"missing": self._used()[0].missing, "keep_empty_rows": True} | options
         try:
-            return _as_table(table, keep_empty_rows=True, missing=self._used()[0].missing)
+            return as_table(table, **options)
         except ValueError:  # the file alone leaves a doubt about its cells, which the training table may settle
-            return _as_table(table, keep_empty_rows=True, text=True)
+            return as_table(table, **options | {"text": True})
 
     def inputs(self, table: Any) -> np.ndarray:
         """Give `x`: float32, of shape (rows, len(feature_names)). `table` may also be a path, or records."""
-        table, used = self._rows_to_answer(table), self._used()
-        x = None
-        for column, values in zip(used, _values(table, used), strict=True):
-            numbers = column.read(values)
-            if column.categories and not column.has_others and (numbers == UNSEEN).any():
-                example = label(values[np.argmax(numbers == UNSEEN)])
-                message = f"column {column.name!r} has categories not seen in training, such as {example!r}"
-                warnings.warn(f"{message}; they are encoded as all zeros", stacklevel=2)
-            if x is None:
-                x = np.zeros((len(numbers), used[-1].inputs.stop), np.float32)
-            column.encode(numbers, x[:, column.inputs])
-        assert x is not None
-        return x
+        return self.encode(self.read(table))
 
     def read(self, table: Any, columns: Iterable[Column] | None = None) -> dict[str, np.ndarray]:
         """Give each of `columns`, by default the features, as `Column.read` does: before gaps are filled."""
         columns = self._used() if columns is None else list(columns)
-        found = _values(self._rows_to_answer(table), columns)
-        return {column.name: column.read(values) for column, values in zip(columns, found, strict=True)}
+        found = {}
+        for column, values in zip(columns, _values(self.rows(table), columns), strict=True):
+            found[column.name] = numbers = column.read(values)
+            warns_of_new = column.categories and not column.has_others and column.name not in self.targets
+            if warns_of_new and (numbers == UNSEEN).any():
+                example = label(values[np.argmax(numbers == UNSEEN)])
+                message = f"column {column.name!r} has categories not seen in training, such as {example!r}"
+                warnings.warn(f"{message}; they are encoded as all zeros", stacklevel=3)
+        return found
+
+    def encode(self, numbers: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Give `x` for what `read` gave."""
+        used = self._used()
+        x = np.zeros((len(numbers[used[0].name]), used[-1].inputs.stop), np.float32)
+        for column in used:
+            column.encode(numbers[column.name], x[:, column.inputs])
+        return x
 
     def transform(self, table: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """Give `x` and `y`. `y` is None if the table has no target column.
 
         Classes give int64 labels of shape (rows,). Numbers give float32, (rows,) or (rows, targets).
         """
-        table = _as_table(table, missing=self._used()[0].missing)
+        table = as_table(table, missing=self._used()[0].missing)
         x = self.inputs(table)
         features = {column.name for column in self.columns}
         others = {cells.fold(name) for name in column_keys(table) if name not in features}
@@ -290,7 +300,7 @@ def _target(column: Column, values: np.ndarray) -> np.ndarray:
     return numbers.astype(np.int64 if column.categories else np.float32)
 
 
-def _as_table(data: Any, **options: Any) -> Any:
+def as_table(data: Any, **options: Any) -> Any:
     """Take a table or frame as it is, and make one of a file, a record, or a list of records."""
     if isinstance(data, str | os.PathLike):
         from minigrad.data.tables import read_table
@@ -310,7 +320,7 @@ def _as_table(data: Any, **options: Any) -> Any:
     return data
 
 
-def _find(present: list[str], names: list[str]) -> list[str]:
+def find_names(present: list[str], names: list[str]) -> list[str]:
     """Give the table's name for each of these, which may differ in letter case or spacing."""
     wanted, found = set(names), {name: name for name in present}
     if not wanted <= found.keys():
@@ -325,7 +335,7 @@ def _find(present: list[str], names: list[str]) -> list[str]:
 
 def _values(table: Any, columns: list[Column]) -> list[np.ndarray]:
     """Give the table's values for each column; as its file spells them, if that was read another way."""
-    names = _find(list(column_keys(table)), [column.name for column in columns])
+    names = find_names(list(column_keys(table)), [column.name for column in columns])
     found = to_table(table, names)
     if not (origin := isinstance(table, Table) and table.origin):
         return list(found.values())

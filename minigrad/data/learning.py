@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -101,7 +102,8 @@ def _categories(column: Column, totals: dict[str, int]) -> Column:
         key = fold(cell)
         name_of.setdefault(key if len(key) > 2 or key == "no" else cell.strip(), cell)
     note = f"{len(name_of)} categories" + f", in {len(totals)} spellings" * (len(totals) > len(name_of))
-    return replace(column, kind="category", categories=sorted(name_of.values()), note=note)
+    spellings = sorted(totals.keys() - name_of.values())
+    return replace(column, kind="category", categories=sorted(name_of.values()), spellings=spellings, note=note)
 
 
 def too_many_categories(column: Column, values: np.ndarray, limit: float = MAX_CATEGORIES) -> bool:
@@ -113,7 +115,9 @@ def commonest_categories(column: Column, values: np.ndarray, count: int) -> Colu
     places = column.read(values)
     counts = np.bincount(places[places >= 0].astype(np.intp))
     kept = [column.categories[place] for place in sorted(np.argsort(-counts, kind="stable")[:count])]
-    return replace(column, categories=kept, has_others=True, note=f"the {count} commonest of {column.note}")
+    column = replace(column, categories=kept, has_others=True, note=f"the {count} commonest of {column.note}")
+    is_kept = column.read(np.array(column.spellings, object)) >= 0
+    return replace(column, spellings=list(compress(column.spellings, is_kept)))
 
 
 def is_index(column: Column, values: np.ndarray, names: list[str]) -> bool:

@@ -32,25 +32,36 @@ const numberIn = (text) => (text.trim() ? Number(text) : NaN);
 
 const DAY = 86400; // seconds
 
-// A field for a date. Returns a function that reads its inputs, as `Column.encode` makes them.
-function addDate(parent, name, seconds, { offset, cycles }) {
-  const field = labelled(parent, name, "input", { type: "datetime-local", step: 1 });
-  field.valueAsNumber = 1000 * Math.round(seconds);
+// The inputs for a date in seconds since 1970, as `Column.encode` makes them.
+function dateInputs(time, { offset, cycles }) {
+  const weekday = (((Math.floor(time / DAY) + 3) % 7) + 7) % 7;
+  const parts = cycles.flatMap((period) =>
+    period
+      ? [Math.sin((2 * Math.PI * time) / period), Math.cos((2 * Math.PI * time) / period)]
+      : Array.from({ length: 7 }, (_, day) => Number(day === weekday)),
+  );
+  return [(time - offset) / DAY, ...parts];
+}
+
+// A field for a number or a date. Returns a function that reads its inputs. If gaps are marked, it may be left empty.
+function addNumber(parent, name, shown, typical, coding) {
+  const { offset, cycles, marksGaps } = coding;
+  const field = labelled(parent, name, "input", cycles ? { type: "datetime-local", step: 1 } : { type: "number", step: "any" });
+  if (cycles) field.valueAsNumber = 1000 * Math.round(shown);
+  else field.value = brief(shown, offset ? 15 : 7);
+  if (marksGaps) field.placeholder = "unknown";
   return () => {
-    const time = field.valueAsNumber / 1000;
-    const weekday = (((Math.floor(time / DAY) + 3) % 7) + 7) % 7;
-    const parts = cycles.flatMap((period) =>
-      period
-        ? [Math.sin((2 * Math.PI * time) / period), Math.cos((2 * Math.PI * time) / period)]
-        : Array.from({ length: 7 }, (_, day) => Number(day === weekday)),
-    );
-    return [(time - offset) / DAY, ...parts];
+    const isGap = marksGaps && !field.value && !field.validity.badInput;
+    const number = isGap ? typical : field.valueAsNumber / (cycles ? 1000 : 1);
+    const inputs = cycles ? dateInputs(number, coding) : [number - offset];
+    return marksGaps ? [...inputs, Number(isGap)] : inputs;
   };
 }
 
 // Add the fields, filled with `first` if there is such a row. Returns a function that reads the row from them.
 function addFields(parent, { columns, features }, first) {
-  const isPlainNumber = ([, typical, coding]) => !Array.isArray(typical) && !coding?.offset && !coding?.cycles;
+  const isPlainNumber = ([, typical, coding]) =>
+    !Array.isArray(typical) && !coding?.offset && !coding?.cycles && !coding?.marksGaps;
   if (columns.length > MOST_FIELDS && columns.every(isPlainNumber)) {
     const value = (first ?? columns.map(([, typical]) => typical)).map((number) => brief(number, 7)).join(", ");
     const text = `${features.length} numbers, from ${features[0]} to ${features.at(-1)}, separated by commas or spaces`;
@@ -61,18 +72,13 @@ function addFields(parent, { columns, features }, first) {
   const readers = columns.map(([name, typical, coding = { offset: 0 }]) => {
     if (Array.isArray(typical)) {
       const shown = first?.slice(place, (place += typical.length));
-      const list = select(parent, name, typical, shown?.indexOf(1));
+      const list = select(parent, name, coding.hasOthers ? [...typical, "(another)"] : typical, shown?.indexOf(1));
       return () => typical.map((_, i) => Number(i === list.selectedIndex));
     }
     const shown = first ? Number(brief(first[place], 7)) * (coding.cycles ? DAY : 1) + coding.offset : typical;
-    if (coding.cycles) {
-      const read = addDate(parent, name, shown, coding);
-      place += read().length;
-      return read;
-    }
-    place += 1;
-    const field = labelled(parent, name, "input", { type: "number", step: "any", value: brief(shown, coding.offset ? 15 : 7) });
-    return () => numberIn(field.value) - coding.offset;
+    const read = addNumber(parent, name, shown, typical, coding);
+    place += read().length;
+    return read;
   });
   return () => readers.flatMap((read) => read());
 }

@@ -51,7 +51,8 @@ def _field(column: Column) -> list[Any]:
     """A column's name, its categories or typical number, and how the form's value becomes inputs."""
     name = f"{column.name} ({'1 is 100%' if column.unit == '%' else column.unit})" if column.unit else column.name
     cycles = [CYCLES.get(part) for part in column.parts] if column.kind == "date" else None  # None: the weekday
-    return [name, column.categories or column.fill, {"offset": column.offset, "cycles": cycles}]
+    coding = {"offset": column.offset, "cycles": cycles, "marksGaps": column.marks_gaps, "hasOthers": column.has_others}
+    return [name, column.categories or column.fill, coding]
 
 
 def example_rows(model: nn.Module, example: Any, labels: Labels) -> Rows:
