@@ -39,7 +39,7 @@ __version__ = "0.1.0"
 if _launcher.launched() > 1:  # or the other processes would wait for ever for one that fails early
     _launcher.end_job_on_error()
 
-_MODULES_ON_USE = ("callbacks", "distributed", "export", "sklearn", "testing")
+_MODULES_ON_USE = ("callbacks", "distributed", "export", "sklearn", "tabular", "testing")
 _FROM_STORAGE = ("load", "load_encoder", "save")
 _BUILT_IN = ("all", "any", "bool", "pow", "round")  # `import *` leaves Python's own in place
 

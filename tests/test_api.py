@@ -17,7 +17,9 @@ dtypes `mg.bool`, `int8` to `int64`, `uint8` to `uint64`, `float32` and `float64
 `isdtype` and `can_cast`. A tensor also has `.shape` and `.dtype`, and `mg.distributed` has `rank` and `size`.
 `python tests/test_api.py` makes this page from the docstrings.
 """
-MODULES = "linalg nn nn.init losses metrics optim random data callbacks export sklearn distributed backends testing"
+MODULES = (
+    "linalg nn nn.init losses metrics optim random data tabular callbacks export sklearn distributed backends testing"
+)
 #: The subjects of `mg` itself. A name goes under the one that lists it, or else its module or a package above that.
 SUBJECTS = {
     "Tensors": "core operands creation eye seed",
@@ -37,7 +39,7 @@ SUBJECTS = {
     "Matrices and products": "matrices contractions matmul",
 }
 #: The classes whose methods and properties are listed.
-WITH_MEMBERS = "Tensor History Module Sequential Parameter Standardize Optimizer Mean Accuracy Encoder Callback"
+WITH_MEMBERS = "Tensor History Module Sequential Parameter Standardize Optimizer Mean Accuracy Encoder Model Callback"
 #: Members and arguments that serve the library itself.
 INTERNAL = {
     "self",

@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 import minigrad as mg
-from minigrad.__main__ import app
 from minigrad.backends import DeviceError
+from minigrad.cli import app
 from tests.backends.entry_points import declare_backends
 
 STRICT = Path(__file__).parents[2] / "examples" / "strict_backend"

@@ -125,3 +125,10 @@ def test_a_damaged_version_1_config(change):
 def test_a_damaged_column(column):
     with pytest.raises(ValueError, match="invalid column"):
         Encoder.from_config({"columns": [{"name": "a", "kind": "number"} | column], "targets": []})
+
+
+def test_gaps_are_marked_only_in_columns_that_had_some_in_training():
+    encoder = Encoder(mark_gaps=True).fit({"a": [1, None, 3], "b": [4, 5, 6], "c": ["x", "", "x"]})
+    encoder = Encoder.from_config(encoder.to_config())
+    assert encoder.feature_names == ["a", "a: gap", "b", "c=x"]
+    assert encoder.inputs({"a": [None, 7], "b": [None, 1], "c": ["x", ""]}).tolist() == [[2, 1, 5, 1], [7, 0, 1, 0]]

@@ -1,0 +1,149 @@
+"""`fit`: from a table to a `Model`, with scores on rows that it did not see."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from minigrad.autodiff.mode import using
+from minigrad.autodiff.random import Streams
+from minigrad.backends import get_backend
+from minigrad.data import Encoder
+from minigrad.data.encoder import as_table
+from minigrad.data.frames import as_names, column_keys
+from minigrad.tabular.importance import importance, sample_size
+from minigrad.tabular.model import Model, Numbers, labelled_rows, take
+from minigrad.tabular.network import Network
+from minigrad.tabular.report import Report
+from minigrad.tabular.text import aligned, printable
+from minigrad.tabular.training import (
+    MEMBERS,
+    SAMPLE,
+    Learner,
+    StoredRows,
+    held_out_outputs,
+    new_network,
+    stratified_folds,
+    train,
+)
+from minigrad.tabular.uncertainty import Intervals, sharpness
+
+TASKS = ("classification", "regression")
+LEAST_ROWS = 10
+MOST_CATEGORIES = 100  # of a feature; the rarer ones become one
+MOST_NUMBERED_CLASSES = 10
+MOST_LISTED = 100  # columns
+
+
+def fit(
+    table: Any,
+    target: str,
+    *,
+    features: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] = (),
+    categorical: str | Iterable[str] = (),
+    task: str | None = None,
+    day_first: bool | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    verbose: bool = True,
+) -> Model:
+    """Learn to predict the column `target` from the other columns of a table, a frame or a file.
+
+    Identifiers and rows with no target are left out. Text, two values, or up to ten whole numbers that recur are
+    classes; `task="classification"` or `"regression"` overrules that. The options for columns are those of `Encoder`.
+
+    >>> table = {"mass": np.linspace(3, 6, 60), "kind": ["auk"] * 30 + ["gull"] * 30}
+    >>> model = mg.tabular.fit(table, "kind", verbose=False)
+    >>> model.predict({"mass": [3.2, 5.5]}).tolist(), model.report["accuracy"] > 0.9
+    (['auk', 'gull'], True)
+    """
+    if task not in (None, *TASKS):
+        raise ValueError(f"task must be 'classification' or 'regression'; got {task!r}")
+    if len(as_names(target)) != 1:
+        raise ValueError(f"the target must be the name of one column; got {target!r}")
+    device, streams = get_backend(device).name, Streams(seed)
+    say = partial(print, flush=True) if verbose else lambda text: None
+
+    table = as_table(table)
+    options = {"exclude": exclude, "day_first": day_first, "max_categories": MOST_CATEGORIES}
+    encoder = Encoder(target, features, categorical=categorical, drop_useless=True, mark_gaps=True, **options)
+    numbers, y = _read(encoder, table, task)
+    say(_describe(encoder, y, len(table[column_keys(table)[encoder.targets[0]]])))
+
+    random = np.random.default_rng(seed)
+    folds, sample = stratified_folds(y, random), random.permutation(len(y))[:SAMPLE]
+    with using(streams=streams):
+        network = new_network(encoder.encode(take(numbers, sample)), y, len(encoder.class_names or ()))
+        train(Learner(network, StoredRows(encoder, numbers), y).to(device), folds, random, verbose)
+    model = _calibrated(network.eval(), encoder, take(numbers, sample), y[sample], folds[sample])
+    if verbose:
+        say(f"\nScores on {len(sample):,} rows, each answered by the network that did not train on it:\n{model.report}")
+    return model
+
+
+def _read(encoder: Encoder, table: Any, task: str | None) -> tuple[Numbers, np.ndarray]:
+    """Fit the encoder, with the target as classes if it should be, and give the rows that have a target."""
+    encoder.fit(table)
+    (name,), (values,) = encoder.targets, encoder.read(table, encoder.target_columns).values()
+    values = values[~np.isnan(values)]
+    distinct = np.unique(values)
+    if len(values) < LEAST_ROWS:
+        raise ValueError(f"only {len(values)} rows have a value for {name!r}; training needs at least {LEAST_ROWS}")
+    if len(distinct) == 1:
+        raise ValueError(f"the target {name!r} has the same value in every row, so there is nothing to learn")
+    if encoder.class_names and task == "regression":
+        raise ValueError(f"regression needs numbers, but {name!r} holds classes such as {encoder.class_names[0]!r}")
+    are_few = len(distinct) <= min(MOST_NUMBERED_CLASSES, len(values) / 5) and not (distinct % 1).any()
+    if not encoder.class_names and task != "regression" and (task or are_few or len(distinct) == 2):
+        encoder.categorical.append(name)
+        encoder.fit(table)
+    if encoder.class_names and len(distinct) > min(1000, max(len(values) / 2, 2)):
+        raise ValueError(f"the target {name!r} has {len(distinct):,} classes in {len(values):,} rows: too many")
+    return labelled_rows(encoder, table)
+
+
+def _describe(encoder: Encoder, y: np.ndarray, rows: int) -> str:
+    (target,) = encoder.target_columns
+    kind = f"one of {len(target.categories)} classes" if target.categories else "a number"
+    lines = [f"Learning to predict {printable(target.name)}, {kind}, from {len(y):,} rows."]
+    if target.categories and target.holds == "numbers" and len(target.categories) > 2:
+        lines.append("If its numbers are amounts and not classes, choose the task regression.")
+    if rows > len(y):
+        lines.append(f"Rows left out, as they have no {printable(target.name)}: {rows - len(y):,}.")
+    columns = encoder.columns
+    if len(columns) > MOST_LISTED:
+        columns = sorted(columns, key=lambda column: column.kind != "left out")[:MOST_LISTED]
+    notes = [
+        [printable(column.name), "left out: it " * (column.kind == "left out") + printable(column.note, 200)]
+        for column in columns
+    ]
+    if more := len(encoder.columns) - len(columns):
+        notes.append(["...", f"and {more:,} more, in model.encoder.columns"])
+    return "\n".join([*lines, aligned(notes, str.ljust), ""])
+
+
+def _calibrated(network: Network, encoder: Encoder, numbers: Numbers, y: np.ndarray, folds: np.ndarray) -> Model:
+    """Learn how sure the model may be, and score it, on the answer of each row's own member, which never saw it."""
+    x, model = encoder.encode(numbers), Model(network, encoder, None)
+    outputs = held_out_outputs(network, x, folds)
+    if encoder.class_names:
+        log_shares = network.output.offset.numpy()
+        network.output.scale.assign(np.full(log_shares.shape, sharpness(outputs, log_shares, y)))
+
+    def answers_from(outputs: np.ndarray) -> np.ndarray:
+        return model._from_outputs(outputs * network.output.scale.numpy() + network.output.offset.numpy())
+
+    answers, first = answers_from(outputs), slice(sample_size(len(numbers)))
+    if not encoder.class_names:
+        # All members together err less than one does: in squares, by the variance among them.
+        variance = network.each(x[first]).numpy().var(axis=0).mean() * network.output.scale.item() ** 2
+        shrink = np.sqrt(max(1 - variance / np.mean((y - answers) ** 2), 1 / MEMBERS))
+        model.intervals = Intervals.from_errors(answers, shrink * (y - answers))
+
+    def answer(x: np.ndarray) -> np.ndarray:
+        return answers_from(held_out_outputs(network, x, folds[first]))
+
+    model.report = Report(model, y, answers, partial(importance, answer, encoder, take(numbers, first), y[first]))
+    return model
