@@ -114,7 +114,10 @@ def propagate_all(
                 grad = grad.total()
             if callable(rules):  # one function for all inputs
                 wanted = [x.history is not None and (not since or is_wanted(x.history)) for x in inputs]
-                for place, found in enumerate(rules(grad, result, wanted) if any(wanted) else ()):
+                later, mode.tracer = mode.tracer, hook  # it may be foreign to any `vmap` that the pass has met
+                input_grads = rules(grad, result, wanted) if any(wanted) else ()
+                mode.tracer = later
+                for place, found in enumerate(input_grads):
                     if wanted[place] and found is not None:
                         send(inputs[place], found.value() if isinstance(found, Tensor) else found)
             else:

@@ -140,6 +140,13 @@ def test_backward_after_vmap(run, device):
         assert_close(parameter.grad, grad.detach())
 
 
+def test_backward_goes_on_from_vmap_into_a_jitted_call(device):
+    weight = mg.tensor(2.0, requires_grad=True, device=device)
+    scaled = mg.jit(lambda x: x * weight)(mg.arange(3.0, device=device))
+    mg.vmap(lambda x: x * x)(scaled).sum().backward()
+    assert weight.grad.item() == 20
+
+
 def test_the_gradient_of_what_is_shared_is_not_made_for_each_member():
     weights, table = mg.ones((300, 300), requires_grad=True), mg.ones((300, 300), requires_grad=True)
     tracemalloc.start()

@@ -52,7 +52,8 @@ class Transforming:
     @staticmethod
     def resume_batching() -> None:
         """For the rest of a backward pass, which has come to the results of a `vmap`."""
-        mode.tracer = Transforming.now().but(batching=True)
+        if not getattr(mode.tracer, "batching", False):
+            mode.tracer = Transforming.now().but(batching=True)
 
     def has_tangent(self, x: Tensor) -> bool:
         return any(tangent_of(x, tangents) is not None for tangents in self.tangents)

@@ -183,8 +183,10 @@ def for_input(grad: Any, x: Tensor) -> Any:
 
 def adding_up(rules: Any, primitive: str | None) -> Callable[..., list[Any]]:
     """The rules of an op with a batched result, as one function that applies `for_input` to all that they give."""
+    resume_batching = mode.tracer.resume_batching
 
     def all_rules(g: Any, y: Tensor, wanted: list[bool]) -> list[Any]:
+        resume_batching()
         grads: Sequence[Any]
         if primitive == "matmul":
             grads = [_product_rule(rules, place, g, y) if wants else None for place, wants in enumerate(wanted)]
