@@ -1,4 +1,4 @@
-"""How the current thread runs ops: with or without gradients, on the device or on a tracer."""
+"""How the current thread runs ops: with or without gradients, and at once or through a hook."""
 
 import threading
 from collections.abc import Iterator
@@ -13,7 +13,9 @@ class Mode(threading.local):
     may_nest = False  # inside `grad` or a relative, where a gradient may itself be differentiated
     floats_taken: list[int] | None = None  # in a function being differentiated: when `float` dropped a gradient
     values_read: list[Any] | None = None  # in a custom gradient: the tensors whose values other libraries got
-    tracer: Any = None  # the compiler's `Tracer`, while a function is being recorded
+    #: Takes over primitives, variables and loops while a function is being transformed or compiled.
+    #: `transforms.hook.Transforming` has every method that ops call on it.
+    tracer: Any = None
     last_custom_gradient = 0  # the serial number at which one was last called
     streams: Any = None  # random streams that stand in for the global ones
 
@@ -50,6 +52,6 @@ def no_grad() -> Iterator[None]:
 
 
 def engine(backend: Backend) -> Any:
-    """What runs primitives for a device: its backend, or the tracer that stands in for it."""
-    tracer = mode.tracer
-    return backend if tracer is None else tracer.on(backend)
+    """What runs primitives for a device: its backend, or what the hook puts in its place."""
+    hook = mode.tracer
+    return backend if hook is None else hook.on(backend)

@@ -99,13 +99,13 @@ class Variable(Tensor):
         dtype = self.dtype if dtype is None else as_dtype(dtype)
         if backend is self.backend and dtype is self.dtype:
             return
-        self._refuse_in_trace("a parameter or buffer is moved or cast")
+        self._refuse_under_hook("a parameter or buffer is moved or cast")
         value = self.detach().to(backend.name).astype(dtype)
         self.history = self._history(self.requires_grad, value)
         self._become(value)
         self.grad = None if self.grad is None else self.grad.detach().to(backend.name)
 
-    def _refuse_in_trace(self, what: str) -> None:
+    def _refuse_under_hook(self, what: str) -> None:
         if mode.tracer is not None:
             mode.tracer.refuse(what)
 
@@ -116,7 +116,7 @@ class Variable(Tensor):
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
         if wanted != self.requires_grad:
-            self._refuse_in_trace("requires_grad is changed")
+            self._refuse_under_hook("requires_grad is changed")
             self.history = self._history(wanted, self)
             self.store(self.current.array, self.private)
 

@@ -181,6 +181,11 @@ def test_a_gradient_has_the_form_of_its_argument():
     assert (grads["numbers"].tolist(), grads["module"][0].item(), grads["no"]) == ([1, 2], 2, None)
 
 
+def test_numbers_that_spell_no_array_are_a_tree():
+    grads = mg.grad(lambda p: p[0].sum() * p[1])(([1.0, 2.0], 3.0))
+    assert [g.tolist() for g in grads] == [[3, 3], 3]
+
+
 def test_a_pullback_can_be_called_again_mapped_and_differentiated():
     value, pullback = mg.vjp(lambda p: {"product": p[0] * p[1], "first": p[0]}, (mg.tensor(2.0), mg.tensor(3.0)))
     assert (value["product"].item(), value["product"].requires_grad) == (6, False)

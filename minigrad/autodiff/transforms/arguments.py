@@ -1,5 +1,6 @@
 """What transforms take and give: trees of tensors, and modules."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -41,7 +42,8 @@ def number_lists_as_tensors(tree: Tree) -> Tree:
     is_named = hasattr(tree, "_make")
     types = leaf_types(tree)
     if types and not is_named and all(issubclass(kind, int | float | np.generic) for kind in types):
-        return as_tensor(tree)
+        with contextlib.suppress(ValueError):  # unless its rows differ in length
+            return as_tensor(tree)
     return _like(tree, [number_lists_as_tensors(part) for part in tree])
 
 
@@ -81,7 +83,7 @@ def fitted(name: str, given: Tree, like: Tree) -> list[Tensor]:
             x = tensors[place]
             found[place] = broadcast_to(as_tensor(operand_for(x, part), x.dtype), x.shape)
 
-    if isinstance(given, int | float):
+    if isinstance(given, int | float | np.generic):
         given = with_leaves(like, [given] * len(tensors))
     try:
         map_like(fit, with_leaves(like, range(len(tensors))), given)
