@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from minigrad.autodiff.core import Tensor
@@ -105,7 +106,7 @@ class Compiled:
 
     def in_blocks(self, *arguments: Array) -> list[Array]:
         """The outputs for more rows than were traced. The trace must treat each row alone, and assign to nothing."""
-        with self.lock:
+        with self.lock, suppress(MemoryError):  # for the arenas of more threads
             self.follow_variables()
             if (outputs := self.code.run_blocks(arguments)) is not None:
                 return outputs

@@ -104,3 +104,12 @@ def test_fit_frees_its_code_and_its_rows_with_no_collection():
         assert len(trace._all_compiled) == before
     finally:
         gc.enable()
+
+
+def test_predict_goes_on_without_the_memory_for_more_threads(monkeypatch):
+    def no_memory(self, arguments):
+        raise MemoryError
+
+    monkeypatch.setattr("minigrad.compiler.targets.cpu.executable.CpuExecutable.run_blocks", no_memory)
+    model, x = mg.nn.Dense(2, 1), np.arange(600, dtype="float32").reshape(300, 2)
+    np.testing.assert_allclose(mg.predict(model, x), model(mg.tensor(x)).numpy(), rtol=1e-4, atol=1e-4)
