@@ -14,10 +14,10 @@ import operator
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -27,55 +27,46 @@ from minigrad.staging.origins import changes_first_argument, is_fixed, is_ours, 
 from minigrad.staging.watch import CONTAINERS, UNKNOWN, Watch
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+MOST_STOPS = 100  # code that catches everything and tries again must get through in the end
 _SET_ATTRIBUTE = HoldsVariables.__setattr__.__code__
 _PASSED_OVER = ("_find_and_load", "__del__")  # an import happens once, and a finalizer is no part of the function
 _HAS_STARRED_ARGUMENTS = 0x0C  # among a code object's flags
 _NO_EFFECT = {"NOP", "RESUME", "PRECALL", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS", "DELETE_FAST", "DELETE_NAME"}
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
+_BUILDERS: dict[str, Any] = {"BUILD_TUPLE": tuple, "BUILD_SLICE": lambda ends: slice(*ends), "BUILD_STRING": "".join}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _NAMES_SOMETHING = {*dis.haslocal, *dis.hasfree, *dis.hasname}
+
+
+class _Stop(BaseException):
+    """Stops the traced code before it has an effect. No `except Exception` of its own can catch this."""
+
+
+class _WhenDropped:
+    def __init__(self, action: Callable[[], None]) -> None:
+        self.action = action
+
+    def __del__(self) -> None:
+        self.action()
 
 
 @contextmanager
 def following(watch: Watch) -> Iterator[None]:
     """Follow this thread's code for the length of a block, unless all of that is minigrad's own."""
-    passed_over: list[FrameType] = []
-
-    def resume(frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "return":
-            passed_over.pop()
-        return resume
-
-    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        code = frame.f_code
-        if passed_over or (code.co_filename.startswith(PACKAGE) and code is not _SET_ATTRIBUTE):
-            return None
-        if code is _SET_ATTRIBUTE:  # minigrad's own code is about to change a module or an optimizer
-            return watch.set_attribute(*(frame.f_locals[name] for name in code.co_varnames[:3]))
-        if code.co_name in _PASSED_OVER:
-            passed_over.append(frame)
-            return resume
-        caller = frame.f_back or frame
-        if type(caller.f_trace) is not _Frame and code not in watch.functions:
-            return None  # minigrad called it for its own ends, as it does an array library
-        watch.functions.update(inner for inner in code.co_consts if type(inner) is CodeType)
-        if code in watch.memoized:
-            watch.write(watch.memoized[code])
-        frame.f_trace = follower = _Frame(watch, code, is_pythons=whose(code.co_filename) == "python")
-        frame.f_trace_lines, frame.f_trace_opcodes = False, True
-        return follower
-
-    before, was_collecting = sys.gettrace(), gc.isenabled()
+    thread, before, was_collecting = _Thread(watch), sys.gettrace(), gc.isenabled()
     try:
-        gc.disable()  # a collection runs finalizers and callbacks, which are no part of the code
-        if not watch.is_all_ours:
+        if was_collecting:
+            gc.disable()  # a collection runs finalizers and callbacks, which are no part of the code
+        if watch.functions:
             sys._getframe().f_trace_opcodes = True  # Python 3.12 must be told before `settrace`
-            sys.settrace(on_call)
+            sys.settrace(thread.on_call)
         yield
     finally:
         sys.settrace(before)
         if was_collecting:
             gc.enable()
+        if thread.errors:  # even if the code caught the stop
+            raise thread.errors[0] from None
 
 
 @contextmanager
@@ -100,20 +91,72 @@ def _instructions(code: CodeType) -> dict[int, dis.Instruction]:
     return found
 
 
+class _Thread:
+    """The trace function of a thread, which chooses the frames to follow."""
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+        self.errors: list[Exception] = []
+        self.is_passing_over = False
+
+    def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        code, watch = frame.f_code, self.watch
+        if (code.co_filename.startswith(PACKAGE) and code is not _SET_ATTRIBUTE) or self.is_passing_over:
+            return None
+        try:
+            if code is _SET_ATTRIBUTE:  # minigrad's own code is about to change a module or an optimizer
+                return watch.set_attribute(*(frame.f_locals[name] for name in code.co_varnames[:3]))
+            if code in watch.memoized:
+                watch.write(watch.memoized[code])
+        except Exception as error:
+            self.stop(frame, error)
+        if code.co_name in _PASSED_OVER:
+            self.is_passing_over = True
+            return self.until_return
+        if type((frame.f_back or frame).f_trace) is not _Frame and code not in watch.functions:
+            return None  # minigrad called it for its own ends, as it does an array library
+        watch.functions.update(inner for inner in code.co_consts if type(inner) is CodeType)
+        frame.f_trace = follower = _Frame(self, code)
+        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        return follower
+
+    def until_return(self, frame: FrameType, event: str, argument: Any) -> Any:
+        self.is_passing_over = event != "return"
+        return self.until_return
+
+    def stop(self, frame: FrameType, error: Exception) -> NoReturn:
+        """When a trace function raises, Python ends tracing and drops `f_trace`. But a `finally` must be followed."""
+        follower = frame.f_trace
+
+        def go_on() -> None:
+            sys.settrace(self.on_call)
+            frame.f_trace = follower
+
+        self.errors.append(error)
+        if len(self.errors) < MOST_STOPS:
+            frame.f_trace = _WhenDropped(go_on)  # type: ignore[assignment]
+        raise _Stop
+
+
 class _Frame:
     """The trace function of one frame. Python's library and NumPy may do as they like with their own globals."""
 
-    def __init__(self, watch: Watch, code: CodeType, is_pythons: bool) -> None:
-        self.watch, self.is_pythons = watch, is_pythons
+    def __init__(self, thread: _Thread, code: CodeType) -> None:
+        self.thread, self.watch, self.is_pythons = thread, thread.watch, whose(code.co_filename) == "python"
         self.instructions = _instructions(code)
         self.stack: list[Any] = []  # the top of the real one
         self.keywords: Any = ()  # of the next call
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _Frame:
-        if event != "opcode":
-            self.use(len(self.stack))
-        elif instruction := self.instructions.get(frame.f_lasti):
-            self.follow(instruction, frame)
+        try:
+            if event != "opcode":
+                self.use(len(self.stack))
+            elif instruction := self.instructions.get(frame.f_lasti):
+                self.follow(instruction, frame)
+        except Exception as error:
+            self.stack.clear()
+            self.thread.stop(frame, error)
+        finally:
             if frame.f_code.co_freevars or frame.f_code.co_cellvars:
                 frame.f_locals  # noqa: B018 (before 3.13 Python writes these back, and must not undo another thread)
         return self
@@ -161,12 +204,13 @@ class _Frame:
                 stack.append(None)
             case "BINARY_SUBSCR" | "BINARY_SLICE" | "BINARY_OP":
                 stack.append(self.operate(instruction.argrepr or "[]", *self.pop(1 - effect)))
-            case "BUILD_TUPLE" | "BUILD_SLICE":
+            case "BUILD_TUPLE" | "BUILD_SLICE" | "BUILD_STRING":
                 parts = self.pop(1 - effect)
                 for part in parts:
                     watch.use(part)
-                is_whole = all(part is not UNKNOWN for part in parts)
-                stack.append(UNKNOWN if not is_whole else tuple(parts) if op == "BUILD_TUPLE" else slice(*parts))
+                stack.append(UNKNOWN if any(part is UNKNOWN for part in parts) else _BUILDERS[op](parts))
+            case "FORMAT_VALUE" | "FORMAT_SIMPLE" if not instruction.arg and stack and type(stack[-1]) in (int, str):
+                stack[-1] = str(stack[-1])  # for a key or a name
             case "CONTAINS_OP":
                 key, container = self.pop(2)
                 watch.item(container, key if type(container) is dict else UNKNOWN)
@@ -196,6 +240,9 @@ class _Frame:
         op, name = instruction.opname, instruction.argval
         only_pushes = op.startswith(("LOAD_", "BUILD_")) and effect == 1 and op != "LOAD_SPECIAL"
         taken = 3 if op == "LOAD_SUPER_ATTR" else 0 if only_pushes else max(1, 1 - effect)
+        for value in self.stack[-taken:] if op.startswith(("COMPARE_", "FORMAT_")) else ():
+            if type(value) is SimpleNamespace:  # it compares and shows its attributes natively
+                self.watch.all_attributes(value)
         self.use(taken)
         self.stack += [UNKNOWN] * (taken + effect)
         if op == "IMPORT_NAME":
@@ -212,7 +259,9 @@ class _Frame:
         if may_be_local and frame.f_locals is not frame.f_globals and name in frame.f_locals:
             return frame.f_locals[name]
         if self.is_pythons:
-            return frame.f_globals.get(name, frame.f_builtins.get(name, UNKNOWN))
+            value = frame.f_globals.get(name, frame.f_builtins.get(name, UNKNOWN))
+            is_setting = not callable(value) and native_base(type(value)) is None  # `os.environ`, the root logger
+            return self.watch.know(value, name) if is_setting else value
         return self.watch.variable(frame.f_globals, frame.f_builtins, name)
 
     def attribute(self, owner: Any, name: str) -> Any:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from operator import is_not, itemgetter
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -33,17 +32,6 @@ Builder: TypeAlias = Callable[[Sequence[Any], Sequence[np.ndarray]], Any]
 BYTES_AN_OP = 10_000  # comparing this much of an array takes less time than one eager op
 
 
-class _Stop(BaseException):
-    """Stops the traced code before it has an effect. No `except Exception` of its own can catch this."""
-
-
-def _stop(tracer: Tracer, cause: str) -> NoReturn:
-    try:
-        tracer.refuse(cause)
-    except Untraceable as refusal:
-        raise _Stop(refusal) from None
-
-
 class TracedCall:
     """Tracing changes nothing: variables, gradients and modes are kept aside, and any other effect is refused."""
 
@@ -51,7 +39,7 @@ class TracedCall:
         self, function: Callable[..., Any], args: Any, kwargs: Any, roots: Sequence[Any] | None, guards: Guards
     ) -> None:
         self.tracer, self.guards = Tracer(), guards
-        self.watch = Watch(guards, functools.partial(_stop, self.tracer))
+        self.watch = Watch(guards, self.tracer.refuse)
         self.feeds: dict[Any, Callable[[Any], Array]] = {}  # how to get an input from a call's NumPy arguments
         self.outputs: list[Tensor] = []
         given = self._stand_ins(args, kwargs)
@@ -62,8 +50,6 @@ class TracedCall:
             with self.tracer, following(self.watch):
                 self.backward = Gradients.of(self.outputs, self.arguments, self.tracer)
             self.trace = self.tracer.finish(self.outputs)
-        except _Stop as stop:
-            raise stop.args[0] from None
         finally:
             self._guard_variables()
             if self.tracer.refusal and self.tracer.backend and not self.tracer.backend.target:
@@ -154,12 +140,12 @@ class TracedCall:
         if type(value) is HostArray:
             compute = value.compute
             return lambda outputs, arrays: compute(arrays)
+        if isinstance(value, PLAIN) or self.watch.is_known(value):
+            return lambda outputs, arrays: value
         if is_branch(value):
             make, builders = maker(value), [self._builder(child) for child in children(value)]
             return lambda outputs, arrays: make([build(outputs, arrays) for build in builders])
-        if isinstance(value, PLAIN) or id(value) in self.watch.known:
-            return lambda outputs, arrays: value
-        if is_numeric_array(value) and value.base is None:
+        if is_numeric_array(value):
             saved = value.copy()
             return lambda outputs, arrays: saved.copy()
         raise Untraceable(f"it returns a new {type(value).__name__}; return tensors in tuples, lists or dicts")
@@ -184,7 +170,7 @@ class TracedCall:
         copied = sum(math.prod(x.shape) * x.dtype.itemsize for x in graph.inputs if x.settings == ("constant",))
         if self.guards.compared_bytes > Guards.CHEAP_BYTES + BYTES_AN_OP * len(graph.nodes) + 4 * copied:
             name = self.guards.largest[1]
-            raise Untraceable(f"`{name}` is too large to check for changes at each call; make it a tensor")
+            raise Untraceable(f"`{name}` is too large to check for changes at each call; pass a tensor or a part")
 
     def compile(self) -> tuple[Callable[..., Any] | None, Compiled | None]:
         """A function of the tensors and NumPy arrays that `describe` finds in a later call; and `Entry.step`."""

@@ -98,7 +98,6 @@ class Staged:
             advice = "keep a number that changes in a tensor argument or an mg.nn.Buffer"
             self._warn(Untraceable(f"a shape or a Python value keeps changing ({self.traces} traces); {advice}"))
             return self.function(*args, **kwargs)
-        self.traces += 1
         entry = self._new_entry(args, kwargs)
         if entry.run is not None:
             self._add(signature, entry)
@@ -143,7 +142,7 @@ class Staged:
         was_refused = older and all(other.refusal for other in older)
         if entry.refusal and (was_refused or entry.guards.compared_bytes > Guards.CHEAP_BYTES):
             entry.guards.checks.clear()  # it is not worth trying again
-        entry.signature = signature
+        entry.signature, self.traces = signature, self.traces + 1
         self.entries[signature], self.latest = [entry, *older], entry
         for oldest in list(self.entries)[:-MAX_SIGNATURES]:
             self.entries.pop(oldest, None)

@@ -56,7 +56,6 @@ class Watch:
         self.memoized: dict[CodeType, Any] = {}  # the cache that keeps the results of such code
         self.cells: dict[str, list[CellType]] = defaultdict(list)  # of known functions, by their variable's name
         self.tensors: list[Tensor] = []
-        self.is_all_ours = True  #: until something is known that may run other code than minigrad's
         self._reads_any_attribute = False
         self._tried: dict[str, int] = {}  # on how many of the used objects each loose attribute was looked up
 
@@ -88,8 +87,10 @@ class Watch:
         elif kind in (MethodType, BuiltinMethodType, MethodWrapperType):
             self.know(thing.__self__, name)
             self.know(getattr(thing, "__func__", None), name)
-        elif kind not in CONTAINERS:
-            self._know_methods(thing if issubclass(kind, type) else kind, is_made=issubclass(kind, type))
+        elif issubclass(kind, type):
+            self._know_class(thing)
+        if not is_fixed(kind):
+            self.guards.expect(self.know(kind, name), "type({0})", thing)
         return thing
 
     def _know_function(self, f: FunctionType) -> None:
@@ -98,7 +99,6 @@ class Watch:
             for name, cell in cells:
                 self.use(self.know(contents_of(cell), name))
             return
-        self.is_all_ours = False
         self.functions.add(f.__code__)
         for name, cell in cells:
             self.cells[name].append(cell)
@@ -109,14 +109,17 @@ class Watch:
                     for value in self.guards.add_contents(self.attribute(f, field), field):
                         self.know(value, f"a default of {f.__name__}")
 
-    def _know_methods(self, cls: type, is_made: bool) -> None:
-        """Python calls operators and constructors with no mention of their names."""
-        for base in cls.__mro__:
-            self.is_all_ours &= base is object or is_ours(base) or base in CONTAINERS
-            for name, member in () if is_fixed(base) else list(vars(base).items()):
-                if name.startswith("__") and callable(member) and (is_made or name not in ("__new__", "__init__")):
-                    self.guards.expect(member, "{0}.get({1})", vars(base), name)
-                    self.use(self.know(member, name), strict=False)
+    def _know_class(self, cls: type) -> None:
+        """Python calls operators and constructors with no mention of their names, as minigrad does `forward`."""
+        if is_fixed(cls):
+            return
+        self.guards.add("len({0}.__dict__) == {1}", cls, len(vars(cls)))  # a new member may hide an inherited one
+        for base in cls.__bases__:
+            self.know(base, base.__name__)
+        named = _names_in_our_code(cls)
+        for name in {name: None for base in cls.__mro__ if not is_fixed(base) for name in vars(base)}:
+            if name in named or (name.startswith("__") and callable(class_member(cls, name))):
+                self.use(self._member(cls, name), strict=False)
 
     # Reading
 
@@ -144,11 +147,10 @@ class Watch:
             if not is_fixed(owner):
                 self.guards.expect(vars(owner)[name], "{0}[{1}]", vars(owner), name)
             return self.know(vars(owner)[name], name)
-        elif issubclass(kind, type) and (member := class_member(owner, name)) is not MISSING:
-            self._guard_member(owner, name, member)
+        elif issubclass(kind, type) and (member := self._member(owner, name)) is not MISSING:
             if type(member) is FunctionType or not is_computed(member):
                 return self.know(getattr(owner, name), name)
-            self.use(self.know(member, name))
+            self.use(member)
         elif kind not in _SCALARS and not issubclass(kind, Tensor):
             return self._object_attribute(owner, name)
         return UNKNOWN
@@ -160,7 +162,7 @@ class Watch:
         member, namespace = class_member(kind, name), namespace_of(owner)
         is_own = name in namespace and not hasattr(type(member), "__set__")
         if not is_own:
-            self._guard_member(kind, name, self.know(member, name))
+            self._member(kind, name)
             if is_known and namespace is not NO_NAMESPACE and not hasattr(type(member), "__set__"):
                 self.guards.add("{1} not in {0}", namespace, name)
         if not is_own and type(member) is FunctionType:
@@ -168,8 +170,6 @@ class Watch:
         if not is_own and (member is MISSING or is_computed(member)):
             self.use(owner)  # for `__getattr__` or a property, which may be minigrad's or native
             self.use(member)
-            if member is MISSING and is_known and issubclass(kind, type):
-                self._guard_member(owner, name, MISSING)
             return UNKNOWN
         value = namespace[name] if is_own else getattr(owner, name, MISSING)
         if not is_known or (not is_own and callable(member)):  # a native method is judged when it is used
@@ -182,13 +182,14 @@ class Watch:
             self.guards.expect(self.know(value, name), "getattr({0}, {1}, MISSING)", owner, name)
         return UNKNOWN if value is MISSING else value
 
-    def _guard_member(self, cls: type, name: str, member: Any) -> None:
-        if is_fixed(cls):
-            return
-        if type(member) is FunctionType and name.isidentifier():
-            self.guards.expect(member, f"{{0}}.{name}", cls)
-        else:
-            self.guards.expect(member, "{0}({1}, {2})", class_member, cls, name)
+    def _member(self, cls: type, name: str) -> Any:
+        """What a class or the first of its bases holds under this name, or `MISSING`."""
+        for base in self.know(cls, cls.__name__).__mro__:
+            if name in vars(base):
+                if not is_fixed(base):
+                    self.guards.expect(vars(base)[name], "{0}.__dict__[{1}]", base, name)
+                return self.know(vars(base)[name], name)
+        return MISSING
 
     def _loose_attribute(self, name: str) -> None:
         """An attribute of a value that is not known, and so of any object that has been used."""
@@ -199,6 +200,8 @@ class Watch:
                 continue  # far more likely it is a tensor's, and the contents are guarded in any case
             if name in namespace_of(owner) or class_member(type(owner), name) is not MISSING:
                 self.use(self.attribute(owner, name))
+            elif not hasattr(Tensor, name) and not callable(owner) and namespace_of(owner) is not NO_NAMESPACE:
+                self.guards.add("{1} not in {0}", namespace_of(owner), name)
 
     def item(self, container: Any, key: Any) -> Any:
         """`container[key]`, or `MISSING`. A container or key that cannot be looked into is used instead."""
@@ -279,9 +282,6 @@ class Watch:
         if "__wrapped__" in namespace:
             return [namespace["__wrapped__"]]
         named, found = _names_in_our_code(kind), []  # type: ignore[arg-type]
-        overridden = {name for cls in kind.__mro__ if not is_fixed(cls) for name in named.intersection(vars(cls))}
-        for name in sorted(overridden - namespace.keys()):  # such as the user's `forward`
-            found.append(self._object_attribute(thing, name))
         for name, value in list(namespace.items()):
             if type(value) in (list, dict) and (buffers := _buffers_in(value)):
                 for part in buffers:  # an optimizer's state is assigned to, and never replaced

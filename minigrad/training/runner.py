@@ -78,7 +78,10 @@ class Runner:
             left, chunk = self._distinct[number].times, 1
             while left:
                 start = time.perf_counter()
-                self._repeat((number,), chunk)
+                if left < self._distinct[number].times:
+                    self._repeat((number,), chunk)
+                else:  # this checks the guards, since an eager step may have changed what they watch
+                    self._call(number)
                 seconds = max(time.perf_counter() - start, 1e-9)
                 left, taken = left - chunk, taken + chunk
                 chunk = min(left, int(chunk * CHUNK_SECONDS / seconds) + 1)
@@ -104,8 +107,12 @@ class Runner:
         self._staged.roots = self.steps.roots() if step.runs_users_code else ()
         with step.setting():
             self._staged(number)
-        if self._staged.latest.run:
-            self._entries[number] = self._staged.latest
+        entry = self._staged.latest
+        if self._entries.get(number, entry) is not entry:
+            del self._entries[number]
+            self._native.clear()
+        if entry.run:
+            self._entries[number] = entry
 
 
 def _take(steps: Sequence[Step], variables: Callable[[], list[Variable]], number: int) -> None:

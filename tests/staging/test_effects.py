@@ -1,5 +1,6 @@
 """What a trace would leave out is noticed before it happens, and then done eagerly, once."""
 
+import contextlib
 import datetime
 import functools
 import heapq
@@ -317,3 +318,43 @@ def test_a_result_of_an_unknown_type_is_made_eagerly():
             return self.y.item()
 
     assert eagerly(lambda x: Result(x * 2), "new Result") == [2] * 4
+
+
+def with_finally(log):
+    try:
+        log.append(1)
+    finally:
+        log.append(2)
+
+
+def with_bare_except(log):
+    try:  # noqa: SIM105
+        log.append(1)
+    except:  # noqa: E722
+        pass
+    log.append(2)
+
+
+def with_context(log):
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: log.append(2))
+        log.append(1)
+
+
+@pytest.mark.parametrize("change", [with_finally, with_bare_except, with_context])
+def test_what_cleans_up_after_a_stop_happens_once_too(change):
+    log = []
+    eagerly(lambda x: change(log) or x, "`log`", calls=2)
+    assert log == [1, 2, 1, 2]
+
+
+def test_a_module_that_the_function_makes_has_its_effect_at_each_call():
+    log = []
+
+    class Logging(mg.nn.Module):
+        def forward(self, x):
+            log.append(1)
+            return x
+
+    eagerly(lambda x: Logging()(x), "`log`")
+    assert log == [1] * 4

@@ -334,3 +334,76 @@ def test_what_is_not_run_or_not_read_is_no_obstacle():
         model.rng.random()
 
     assert follows(f, change, 2, 2) == 1
+
+
+def test_a_module_that_the_function_makes_is_followed(monkeypatch):
+    class Made(mg.nn.Module):
+        def forward(self, x):
+            return x * K
+
+    follows(lambda x: Made()(x), lambda: monkeypatch.setitem(globals(), "K", 3.0))
+
+
+@pytest.mark.parametrize("name", ["forward", "__call__"])
+def test_a_class_that_gains_a_method_or_is_swapped(name):
+    class Plain(mg.nn.Flatten):
+        pass
+
+    class Other(mg.nn.Flatten):
+        def forward(self, x):
+            return x * 4
+
+    model = mg.nn.Sequential(Plain())
+    follows(model, lambda: setattr(Plain, name, lambda self, x: x * 3), 1, 3)
+    follows(model, lambda: setattr(model[0], "__class__", Other), 3, 4)
+
+
+def test_settings_that_python_reads_on_the_functions_behalf(monkeypatch):
+    settings, usual = SimpleNamespace(), SimpleNamespace(k=3)
+    follows(lambda x: x * float(os.getenv("MINIGRAD_K", "2")), lambda: monkeypatch.setenv("MINIGRAD_K", "3"))
+    follows(lambda x: x * getattr((lambda: settings)(), "k", 2), lambda: setattr(settings, "k", 3))
+    follows(lambda x: x * (2 if settings == usual else 3), lambda: setattr(settings, "k", 4))
+
+
+def test_a_name_from_an_f_string_is_the_only_one_checked():
+    model = Scale()
+    model.k0, model.steps = 2.0, 0
+    f = lambda x: x * getattr(model, f"k{len(model.log)}")  # noqa: E731
+    named = lambda x, i=0: x * getattr(model, f"k{i}")  # noqa: E731
+    assert follows(named, lambda: setattr(model, "steps", 1), 2, 2) == 1
+    follows(named, lambda: setattr(model, "k0", 3.0))
+    follows(f, lambda: setattr(model, "k0", 2.0), 3, 2)
+
+
+def test_a_result_from_outside_is_that_very_object():
+    log = [1]
+    f = mg.jit(lambda x: (x + 1, log, np.ones(4).reshape(2, 2)))
+    assert all(f(mg.ones(1))[1] is log for _ in range(2)) and f.latest.run
+
+
+def test_calls_that_raise_use_up_no_traces():
+    f = mg.jit(lambda x: x @ mg.ones((3, 3)))
+    for _ in range(40):
+        with pytest.raises(ValueError):
+            f(mg.ones((2, 2)))
+    assert (f(mg.ones((1, 3))).sum().item(), f.traces) == (9, 1)
+
+
+@pytest.mark.filterwarnings("ignore::minigrad.EagerWarning")
+def test_fit_sees_what_an_eager_step_has_changed(monkeypatch):
+    monkeypatch.setattr("minigrad.training.runner.CHUNK_SECONDS", 0)
+
+    def losses(compile):
+        mg.seed(0)
+        model, x = mg.nn.Sequential(mg.nn.Dense(1, 1), Scale()), np.ones((8, 1))
+
+        def halving(predictions, targets):
+            if not model.training:
+                model[1].k /= 2
+            return predictions.mean()
+
+        optimizer = mg.optim.SGD(model.parameters(), lr=0.01)
+        options = {"metrics": [halving], "validation": (x, x), "epochs": 4, "batch_size": 2, "verbose": False}
+        return mg.fit(model, x, x, loss=mg.losses.mse, optimizer=optimizer, compile=compile, **options)["loss"]
+
+    assert losses(True) == pytest.approx(losses(False), rel=1e-4)
