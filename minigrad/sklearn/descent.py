@@ -9,8 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network._stochastic_optimizers import AdamOptimizer, SGDOptimizer
 
-from minigrad.sklearn.compiled import Stepper, reused
-from minigrad.sklearn.network import Design
+from minigrad.sklearn.network import Design, reused
 from minigrad.sklearn.samples import Samples, padded_size
 from minigrad.sklearn.updates import Adam, Momentum
 
@@ -36,7 +35,7 @@ class Descent:
         self.optimizer = estimator._optimizer  # scikit-learn's: it sets the rate, and holds the state between calls
         kind = Adam if isinstance(self.optimizer, AdamOptimizer) else Momentum
         constants = tuple(float(getattr(self.optimizer, name)) for name in kind.constant_names)
-        self.stepper = reused(Stepper, design, kind, constants, rows=self.batch_size)
+        self.rule = reused(kind, design, constants, rows=self.batch_size)
 
     def _hold_out(self, x: Any, y: np.ndarray, weights: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray | None]:
         estimator = self.estimator
@@ -72,7 +71,7 @@ class Descent:
         )
 
     def run(self) -> None:
-        estimator, network, rule = self.estimator, self.stepper.network, self.stepper.rule
+        estimator, network, rule = self.estimator, self.rule.network, self.rule
         network.load(estimator)
         rule.load(self.optimizer)
         estimator.n_iter_ = 0
@@ -86,7 +85,7 @@ class Descent:
             estimator.coefs_, estimator.intercepts_ = estimator._best_coefs, estimator._best_intercepts
 
     def _train(self) -> None:
-        estimator, step = self.estimator, self.stepper.step
+        estimator, step = self.estimator, self.rule.descend
         order = np.arange(self.samples.rows)
         for _ in range(estimator.max_iter):
             if estimator.shuffle:
@@ -96,7 +95,7 @@ class Descent:
             if self._should_stop() or self.incremental:
                 return
             if isinstance(self.optimizer, SGDOptimizer):
-                self.stepper.rule.lr = self.optimizer.learning_rate
+                self.rule.lr = self.optimizer.learning_rate
         message = f"Maximum iterations ({estimator.max_iter}) reached and the optimization hasn't converged yet."
         warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=2)
 
@@ -110,7 +109,7 @@ class Descent:
         if estimator.verbose:
             print(f"Iteration {estimator.n_iter_}, loss = {loss:.8f}")
         if estimator.early_stopping:
-            self.stepper.network.copy_to(estimator)
+            self.rule.network.copy_to(estimator)
         estimator._update_no_improvement_count(estimator.early_stopping, *self.validation)
         self.optimizer.iteration_ends(estimator.t_)
 

@@ -8,8 +8,8 @@ from sklearn import neural_network
 from sklearn.neural_network._multilayer_perceptron import BaseMultilayerPerceptron
 
 from minigrad.sklearn.clean_batch import clean_targets
-from minigrad.sklearn.compiled import FullBatch
 from minigrad.sklearn.descent import Descent
+from minigrad.sklearn.full_batch import FullBatch
 from minigrad.sklearn.samples import Samples, is_too_sparse
 
 

@@ -1,17 +1,25 @@
 """An estimator's weights as a model, with scikit-learn's objective."""
 
+import functools
 import math
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Hashable, Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from minigrad import losses
-from minigrad.autodiff import Tensor, exp, from_dlpack, log, log_softmax, minimum, relu, sigmoid, tanh, where, zeros
+from minigrad import autodiff as ops
+from minigrad.autodiff import Tensor
+from minigrad.losses import binary_cross_entropy
 from minigrad.nn import Buffer, Module, Parameter
+from minigrad.staging.jit import jit
 
-ACTIVATIONS: dict[str, Any] = {"identity": lambda x: x, "logistic": sigmoid, "tanh": tanh, "relu": relu}
+Made = TypeVar("Made")
+
+KEPT_NETWORKS = 16
+MOST_KEPT_WEIGHTS = 2**19  # a larger network would hold much memory, and tracing it again costs less than a step
+ACTIVATIONS: dict[str, Any] = {"identity": lambda x: x, "logistic": ops.sigmoid, "tanh": ops.tanh, "relu": ops.relu}
 
 
 class Design(NamedTuple):
@@ -38,9 +46,9 @@ class Network(Module):
 
     def __init__(self, design: Design) -> None:
         self.activation, self.link = design.activation, design.link
-        self.coefs = [Parameter(zeros(shape, design.dtype)) for shape in pairwise(design.sizes)]
-        self.intercepts = [Parameter(zeros(size, design.dtype)) for size in design.sizes[1:]]
-        self.alpha = Buffer(zeros((), design.dtype))  # a float would be part of the machine code
+        self.coefs = [Parameter(ops.zeros(shape, design.dtype)) for shape in pairwise(design.sizes)]
+        self.intercepts = [Parameter(ops.zeros(size, design.dtype)) for size in design.sizes[1:]]
+        self.alpha = Buffer(ops.zeros((), design.dtype))  # a float would be part of the machine code
         self.largest_log_loss = -math.log(np.finfo(design.dtype).eps)
         self.to(design.device)
 
@@ -58,11 +66,8 @@ class Network(Module):
             x = ACTIVATIONS[self.activation](x @ coef + intercept)
         return x @ self.coefs[-1] + self.intercepts[-1]
 
-    def penalty(self) -> Tensor:
-        return self.alpha / 2 * sum((coef * coef).sum() for coef in self.coefs)
-
-    def errors(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The weighted sum of the rows' losses, twice: as scikit-learn descends it, and as it reports it.
+    def objective(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The weighted sum of the rows' losses and the penalty: as scikit-learn descends it, and as it reports it.
 
         Only in the report does it cap a log loss, and take the mean of several squared errors in place of their sum.
         """
@@ -71,15 +76,39 @@ class Network(Module):
             each = (z - y) * (z - y) / 2
             reported = each / z.shape[1]
         elif self.link == "exp":  # half the Poisson deviance
-            each = reported = exp(z) - y + y * (log(where(y > 0, y, 1)) - z)
+            each = reported = ops.exp(z) - y + y * (ops.log(ops.where(y > 0, y, 1)) - z)
         else:
             is_softmax = self.link == "softmax"
-            each = -y * log_softmax(z, 1) if is_softmax else losses.binary_cross_entropy(z, y, reduction="none")
-            reported = minimum(each, self.largest_log_loss)
-        return (each.sum(1) * weights).sum(), (reported.detach().sum(1) * weights).sum()
+            each = -y * ops.log_softmax(z, 1) if is_softmax else binary_cross_entropy(z, y, reduction="none")
+            reported = ops.minimum(each, self.largest_log_loss)
+        penalty = self.alpha / 2 * sum((coef * coef).sum() for coef in self.coefs)
+        return (each.sum(1) * weights).sum() + penalty, ((reported.sum(1) * weights).sum() + penalty).detach()
+
+    @jit
+    def loss_and_gradient(self, x: Tensor, targets: Tensor) -> Tensor:
+        """The reported objective and then the gradient of `coefs + intercepts`, in one vector."""
+        descended, reported = self.objective(x, targets)
+        descended.backward()
+        found: list[Any] = [reported]
+        for parameter in self.coefs + self.intercepts:
+            found.append(parameter.grad)
+            parameter.grad = None
+        return ops.concatenate(found, axis=None)
+
+
+def reused(make: Callable[..., Made], design: Design, *settings: Hashable, rows: int) -> Made:
+    """`make(design, *settings)`, for batches of so many rows. A thread keeps its latest, to trace each only once."""
+    if design.weight_count > MOST_KEPT_WEIGHTS:
+        return make(design, *settings)
+    return _kept(make, (design, *settings), rows, threading.get_ident())
+
+
+@functools.lru_cache(KEPT_NETWORKS)
+def _kept(make: Any, arguments: tuple[Any, ...], rows: int, thread: int) -> Any:
+    return make(*arguments)
 
 
 def assign(variables: Iterable[Parameter | Buffer], values: Iterable[Any]) -> None:
     """Assign arrays without copying them. Compiled code makes its own copy of one that it changes."""
     for variable, value in zip(variables, values, strict=True):
-        variable.assign(from_dlpack(np.ascontiguousarray(value, variable.dtype)).to(variable.device))
+        variable.assign(ops.from_dlpack(np.ascontiguousarray(value, variable.dtype)).to(variable.device))

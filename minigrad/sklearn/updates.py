@@ -5,21 +5,32 @@ They differ from `mg.optim`'s: the velocity includes the rate, and `epsilon` is 
 
 from typing import Any
 
-from minigrad.autodiff import Tensor, sqrt, zeros_like
+from minigrad.autodiff import Tensor, sqrt, where, zeros_like
 from minigrad.nn import Buffer, Parameter
 from minigrad.optim import Optimizer
-from minigrad.sklearn.network import assign
+from minigrad.sklearn.network import Design, Network, assign
+from minigrad.staging.jit import jit
 
 
 class Rule(Optimizer):
-    """An update rule. Its constants and its state go by their names on scikit-learn's optimizer."""
+    """An update rule, with its network. Its constants and its state go by their names on scikit-learn's optimizer."""
 
     constant_names: tuple[str, ...]
     state_names: tuple[str, ...]
 
-    def __init__(self, parameters: list[Parameter], constants: tuple[Any, ...]) -> None:
-        self.constants = constants
-        super().__init__(parameters, 0.0)
+    def __init__(self, design: Design, constants: tuple[Any, ...]) -> None:
+        self.network, self.constants = Network(design), constants
+        super().__init__(self.network.parameters(), 0.0)
+
+    @jit
+    def descend(self, x: Tensor, targets: Tensor) -> Tensor:
+        """Take a step on one batch, and return its loss."""
+        descended, reported = self.network.objective(x, targets)
+        weight = targets[:, -1].sum()
+        share = where(weight == 0, 0, 1 / weight)
+        (descended * share).backward()
+        self.step()
+        return reported * share
 
     def init(self, parameter: Parameter) -> dict[str, Any]:
         return {name: zeros_like(parameter) for name in self.state_names}
