@@ -14,7 +14,7 @@ NAN = np.float64("nan")
 
 def checked_weights(weights: Any, rows: int, name: str = "sample_weight") -> np.ndarray:
     """A float64 weight for each row."""
-    weights = _array(weights).astype(np.float64)
+    weights = _array(weights, name).astype(np.float64)
     if weights.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"{name} needs one number for each of the {rows} rows, but its shape is {weights.shape}")
     weights = weights.reshape(rows)
@@ -23,13 +23,15 @@ def checked_weights(weights: Any, rows: int, name: str = "sample_weight") -> np.
     return weights
 
 
-def _array(data: Any) -> np.ndarray:
+def _array(data: Any, name: str) -> np.ndarray:
     if is_measuring():
         raise ValueError(
             "auc, f1 and r2 need all rows, but a function of your own sees only a batch; pass the name, "
             "as in metrics=['f1'], or a functools.partial of mg.metrics.f1"
         )
     array = data.numpy() if isinstance(data, Tensor) else np.asarray(data)
+    if array.dtype.kind in "SU":
+        raise ValueError(f"{name} must be numbers, not text")
     return array if array.dtype.kind in "biu" else array.astype(np.float64)
 
 
@@ -42,7 +44,7 @@ class _Cases(NamedTuple):
 
 
 def _cases(outputs: Any, labels: Any, sample_weight: Any, axis: int | None) -> _Cases:
-    outputs, labels = _array(outputs), _array(labels).astype(np.float64)
+    outputs, labels = _array(outputs, "outputs"), _array(labels, "labels").astype(np.float64)
     given = f"labels of shape {labels.shape} do not fit outputs of shape {outputs.shape}"
     if not outputs.ndim or not labels.ndim or len(outputs) != len(labels):
         raise ValueError(given)
@@ -211,7 +213,7 @@ def r2(outputs: TensorLike, targets: TensorLike, *, sample_weight: Any = None) -
     >>> float(mg.metrics.r2([1.0, 2.0, 4.0], [1.0, 2.0, 3.0]))
     0.5
     """
-    found, wanted = _array(outputs).astype(np.float64), _array(targets).astype(np.float64)
+    found, wanted = _array(outputs, "outputs").astype(np.float64), _array(targets, "targets").astype(np.float64)
     if not found.ndim or (found.shape != wanted.shape and {found.shape[1:], wanted.shape[1:]} != {(), (1,)}):
         raise ValueError(f"targets of shape {wanted.shape} do not fit outputs of shape {found.shape}")
     if len(found) != len(wanted):

@@ -166,7 +166,7 @@ class Task:
                 self._by_row.add(name)
                 return map_tree(lambda values: weighted_rows(values, weights), whole)
             if not is_random and not is_mean_of_rows(function, arguments, whole, weights.values):
-                raise ValueError(f"{name!r} is no mean over the rows, so they cannot be weighted; {VALUE_A_ROW}")
+                raise ValueError(f"{name!r} is no mean over the rows in tensor ops; for weights, {VALUE_A_ROW}")
             return whole
 
         if count > 1:

@@ -16,6 +16,7 @@ import numpy as np
 from minigrad.autodiff import Tensor, vmap, zeros_like
 from minigrad.autodiff.operands import as_tensor, floating
 from minigrad.autodiff.ops.arithmetic import chain
+from minigrad.autodiff.transforms.members import MemberValueError
 from minigrad.autodiff.trees import Tree, leaves, map_tree, with_leaves
 from minigrad.backends import Backend, DType
 from minigrad.nn.checks import amount_of
@@ -66,7 +67,10 @@ def row_by_row(function: Callable[..., Tree], arguments: Tree, weights: Weights)
 def is_mean_of_rows(function: Callable[..., Tree], arguments: Tree, whole: Tree, like: Tensor) -> bool:
     """Whether `row_by_row` with equal weights gives the function's result for the `whole` batch."""
     ones = zeros_like(like) + 1
-    parts = leaves(row_by_row(function, arguments, Weights(ones, ones[0])))
+    try:
+        parts = leaves(row_by_row(function, arguments, Weights(ones, ones[0])))
+    except (ValueError, MemberValueError):  # it needs several rows, or reads their values
+        return False
     wanted = leaves(map_tree(lambda x: floating(as_tensor(x)).mean().item(), whole))
     return np.allclose([part.item() for part in parts], wanted, rtol=1e-3, atol=1e-6, equal_nan=True)
 

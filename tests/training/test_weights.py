@@ -120,6 +120,8 @@ def test_batch_norm_and_values_for_each_row(compile):
         ({"sample_weight": W[1:]}, "each of the 40 rows"),
         ({"sample_weight": -W}, "at least 0"),
         ({"sample_weight": W * np.nan}, "nan at row 0"),
+        ({"sample_weight": "column"}, "not text"),
+        ({"sample_weight": W, "metrics": {"read": lambda z, y: z.numpy().mean()}}, "'read' is no mean"),
         ({"sample_weight": W * 0}, "all zero"),
         ({"y": pd.Series(Y), "sample_weight": pd.Series(W)[::-1]}, "different orders"),
         ({"class_weight": [1, 2]}, "none for class 2"),
