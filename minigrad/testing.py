@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -163,12 +163,6 @@ def _cases(primitive: str, dtype: str) -> Sequence[tuple[Any, ...]]:
     return [(edges[:, None], edges), (x, sample(3, 1)), *((sample(*shape), sample()) for shape in SHAPES)]
 
 
-def _all_cases(primitive: str) -> Iterator[tuple[Any, ...]]:
-    for dtype in DTYPES:
-        if np.dtype(dtype).kind in PRIMITIVES[primitive].takes:
-            yield from _cases(primitive, dtype)
-
-
 def _check_transfer(backend: Backend) -> None:
     for dtype, shape in itertools.product(DTYPES, SHAPES):
         x = _sample(np.random.default_rng(0), dtype, *shape)
@@ -179,7 +173,8 @@ def _check_transfer(backend: Backend) -> None:
 
 def _check_primitive(backend: Backend, primitive: str) -> None:
     meaning = MEANINGS.get(primitive) or getattr(np, primitive)
-    for arguments in _all_cases(primitive):
+    dtypes = [dtype for dtype in DTYPES if np.dtype(dtype).kind in PRIMITIVES[primitive].takes]
+    for arguments in (case for dtype in dtypes for case in _cases(primitive, dtype)):
         with np.errstate(all="ignore"):
             expected = np.asarray(meaning(*arguments))
         arrays = [x for x in arguments if isinstance(x, np.ndarray)]

@@ -19,7 +19,6 @@ from minigrad.autodiff.backward import has_graph, is_live, is_used_up
 from minigrad.autodiff.callers import current_call, module_of, package_of
 from minigrad.autodiff.core import Tensor, method, next_serial
 from minigrad.autodiff.mode import mode, using
-from minigrad.autodiff.ops import arithmetic, shapes
 
 #: These show or score what they are given, and hand nothing back to the computation.
 _CONSUMERS = ("matplotlib", "mpl_toolkits", "seaborn", "plotly", "pandas", "sklearn", "minigrad")
@@ -30,30 +29,23 @@ _WRITERS = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "
 _signature = functools.cache(inspect.signature)
 
 #: What NumPy calls for an operator with an array on its left and a tensor on its right.
-_OPERATORS: dict[Any, Callable[..., Any]] = {
-    getattr(np, name): getattr(arithmetic, name)
-    for name in (
-        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"),
-        *("equal", "not_equal", "less", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor"),
-    )
-}
-_OPERATORS |= {np.matmul: shapes.matmul, np.greater: lambda a, b: arithmetic.less(b, a)}
-_OPERATORS |= {np.greater_equal: lambda a, b: arithmetic.less_equal(b, a)}
+_OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul}
+_OPERATORS |= {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_OPERATORS |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
 
 #: Ops that we have under another spelling.
 _SYNONYMS: dict[Any, Callable[..., Any]] = {
-    **_OPERATORS,
-    np.negative: arithmetic.negative,
-    np.positive: arithmetic.positive,
-    np.square: lambda x: x * x,
+    np.all: Tensor.all,
+    np.any: Tensor.any,
     np.amax: Tensor.max,
     np.amin: Tensor.min,
+    np.ravel: Tensor.flatten,
     np.dot: lambda a, b: a * b if not np.ndim(a) * np.ndim(b) else a @ b if np.ndim(b) <= 2 else NotImplemented,
 }
 
 
 def _refuse(name: str, *tensors: Tensor) -> None:
-    """Unless the graphs of the tensors are used up, as that of `loss / 2` is after `loss.backward()`."""
+    """Raise, unless no gradient can reach these tensors any more, as with `loss / 2` after `loss.backward()`."""
     if not tensors or any(map(is_live, tensors)):
         raise TypeError(
             f"no gradient flows through {name}; use minigrad's ops (mg.stack joins a list of tensors) or "
@@ -78,11 +70,11 @@ def differentiating(may_nest: bool = True) -> Iterator[Callable[[Any], None]]:
         yield check
 
 
-def _is_at_stake(x: Tensor, caller: FrameType) -> bool:
-    """Whether a gradient would be lost if this caller computed with the bare values of `x`."""
+def _would_lose_gradient(x: Tensor, caller: FrameType) -> bool:
+    """Whether a gradient would be lost if this caller computed with the plain values of `x`."""
     if not mode.grad_enabled or not x.requires_grad or is_used_up(x):
         return False
-    if mode.values_read is not None:  # a custom gradient stands for it, and checks that it does
+    if mode.values_read is not None:  # inside a `custom_gradient`, whose rule supplies the gradient
         mode.values_read.append(x.value())
         return False
     if mode.floats_taken is not None:
@@ -100,12 +92,12 @@ def __float__(x: Tensor) -> float:
         caller = sys._getframe(1)
         function, _ = current_call(caller)
         is_math = getattr(function, "__module__", None) in ("math", "cmath")
-        if is_math and function not in _STEP_FUNCTIONS and _is_at_stake(x, caller):
+        if is_math and function not in _STEP_FUNCTIONS and _would_lose_gradient(x, caller):
             _refuse(f"{function.__module__}.{function.__name__}", x)
-        if package_of(caller) in ("numpy", "scipy") and _is_at_stake(x, caller):
+        if package_of(caller) in ("numpy", "scipy") and _would_lose_gradient(x, caller):
             _refuse("NumPy or SciPy", x)
         is_harmless = is_math or isinstance(function, str)  # as in "%f" % x
-        if mode.floats_taken is not None and not is_harmless and _is_at_stake(x, caller):
+        if mode.floats_taken is not None and not is_harmless and _would_lose_gradient(x, caller):
             mode.floats_taken.append(next_serial())
     return float(x.item())
 
@@ -120,7 +112,7 @@ def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndar
         function, argument = current_call(caller)
         is_plain = package_of(caller) not in ("numpy", "scipy") and not isinstance(argument, list | tuple)
         is_plain = is_plain and mode.floats_taken is None and not _draws_floats(function)
-        if not is_plain and _is_at_stake(x, caller):
+        if not is_plain and _would_lose_gradient(x, caller):
             _refuse("NumPy or SciPy", x)
     return np.asarray(x.numpy(), dtype)
 
@@ -144,7 +136,7 @@ def __array_ufunc__(x: Tensor, ufunc: np.ufunc, how: str, *args: Any, **kwargs: 
     is_operator = how == "__call__" and ufunc in _OPERATORS and isinstance(args[0], np.ndarray | np.generic)
     # `array += x` asks for `out`, and binds the name to what is returned.
     if is_operator and (not kwargs or (list(kwargs) == ["out"] and not callable(current_call(caller)[0]))):
-        return _OPERATORS[ufunc](*args)
+        return _our_op(ufunc)(*args)
     if _tensors_in(kwargs.get("out")) or (how == "at" and isinstance(args[0], Tensor)):
         raise TypeError(f"np.{ufunc.__name__} cannot write to a tensor, which never changes; use its result")
     return _call(ufunc if how == "__call__" else getattr(ufunc, how), args, kwargs, caller)
@@ -153,28 +145,28 @@ def __array_ufunc__(x: Tensor, ufunc: np.ufunc, how: str, *args: Any, **kwargs: 
 def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType) -> Any:
     """Our op, if a gradient flows through it. Otherwise NumPy's function on arrays, if no gradient is lost."""
     used = args[1:] if function.__name__.endswith("_like") else args  # the first gives only a shape
-    at_stake = [x for x in _tensors_in([used, *kwargs.values()]) if _is_at_stake(x, caller)]
+    at_risk = [x for x in _tensors_in([used, *kwargs.values()]) if _would_lose_gradient(x, caller)]
     # Under a hook, tensors may have no values to hand over: in a `vmap`, or in a loss, for validation too.
     needs_ours = mode.tracer is not None and (
         mode.floats_taken is not None or bool(getattr(mode.tracer, "batches", ()))
     )
-    if (at_stake or needs_ours) and (result := _our_result(function, args, kwargs)) is not NotImplemented:
+    if (at_risk or needs_ours) and (result := _our_result(function, args, kwargs)) is not NotImplemented:
         if needs_ours or any(y.requires_grad for y in _tensors_in(result)):
             return result
-        at_stake = []
+        at_risk = []
     owner = getattr(function, "__self__", None)  # the ufunc of a method such as `reduce`
     name = "the function " + (function.__name__ if owner is None else f"{owner.__name__}.{function.__name__}")
-    if at_stake and (kwargs.get("out") is not None or function.__name__ in _WRITERS):
-        _refuse(name, *at_stake)
+    if at_risk and (kwargs.get("out") is not None or function.__name__ in _WRITERS):
+        _refuse(name, *at_risk)
     with using(grad_enabled=False):
         result = function(*_as_arrays(args), **{key: _as_arrays(value) for key, value in kwargs.items()})
-    if at_stake and _has_floats(result) and function not in _STEP_FUNCTIONS:
-        _refuse(name, *at_stake)
+    if at_risk and _has_floats(result) and function not in _STEP_FUNCTIONS:
+        _refuse(name, *at_risk)
     return result
 
 
 def _our_result(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """`NotImplemented` if we have no such op, or it lacks one of these options."""
+    """The result of our op; `NotImplemented` if there is no such op, or it lacks one of these options."""
     op = _our_op(function)
     if op is None:
         return NotImplemented
@@ -191,8 +183,8 @@ def _our_result(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
 
 
 @functools.cache
-def _our_op(function: Any) -> Callable[..., Any] | None:
-    """Found by any of the function's names in NumPy, so that a new op needs no entry here."""
+def _our_op(function: Any) -> Any:
+    """Our op for a function of NumPy's, or None. It is found by name, so a new op needs no entry here."""
     ops = sys.modules["minigrad.autodiff"]
     if getattr(function, "__module__", None) == "numpy.linalg":  # some of these differ from their namesakes
         linalg = getattr(sys.modules["minigrad"], "linalg", None)
@@ -200,8 +192,6 @@ def _our_op(function: Any) -> Callable[..., Any] | None:
     for name in ops.__all__:
         if vars(np).get(name) is function or (isinstance(function, np.ufunc) and name == function.__name__):
             return getattr(ops, name)
-    if function in (np.ravel, np.squeeze, np.any, np.all):
-        return getattr(Tensor, function.__name__)
     return _SYNONYMS.get(function)
 
 
