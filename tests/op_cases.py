@@ -231,6 +231,7 @@ CASES = [
     # Sorting and searching
     *cases("xp.argsort(a)", "xp.argsort(a, 0, descending=True)", dtypes=EVERY),
     *cases("xp.sort(a, 1)", "xp.sort(a, None)", "xp.topk(a, 2)[0]", "xp.topk(a, 2, 1)[1]", shapes=CUBE),
+    *cases("xp.argsort(a)", shapes=((260,),), dtypes=("float32",)),
     *cases("xp.searchsorted(xp.sort(a), b)", "xp.searchsorted(xp.sort(a), b, 'right')", shapes=((7,), (3, 5))),
     *cases("xp.isin(a, xp.concatenate([b, a[0]]))", shapes=((3, 5), (4,)), dtypes=("float32", "int64")),
     *cases("xp.interp(a, np.float64([-2, -1.5, 0, 2]), np.float64([1, 3, -2, 0]), right=7)", dtypes=WIDE),

@@ -1,5 +1,6 @@
 """Sorting and searching. Equal entries keep their order, and NaN counts as larger than any number."""
 
+import math
 import operator
 from typing import Any, NamedTuple
 
@@ -24,10 +25,12 @@ from minigrad.autodiff.ops.arranging import flip, moveaxis
 from minigrad.autodiff.ops.gathering import bisect, gathered, take, taken_along
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.ops.reductions import summed
-from minigrad.autodiff.ops.shapes import along, axis_of, border, broadcast_to, flatten, reshaped, together
+from minigrad.autodiff.ops.shapes import axis_of, border, broadcast_to, flatten, reshaped, together
 from minigrad.autodiff.ops.shortcuts import numpy_shortcut
 
 MOST_COUNTED = 256  # entries in a line: up to here, comparing all pairs is quicker than a sorting network
+MOST_PICKED = 100  # of the largest entries: up to here, picking them one by one is quicker than sorting
+MOST_COMPARED = 64  # members of a set: up to here, comparing with each is quicker than searching
 
 
 class TopK(NamedTuple):
@@ -35,7 +38,7 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def _is_below(a: Tensor, b: Tensor) -> Tensor:
+def _is_below(a: Any, b: Any) -> Any:
     return ~(b <= a) & (a == a) if a.dtype.kind == "f" else a < b
 
 
@@ -100,7 +103,15 @@ def sort(x: TensorLike, axis: int | None = -1, *, descending: bool = False, stab
     tensor([3., 2., 1.])
     """
     x, axis = (flatten(x), 0) if axis is None else (as_tensor(x), axis)
-    return taken_along(x, argsort(x, axis, descending=descending), axis_of(axis, x.ndim))
+    axis = axis_of(axis, x.ndim)
+    if x.requires_grad or descending:
+        return taken_along(x, argsort(x, axis, descending=descending), axis)
+    return _sorted(x, axis)
+
+
+@numpy_shortcut(np.sort)
+def _sorted(x: Tensor, axis: int) -> Tensor:
+    return taken_along(x, argsort(x, axis), axis)
 
 
 def topk(x: TensorLike, k: int, axis: int = -1) -> TopK:
@@ -113,8 +124,37 @@ def topk(x: TensorLike, k: int, axis: int = -1) -> TopK:
     axis = axis_of(axis, x.ndim)
     if not 0 <= operator.index(k) <= x.shape[axis]:
         raise ValueError(f"topk takes a k from 0 to {x.shape[axis]}, the size of axis {axis}, not {k}")
-    indices = along(argsort(x, axis, descending=True), axis, slice(k))
+    indices = moveaxis(_largest(moveaxis(x, axis, -1), int(k)), -1, axis)
     return TopK(taken_along(x, indices, axis), indices)
+
+
+def _numpy_largest(x: np.ndarray, k: int) -> np.ndarray:
+    """All entries above the least that is kept, and the first of those equal to it."""
+    if not k:
+        return np.zeros((*x.shape[:-1], 0), INT64)
+    least = np.partition(x, -k)[..., -k, None]
+    above, kept = _is_below(least, x), ~_is_below(x, least)
+    if np.count_nonzero(kept) > k * least.size:
+        kept = above | (kept & ((kept & ~above).cumsum(-1) <= k - above.sum(-1, keepdims=True)))
+    places = (np.flatnonzero(kept) % x.shape[-1]).reshape(*x.shape[:-1], k)[..., ::-1]
+    return np.take_along_axis(places, np.take_along_axis(x, places, -1).argsort(kind="stable"), -1)[..., ::-1]
+
+
+@numpy_shortcut(_numpy_largest)
+def _largest(x: Tensor, k: int) -> Tensor:
+    """The indices of the `k` largest entries in each line along the last axis."""
+    if x.dtype is BOOL or not 0 < k <= MOST_PICKED:
+        return argsort(x, descending=True)[..., :k]
+    size, places = x.shape[-1], positions(x.shape[-1], x.backend, INT32)
+    lowest = filled((), -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min, x.dtype, x.backend)
+
+    def pick(free: Tensor, _: None) -> tuple[Tensor, Tensor]:
+        best = where(free, x, lowest).max(-1, keepdims=True)
+        place = where(free & ~_is_below(x, best), places, size).min(-1)
+        return free & (places != place[..., None]), place
+
+    _, picked = scan(pick, filled(x.shape, True, BOOL, x.backend), length=k)
+    return astype(moveaxis(picked, 0, -1), INT64)
 
 
 @numpy_shortcut(np.searchsorted)
@@ -140,8 +180,8 @@ def searchsorted(x: TensorLike, values: TensorLike, side: str = "left", sorter: 
 
 @numpy_shortcut(np.isin)
 def _isin(x: Tensor, members: Tensor) -> Tensor:
-    if not members.size:
-        return filled(x.shape, False, BOOL, x.backend)
+    if members.size <= MOST_COMPARED:
+        return (x == reshaped(members, (members.size, *[1] * x.ndim))).any(0)
     line = sort(members, None)
     return gathered(line, _search(line[:-1], x, "left")) == x
 

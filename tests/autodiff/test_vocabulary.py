@@ -78,11 +78,13 @@ def test_long_lines_sort_stably(size, dtype, device):
     array = rng.choice(np.array([*special, *range(-9, 9)], dtype), (3, size))
 
     def orders(x):
-        return [mg.argsort(x), mg.argsort(x[0], descending=True), mg.topk(x, 3).indices, mg.topk(x.T, 30, 0).indices]
+        largest = [mg.topk(x, 3).indices, mg.topk(x.T, size // 2, 0).indices]
+        return [mg.argsort(x), mg.argsort(x[0], descending=True), *largest, mg.isin(x, x[0, 5:])]
 
     x, falling = mg.tensor(array, device=device), NUMPY.argsort(array, descending=True)
     for found in orders(x), compiled(orders, x)(x):
-        expected = [np.argsort(array, stable=True), falling[0], falling[:, :3], falling[:, :30].T]
+        expected = [np.argsort(array, stable=True), falling[0], falling[:, :3], falling[:, : size // 2].T]
+        expected.append(np.isin(array, array[0, 5:]))
         np.testing.assert_equal([np.asarray(y) for y in found], expected)
 
 

@@ -1,13 +1,11 @@
-"""Substitution, Cholesky's method and Gaussian elimination as loops, so that their code is as short at any size.
+"""Substitution, Cholesky's method and Gaussian elimination. Nothing here has a gradient or checks its input.
 
-Each loop deals with some rows, and takes their part out of all rows by one product. A small matrix goes row by row.
-A larger one goes in blocks, each dealt with by the same function. Nothing here has a gradient or checks its input.
+Each deals with the upper half of the rows, takes its part out of the lower half by one product, and deals with that.
+A few rows are dealt with one by one, in a loop. There are at most 16 loops, so compiling is quick at any size.
 """
 
 import math
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.loops import scan
@@ -16,10 +14,10 @@ from minigrad.autodiff.ops.arithmetic import sqrt, where
 from minigrad.autodiff.ops.arranging import matrix_transpose, moveaxis
 from minigrad.autodiff.ops.gathering import taken_along
 from minigrad.autodiff.ops.indexing import take_rows
-from minigrad.autodiff.ops.matrices import eye, triu
-from minigrad.autodiff.ops.shapes import border, broadcast_to, reshaped
+from minigrad.autodiff.ops.matrices import diagonal, eye, triu
+from minigrad.autodiff.ops.shapes import border, concatenate, reshaped
 
-MOST_ROWS = 32  # that are taken one by one, and so also the most in a block
+FEW_ROWS, MOST_LOOPS = 16, 16
 MOST_MASKED = 8  # rows: up to here, one is picked by a mask and a sum, which lets a loop stay in registers
 
 
@@ -31,128 +29,130 @@ class LU(NamedTuple):
     order: Tensor
 
 
-def _block_size(size: int) -> int:
-    return 1 if size <= MOST_ROWS else min(2 ** round(math.log2(size) / 2), MOST_ROWS)
+def _rows_for_a_loop(size: int) -> int:
+    return max(FEW_ROWS, math.ceil(size / MOST_LOOPS))
 
 
-def _padded(a: Tensor) -> Tensor:
-    """A square matrix grown to a whole number of blocks, with ones on the new part of its diagonal."""
-    size = a.shape[-1]
-    extra = -size % _block_size(size)
-    if not extra:
-        return a
-    ones = eye(size + extra, dtype=a.dtype, device=a.device) * (positions(size + extra, a.backend) >= size)
-    return border(border(a, a.ndim - 2, 0, extra), a.ndim - 1, 0, extra) + ones
+def _batch_last(x: Tensor) -> Tensor:
+    """Loops take matrices along the first two axes, so that the processor's vectors can lie across a batch."""
+    return moveaxis(x, (-2, -1), (0, 1))
 
 
-def _blocks(size: int, x: Tensor) -> Tensor:
-    """The numbers of the rows in each block."""
-    width = _block_size(size)
-    return reshaped(positions(size, x.backend), (size // width, width))
+def _batch_first(x: Tensor) -> Tensor:
+    return moveaxis(x, (0, 1), (-2, -1))
 
 
-def _cut(x: Tensor, width: int) -> Tensor:
-    """The blocks of rows, along a new first axis."""
-    *batch, rows, columns = x.shape
-    return moveaxis(reshaped(x, (*batch, rows // width, width, columns)), -3, 0)
+def _places(x: Tensor, axis: int) -> Tensor:
+    """The positions along an axis, shaped to broadcast against `x`."""
+    return reshaped(positions(x.shape[axis], x.backend, INT32), (x.shape[axis], *[1] * (x.ndim - axis - 1)))
 
 
-def _joined(blocks: Tensor) -> Tensor:
-    """The reverse of `_cut`."""
-    count, *batch, width, columns = blocks.shape
-    return reshaped(moveaxis(blocks, 0, -3), (*batch, count * width, columns))
+def _entry(x: Tensor, number: Tensor) -> Tensor:
+    """`x[number]`, for a number that is known to be in range."""
+    if len(x) <= MOST_MASKED:
+        return where(_places(x, 0) == number, x, 0).sum(0)
+    return take_rows(x, reshaped(astype(number, INT64), (1,)))[0]
 
 
-def _rows(x: Tensor, numbers: Tensor) -> Tensor:
-    """The same rows of each matrix."""
-    size = x.shape[-2]
-    if size <= MOST_MASKED and numbers.size == 1:
-        return where((positions(size, x.backend) == numbers)[:, None], x, 0).sum(-2, keepdims=True)
-    return moveaxis(take_rows(x, numbers, (x.ndim - 2,)), 0, -2)
+def _numbers(x: Tensor) -> Tensor:
+    """Of the rows of each matrix."""
+    return positions(x.shape[-2], x.backend, INT32)
 
 
-def picked_rows(x: Tensor, numbers: Tensor) -> Tensor:
+def _picked_rows(x: Tensor, numbers: Tensor) -> Tensor:
     """Rows that differ from matrix to matrix. `numbers` has a line for each."""
-    ndim = max(x.ndim, numbers.ndim + 1)
-    x, numbers = (reshaped(y, (1,) * (ndim - y.ndim) + y.shape) for y in (x, numbers[..., None]))
-    if numbers.shape[-2] == 1:
-        return where(positions(x.shape[-2], x.backend, INT32)[:, None] == numbers, x, 0).sum(-2, keepdims=True)
-    return taken_along(x, astype(numbers, INT64), ndim - 2)
-
-
-def substitute(lower: Tensor, b: Tensor) -> Tensor:
-    """The solution of `lower @ x == b`. Only the lower triangle is read."""
-    size, batch = b.shape[-2], np.broadcast_shapes(lower.shape[:-2], b.shape[:-2])
-    lower = _padded(lower)
-    b = border(broadcast_to(b, (*batch, *b.shape[-2:])), len(batch), 0, lower.shape[-1] - size)
-    blocks = _blocks(lower.shape[-1], b)
-
-    def step(rest: Tensor, block: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        numbers, columns = block[0], matrix_transpose(block[1])
-        corner, rows = _rows(columns, numbers), _rows(rest, numbers)
-        solved = rows / corner if numbers.size == 1 else substitute(corner, rows)
-        return rest - columns @ solved, solved
-
-    _, solved = scan(step, b, (blocks, _cut(matrix_transpose(lower), blocks.shape[1])))
-    return _joined(solved)[..., :size, :]
-
-
-def cholesky_factor(a: Tensor) -> Tensor:
-    """The upper triangular `u` with `u.mT @ u == a`. Only the upper triangle is read."""
-
-    def factored(rows: Tensor, diagonal: Tensor) -> Tensor:
-        """The factor's rows, for some neighbouring rows whose diagonal entries are in these columns."""
-
-        def step(rest: Tensor, block: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-            numbers, columns = block
-            done = _rows(rest, numbers)
-            done = done / sqrt(_rows(matrix_transpose(done), columns)) if numbers.size == 1 else factored(done, columns)
-            left = matrix_transpose(done)
-            return rest - (left if len(diagonal) == done.shape[-1] else _rows(left, diagonal)) @ done, done
-
-        blocks = _blocks(len(diagonal), rows)
-        return _joined(scan(step, rows, (blocks, reshaped(diagonal, blocks.shape)))[1])
-
-    size, a = a.shape[-1], _padded(a)
-    return triu(factored(a, positions(a.shape[-1], a.backend))[..., :size, :size])
-
-
-def lu_factors(a: Tensor) -> LU:
-    """By partial pivoting. The work is done on the transpose, so that a pivot is sought along a row in memory."""
-    size, a = a.shape[-1], _padded(a)
-    free = filled((*a.shape[:-2], 1, a.shape[-1]), True, BOOL, a.backend)
-    _, (multipliers, upper, order) = _eliminated(matrix_transpose(a), free)
-    order = order[..., :size, 0]
-    lower = picked_rows(matrix_transpose(multipliers[..., :size, :size]), order)
-    return LU(with_unit_diagonal(lower), upper[..., :size, :size], order)
-
-
-def _eliminated(rows: Tensor, free: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """Eliminate with each row in turn. `free` marks the columns that have held no pivot, and is given back renewed.
-
-    For each row this also gives: the row over its pivot, the pivot's column at that time, and that column's number.
-    """
-    size = rows.shape[-1]
-    places = positions(size, rows.backend, INT32)
-
-    def step(carry: tuple[Tensor, Tensor], numbers: Tensor) -> tuple[Any, tuple[Tensor, Tensor, Tensor]]:
-        rest, free = carry
-        block = _rows(rest, numbers)
-        if numbers.size == 1:
-            sizes = where(free, abs(block), -1)
-            pivot_at = where(free & ~(sizes < sizes.max(-1, keepdims=True)), places, size).min(-1, keepdims=True)
-            pivot = picked_rows(matrix_transpose(block), pivot_at[..., 0])
-            scaled, free = where(free, block, 0) / where(pivot == 0, 1, pivot), free & (places != pivot_at)
-            columns = picked_rows(matrix_transpose(rest), pivot_at[..., 0])
-        else:
-            free, (scaled, _, pivot_at) = _eliminated(block, free)
-            corner = with_unit_diagonal(picked_rows(matrix_transpose(scaled), pivot_at[..., 0]))
-            columns = substitute(corner, picked_rows(matrix_transpose(rest), pivot_at[..., 0]))
-        return (rest - matrix_transpose(columns) @ scaled, free), (scaled, columns, pivot_at)
-
-    (_, free), stacks = scan(step, (rows, free), _blocks(rows.shape[-2], rows))
-    return free, list(map(_joined, stacks))
+    if numbers.ndim == 1:
+        return moveaxis(take_rows(x, astype(numbers, INT64), (x.ndim - 2,)), 0, -2)
+    return taken_along(x, astype(numbers, INT64)[..., None], x.ndim - 2)
 
 
 def with_unit_diagonal(a: Tensor) -> Tensor:
     return where(eye(a.shape[-1], dtype=BOOL, device=a.device), 1, a)
+
+
+def substitute(a: Tensor, b: Tensor, lower: bool, few: int = 0) -> Tensor:
+    """The solution of `a @ x == b`. Only the `lower` triangle is read, or else the upper one."""
+    size = a.shape[-1]
+    few = few or _rows_for_a_loop(size)
+    if size > few:
+        first, second = [slice(size // 2), slice(size // 2, None)][:: 1 if lower else -1]
+        known = substitute(a[..., first, first], b[..., first, :], lower, few)
+        others = substitute(a[..., second, second], b[..., second, :] - a[..., second, first] @ known, lower, few)
+        return concatenate([known, others] if lower else [others, known], -2)
+
+    def step(rest: Tensor, given: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        number, column, pivot = given
+        solved = _entry(rest, number) / pivot
+        return rest - column[:, None] * solved, solved
+
+    given = _numbers(a), _batch_last(matrix_transpose(a)), moveaxis(diagonal(a, 0, -2, -1), -1, 0)
+    return _batch_first(scan(step, _batch_last(b), given, reverse=not lower)[1])
+
+
+def solve_with(factors: LU, b: Tensor, transposed: bool = False) -> Tensor:
+    """The solution for the factored matrix or its transpose, in the dtype of `b`."""
+    lower, upper, order = astype(factors.lower, b.dtype), astype(factors.upper, b.dtype), factors.order
+    if not transposed:
+        return substitute(upper, substitute(lower, _picked_rows(b, order), True), False)
+    x = substitute(matrix_transpose(lower), substitute(matrix_transpose(upper), b, True), False)
+    return _picked_rows(x, where(order[..., None] == _numbers(b), _numbers(b)[:, None], 0).sum(-2))
+
+
+def cholesky_factor(a: Tensor) -> Tensor:
+    """The upper triangular `u` with `u.mT @ u == a`. Only the upper triangle is read."""
+    few = _rows_for_a_loop(a.shape[-1])
+
+    def step(rest: Tensor, number: Tensor) -> tuple[Tensor, Tensor]:
+        row = _entry(rest, number)
+        row = row * (1 / sqrt(_entry(row, number)))
+        return rest - row[: len(rest), None] * row, row
+
+    def factored(rows: Tensor) -> list[Tensor]:
+        """The factor's rows in blocks, each from the diagonal on, as `rows` are."""
+        count = rows.shape[-2]
+        if count <= few:
+            return [_batch_first(scan(step, _batch_last(rows), _numbers(rows))[1])]
+        half = count // 2
+        blocks = factored(rows[..., :half, :])
+        done = concatenate([block[..., half - rows.shape[-1] :] for block in blocks], -2)
+        return blocks + factored(rows[..., half:, half:] - matrix_transpose(done[..., : count - half]) @ done)
+
+    return triu(concatenate([border(x, x.ndim - 1, a.shape[-1] - x.shape[-1], 0) for x in factored(a)], -2))
+
+
+def lu_factors(a: Tensor) -> LU:
+    """By partial pivoting. The work is done on the transpose, so that a pivot is sought along a row in memory."""
+    size = a.shape[-1]
+    few = _rows_for_a_loop(size)
+
+    def step(carry: tuple[Tensor, Tensor], number: Tensor) -> tuple[Any, list[Tensor]]:
+        rest, free = carry
+        row = _entry(rest, number)
+        places, sizes = _places(row, 0), where(free, abs(row), -1)
+        pivot_at = where(free & ~(sizes < sizes.max(0)), places, size).min(0, keepdims=True)
+        is_pivot = places == pivot_at
+        pivot, column = where(is_pivot, row, 0).sum(0), where(is_pivot, rest, 0).sum(1)
+        scaled = where(is_pivot, 1, where(free, row, 0) / where(pivot == 0, 1, pivot))
+        return (rest - column[:, None] * scaled, free & ~is_pivot), [scaled, column, pivot_at]
+
+    def eliminated(rows: Tensor, free: Tensor) -> list[Tensor]:
+        """`free` marks the columns that have held no pivot, and is given back renewed.
+
+        For each row follow: the row over its pivot, the pivot's column at that time, and that column's number.
+        """
+        count = rows.shape[-2]
+        if count <= few:
+            (_, free), stacks = scan(step, (_batch_last(rows), free), _numbers(rows))
+            return [free, *map(_batch_first, stacks)]
+        half = count // 2
+        free, scaled, columns, pivots_at = eliminated(rows[..., :half, :], free)
+        rest = rows[..., half:, :]
+        corner, beside = (_picked_rows(matrix_transpose(x), pivots_at[..., 0]) for x in (scaled, rest))
+        beside = substitute(corner, beside, True, few)
+        free, *later = eliminated(rest - matrix_transpose(beside) @ scaled, free)
+        later[1] = border(later[1], a.ndim - 1, half, 0)
+        earlier = [scaled, concatenate([columns, beside], -1), pivots_at]
+        return [free, *[concatenate(pair, -2) for pair in zip(earlier, later, strict=True)]]
+
+    _, scaled, upper, order = eliminated(matrix_transpose(a), filled((size, *a.shape[:-2]), True, BOOL, a.backend))
+    return LU(_picked_rows(matrix_transpose(scaled), order[..., 0]), upper, order[..., 0])

@@ -1,7 +1,8 @@
-"""The functions of `mg.linalg`, with their checks and gradients. As in NumPy, they compute in float64."""
+"""The functions of `mg.linalg`, with their checks and gradients. As in NumPy, factors are found in float64."""
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from minigrad.autodiff.linalg.elimination import (
     LU,
     cholesky_factor,
     lu_factors,
-    picked_rows,
+    solve_with,
     substitute,
     with_unit_diagonal,
 )
@@ -29,14 +30,14 @@ from minigrad.autodiff.operands import (
 )
 from minigrad.autodiff.ops import reductions
 from minigrad.autodiff.ops.arithmetic import chain, log, require, where
-from minigrad.autodiff.ops.arranging import flip, matrix_transpose, moveaxis, ordered_axes
-from minigrad.autodiff.ops.functions import exp, sin
+from minigrad.autodiff.ops.arranging import matrix_transpose, moveaxis, ordered_axes
+from minigrad.autodiff.ops.functions import exp
 from minigrad.autodiff.ops.matrices import diagonal, eye, tril, triu
 from minigrad.autodiff.ops.rounding import sign
 from minigrad.autodiff.ops.shapes import Axes, axes_of, broadcast_to, concatenate, reshaped, stack
 from minigrad.autodiff.ops.shortcuts import numpy_shortcut, runs_on_numpy
-from minigrad.backends import Backend, Shape
 
+JITTER = "if it is a covariance, add a small multiple of mg.eye"
 EPSILON = 2.0**-52
 MOST_GROWTH = 2.0**47  # a matrix that magnifies errors more than this cannot be told from a singular one
 MOST_BY_MINORS = 4  # rows: up to here, the gradient of a determinant is made of smaller determinants
@@ -64,35 +65,43 @@ def _require(ok: Tensor, name: str, fault: str) -> None:
     require(ok, reshaped(positions(ok.size, ok.backend), ok.shape), error)
 
 
-def _irregular(shape: Shape, backend: Backend) -> Tensor:
+def _vouch(ok: np.ndarray) -> None:
+    """In a NumPy shortcut. If `ok` fails, the composed function runs instead, and says which matrix is at fault."""
+    if not ok.all():
+        raise np.linalg.LinAlgError
+
+
+@functools.lru_cache(maxsize=64)
+def _irregular(rows: int, columns: int) -> np.ndarray:
     """Fixed numbers from -1 to 1, with no pattern that a real matrix would share."""
-    counts = positions(math.prod(shape), backend, FLOAT64) + 1
-    return reshaped(sin(counts * counts), shape)
+    return np.sin(np.arange(1, rows * columns + 1) ** 2).reshape(rows, columns)
 
 
 # Systems of equations
 
 
-def _system(name: str, solver: Any, a: TensorLike, b: TensorLike) -> Tensor:
-    """What `solver` gives, for operands that are made float64 matrices first."""
+def _system(name: str, solver: Callable[[Tensor, Tensor], Tensor], a: TensorLike, b: TensorLike) -> Tensor:
+    """What `solver` gives, once the operands are float matrices of one batch."""
     a, b = promote(a, b)
-    a = _square(name, a)
-    size, columns = a.shape[-1], astype(b[:, None] if b.ndim == 1 else b, FLOAT64)
+    a, b = _square(name, a), floating(b)
+    size, columns = a.shape[-1], reshaped(b, (b.size, 1)) if b.ndim == 1 else b
     if columns.ndim < 2 or columns.shape[-2] != size:
         raise ValueError(
             f"{name}: for `a` of shape {a.shape}, `b` must have shape ({size},) or (..., {size}, k), not {b.shape}; "
             "for a batch of vectors, pass b[..., None]"
         )
-    batch = broadcast_shape(name, a.shape[:-2], columns.shape[:-2])
     if not a.size:
         x = a @ columns
-    elif a.ndim == 2 and batch:  # one matrix for the whole batch
+    elif a.shape[:-2] == columns.shape[:-2]:
+        x = solver(a, columns)
+    elif a.ndim == 2:  # one matrix for the whole batch
         side_by_side = moveaxis(columns, -2, 0)
-        x = solver(astype(a, FLOAT64), reshaped(side_by_side, (size, columns.size // size)))
+        x = solver(a, reshaped(side_by_side, (size, columns.size // size)))
         x = moveaxis(reshaped(x, side_by_side.shape), 0, -2)
     else:
-        x = solver(astype(a, FLOAT64), broadcast_to(columns, (*batch, *columns.shape[-2:])))
-    return astype(x[..., 0] if b.ndim == 1 else x, a.dtype)
+        batch = broadcast_shape(name, a.shape[:-2], columns.shape[:-2])
+        x = solver(*[broadcast_to(y, (*batch, *y.shape[-2:])) for y in (a, columns)])
+    return reshaped(x, x.shape[:-1]) if b.ndim == 1 else x
 
 
 def solve(a: TensorLike, b: TensorLike) -> Tensor:
@@ -116,44 +125,45 @@ def _identity(a: Tensor) -> Tensor:
 
 def _factors(a: Tensor) -> LU | None:
     """Made once for a value and its gradient. NumPy makes its own."""
-    return None if runs_on_numpy(a) else lu_factors(a.detach())
+    return None if runs_on_numpy(a) else lu_factors(astype(a.detach(), FLOAT64))
 
 
-def _solve_checked(name: str, a: Tensor, b: Tensor, factors: LU | None = None) -> Tensor:
-    """Rounding hides most singular matrices from a test for zero. So one more column is solved, to see how it grows."""
-    factors, row_sizes = factors or _factors(a), _row_sizes(a)
-    probe = broadcast_to(row_sizes * _irregular((a.shape[-1], 1), a.backend), (*b.shape[:-1], 1))
-    both = _solution(a, concatenate([probe, b.detach()], -1), factors, False)
-    advice = "singular, or too nearly so; if it is a covariance, add a small multiple of mg.eye"
-    _require(_is_regular(a, row_sizes, both), name, advice)
-    return _with_gradient(both[..., 1:], a, b, factors, False)
+def _solve_checked(name: str, a: Tensor, b: Tensor) -> Tensor:
+    factors = _factors(a)
+    return _with_gradient(_checked_solution(a, b, factors, name), a, b, factors, False)
 
 
-def _on_arrays_too(function: Any) -> Any:
-    """For a function that NumPy's arrays can go through just as tensors do."""
-    return numpy_shortcut(function)(function)
+def _probe(a: Any) -> Any:
+    """Rounding hides most singular matrices from a test for zero. So this column is solved too, to see how it grows."""
+    return abs(a).sum(-1, keepdims=True) * _irregular(a.shape[-1], 1)
 
 
-@_on_arrays_too
-def _row_sizes(a: Tensor) -> Tensor:
-    return abs(a).sum(-1, keepdims=True)
-
-
-@_on_arrays_too
-def _is_regular(a: Tensor, row_sizes: Tensor, solution: Tensor) -> Tensor:
+def _is_regular(a: Any, probed: Any) -> Any:
     """The growth does not depend on the units of rows or columns. NaN and infinity are values, and so pass."""
-    growth = (abs(a) @ abs(solution[..., :1]) / row_sizes).sum((-2, -1))
+    sizes = abs(a)
+    row_sizes = sizes.sum(-1, keepdims=True)
+    growth = (sizes @ abs(probed) / row_sizes).sum((-2, -1))
     return (growth < MOST_GROWTH) | ~(row_sizes.sum((-2, -1)) < math.inf)
+
+
+def _numpy_checked_solution(a: np.ndarray, b: np.ndarray, factors: LU | None, name: str) -> np.ndarray:
+    a = a.astype(FLOAT64, copy=False)
+    both = np.linalg.solve(a, np.concatenate([_probe(a), b], -1))
+    _vouch(_is_regular(a, both[..., :1]))
+    return both[..., 1:].astype(b.dtype)
+
+
+@numpy_shortcut(_numpy_checked_solution)
+def _checked_solution(a: Tensor, b: Tensor, factors: LU | None, name: str) -> Tensor:
+    a = astype(a, FLOAT64)
+    both = solve_with(factors or lu_factors(a), concatenate([_probe(a), b], -1))
+    _require(_is_regular(a, both[..., :1]), name, f"singular, or too nearly so; {JITTER}")
+    return astype(both[..., 1:], b.dtype)
 
 
 @numpy_shortcut(lambda a, b, factors, transposed: np.linalg.solve(a.mT if transposed else a, b))
 def _solution(a: Tensor, b: Tensor, factors: LU | None, transposed: bool) -> Tensor:
-    lower, upper, order = factors or lu_factors(a)
-    if not transposed:
-        return _substitution(upper, substitute(lower, picked_rows(b, order)), False)
-    x = _substitution(matrix_transpose(lower), substitute(matrix_transpose(upper), b), False)
-    places = positions(a.shape[-1], a.backend, order.dtype)
-    return picked_rows(x, where(order[..., None] == places, places[:, None], 0).sum(-2))
+    return solve_with(factors or lu_factors(astype(a, FLOAT64)), b, transposed)
 
 
 def _with_gradient(x: Tensor, a: Tensor, b: Tensor, factors: LU | None, transposed: bool) -> Tensor:
@@ -181,15 +191,9 @@ def solve_triangular(
 
     def solver(a: Tensor, b: Tensor) -> Tensor:
         a = with_unit_diagonal(a) if unit_diagonal else a
-        _require(_has_no_zero_pivot(a), "solve_triangular", "singular: it has a zero on its diagonal")
         return _solve_triangle(a, b, lower) if trans in (0, "N") else _solve_triangle(matrix_transpose(a), b, not lower)
 
     return _system("solve_triangular", solver, a, b)
-
-
-@_on_arrays_too
-def _has_no_zero_pivot(a: Any) -> Tensor:
-    return (a.diagonal(0, -2, -1) != 0).all(-1)
 
 
 def _solve_triangle(a: Tensor, b: Tensor, lower: bool) -> Tensor:
@@ -208,7 +212,8 @@ def _numpy_substitution(a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray
 
 @numpy_shortcut(_numpy_substitution)
 def _substitution(a: Tensor, b: Tensor, lower: bool) -> Tensor:
-    return substitute(a, b) if lower else flip(substitute(flip(a, (-2, -1)), flip(b, -2)), -2)
+    _require((diagonal(a, 0, -2, -1) != 0).all(-1), "solve_triangular", "singular: it has a zero on its diagonal")
+    return substitute(a, b, lower)
 
 
 # Cholesky's factor
@@ -225,27 +230,30 @@ def cholesky(a: TensorLike, *, upper: bool = False) -> Tensor:
     a = _square("cholesky", a)
     if upper or not a.size:
         return matrix_transpose(cholesky(matrix_transpose(a))) if a.size else a
-    wide = astype(a, FLOAT64)
-    factor = _cholesky(wide)
-    advice = "not positive definite; if it is a covariance, add a small multiple of mg.eye"
-    _require(_is_definite(wide, factor), "cholesky", advice)
-    return astype(attach(factor, (wide,), (_cholesky_rule,)), a.dtype)
+    return attach(_cholesky(a), (a,), (_cholesky_rule,))
 
 
-@numpy_shortcut(np.linalg.cholesky)
-def _cholesky(a: Tensor) -> Tensor:
-    return matrix_transpose(cholesky_factor(matrix_transpose(a)))
-
-
-@_on_arrays_too
-def _is_definite(a: Any, factor: Any) -> Tensor:
+def _is_definite(a: Any, factor: Any) -> Any:
     """Each pivot must stand clear of its rounding error. NaN and infinity are values, and so pass."""
-    least = a.diagonal(0, -2, -1) * (a.shape[-1] * EPSILON)
-    return (factor.diagonal(0, -2, -1) ** 2 > abs(least)).all(-1) | ~(abs(a).sum((-2, -1)) < math.inf)
+    least = abs(a.diagonal(0, -2, -1)) * (a.shape[-1] * EPSILON)
+    return (factor.diagonal(0, -2, -1) ** 2 > least).all(-1) | ~(abs(a).sum((-2, -1)) < math.inf)
+
+
+def _numpy_cholesky(a: np.ndarray) -> np.ndarray:
+    factor = np.linalg.cholesky(a)
+    _vouch(_is_definite(a, factor))
+    return factor
+
+
+@numpy_shortcut(_numpy_cholesky)
+def _cholesky(a: Tensor) -> Tensor:
+    upper = astype(cholesky_factor(astype(matrix_transpose(a), FLOAT64)), a.dtype)
+    _require(_is_definite(a, upper), "cholesky", f"not positive definite; {JITTER}")
+    return matrix_transpose(upper)
 
 
 def _cholesky_rule(g: Tensor, factor: Tensor) -> Tensor:
-    weights = tril(filled(g.shape[-2:], 1, FLOAT64, g.backend)) - eye(g.shape[-1], dtype=FLOAT64, device=g.device) / 2
+    weights = tril(filled(g.shape[-2:], 1, g.dtype, g.backend)) - eye(g.shape[-1], dtype=g.dtype, device=g.device) / 2
     upper = matrix_transpose(factor)
     half = _solve_triangle(upper, (upper @ tril(g)) * weights, False)
     whole = _solve_triangle(upper, matrix_transpose(half), False)
@@ -258,22 +266,23 @@ def _cholesky_rule(g: Tensor, factor: Tensor) -> Tensor:
 def slogdet(a: TensorLike) -> SlogdetResult:
     """The `sign` of the determinant, and `logabsdet`, the logarithm of its size. For a singular `a`, 0 and -inf."""
     a = _square("slogdet", a)
-    wide = astype(a, FLOAT64)
-    factors = _factors(wide) if a.size else None
-    signs, logarithms = _slogdet(wide, factors)
+    if not a.size:
+        return SlogdetResult(filled(a.shape[:-2], 1, a.dtype, a.backend), a.sum((-2, -1)))
+    factors = _factors(a)
+    signs, logarithms = astype(_slogdet(a, factors), a.dtype)
 
     def rule(g: Tensor, y: Tensor) -> Tensor:
-        inverse = _solve_checked("the gradient of slogdet", wide, _identity(wide), factors) if a.size else wide
+        _require(signs != 0, "the gradient of slogdet", f"singular; {JITTER}")
+        identity = _identity(a)
+        inverse = _with_gradient(_solution(a, identity, factors, False), a, identity, factors, False)
         return chain(g[..., None, None], matrix_transpose(inverse))
 
-    return SlogdetResult(astype(signs, a.dtype), astype(attach(logarithms, (wide,), (rule,)), a.dtype))
+    return SlogdetResult(signs, attach(logarithms, (a,), (rule,)))
 
 
 @numpy_shortcut(lambda a, factors: np.array(np.linalg.slogdet(a)))
 def _slogdet(a: Tensor, factors: LU | None) -> Tensor:
-    if not a.size:
-        return stack([filled(a.shape[:-2], value, FLOAT64, a.backend) for value in (1, 0)])
-    _, upper, order = factors or lu_factors(a)
+    _, upper, order = factors or lu_factors(astype(a, FLOAT64))
     pivots = diagonal(upper, 0, -2, -1)
     flips = triu(order[..., None] > order[..., None, :]).sum((-2, -1)) + (pivots < 0).sum(-1)
     return stack([(1 - 2 * (flips & 1)) * abs(sign(pivots)).min(-1), log(abs(pivots)).sum(-1)])
@@ -293,6 +302,8 @@ def det(a: TensorLike) -> Tensor:
 
 @numpy_shortcut(lambda a, factors: np.linalg.det(a))
 def _det(a: Tensor, factors: LU | None) -> Tensor:
+    if not a.size:
+        return filled(a.shape[:-2], 1, a.dtype, a.backend)
     if a.shape[-1] == 1:
         return a[..., 0, 0]
     if a.shape[-1] == 2:
@@ -314,8 +325,8 @@ def _cofactors(a: Tensor, determinant: Tensor) -> Tensor:
         return (g * cofactors).sum((-2, -1), keepdims=True) * inverse - inverse @ matrix_transpose(g) @ cofactors
 
     # The determinant times the inverse is accurate however near singular a matrix is, so a nudge is enough.
-    sizes = _row_sizes(a)
-    nudge = where(sizes == 0, 2.0**-100, sizes * 2.0**-44) * _irregular((size, size), a.backend)
+    sizes = abs(a.detach()).sum(-1, keepdims=True)
+    nudge = where(sizes == 0, 2.0**-100, sizes * 2.0**-44) * _irregular(size, size)
     near = a.detach() + where(determinant[..., None, None] == 0, nudge, 0)
     factors = _factors(near)
     inverse = _solution(near, _identity(a), factors, False)

@@ -246,7 +246,13 @@ def _running_sums(x: Tensor, axis: int) -> Tensor:
 def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
     """Running products along an axis, or along the flattened tensor. Gradients of any order are right at zeros."""
     x = _countable(flatten(x) if axis is None else x)
-    return _running(multiply, 1, x, axis_of(axis or 0, x.ndim))
+    axis = axis_of(axis or 0, x.ndim)
+    return _running(multiply, 1, x, axis) if x.requires_grad else _running_products(x, axis)
+
+
+@numpy_shortcut(np.cumprod)
+def _running_products(x: Tensor, axis: int) -> Tensor:
+    return _running(multiply, 1, x, axis)
 
 
 def _running(combine: Callable[[Tensor, Tensor], Tensor], neutral: int, x: Tensor, axis: int) -> Tensor:

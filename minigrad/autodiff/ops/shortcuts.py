@@ -32,7 +32,7 @@ def numpy_shortcut(function: Callable[..., Any]) -> Callable[[Op], Op]:
                 try:
                     array = quiet(*[x.array if type(x) is Tensor else x for x in arguments])
                     return Tensor(array, as_dtype(array.dtype), CPU)
-                except np.linalg.LinAlgError:  # NumPy gives up a whole batch for one bad matrix
+                except np.linalg.LinAlgError:  # the composed function can say which matrix is at fault
                     pass
             return composed(*[x.detach() if type(x) is Tensor else x for x in arguments])
 
