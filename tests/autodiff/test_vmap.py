@@ -241,6 +241,19 @@ def test_a_member_that_has_left_a_loop_fails_no_check_and_spoils_no_gradient(run
         assert_close(found, expected)
 
 
+def test_a_product_in_a_loop_that_only_an_outer_vmap_varies(normal, run, device):
+    rows, counts = normal(2, 3), mg.tensor([1, 3, 2], device=device)
+
+    def total(weights, row, count):
+        def step(carry):
+            return carry[0] + 1, carry[1] + row @ weights
+
+        return mg.while_loop(lambda carry: carry[0] < count, step, (0, row[0] * 0), max_steps=3)[1]
+
+    both = mg.vmap(mg.vmap(total, (None, None, 0)), (None, 0, None))
+    assert_close(run(mg.grad(lambda weights: both(weights, rows, counts).sum()))(normal(3)), rows.sum(0) * 6)
+
+
 def test_a_loop_stays_one_loop(normal):
     f = mg.vmap(lambda xs: mg.scan(lambda c, x: (mg.tanh(c + x), c), np.float64(0), xs)[1])
     short, long = (mg.jit(f).program(normal(3, length)) for length in (5, 500))

@@ -12,13 +12,7 @@ from weakref import WeakKeyDictionary
 from minigrad.autodiff.core import Tensor, attach
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.ops.creation import ones_like, zeros_like
-from minigrad.autodiff.transforms.arguments import (
-    fitted,
-    floats,
-    is_module,
-    tensors_of,
-    varying,
-)
+from minigrad.autodiff.transforms.arguments import fitted, floats, is_module, tensors_of, varying
 from minigrad.autodiff.transforms.forward import Tangents, has_backward_graph, tangent_of, with_tangent
 from minigrad.autodiff.transforms.hook import Transforming
 from minigrad.autodiff.transforms.linearized import Linearized, evaluate, is_pushing, wants_graph, without_graph

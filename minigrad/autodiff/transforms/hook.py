@@ -71,8 +71,10 @@ class Transforming:
     def recorded(self, y: Tensor, primitive: str | None = None, settings: tuple[Any, ...] = ()) -> None:
         """`y` has just been given a history, by `apply` for a primitive, or by `attach`."""
         history, running = y.history, self.running
-        if primitive == "matmul" and running is not None:  # a product's rule would spread a stray NaN to all members
-            history.inputs = [where(running, x, 0) if batches_of(x) else x for x in history.inputs]
+        if primitive == "matmul" and running is not None:
+            # A member that has left the loop may hold NaN, which the product's rule would add to a shared gradient.
+            batches = set(batches_of(running))
+            history.inputs = [where(running, x, 0) if batches.issubset(batches_of(x)) else x for x in history.inputs]
             history.serial = next_serial()
         rules = history.rules
         if not (self.keeps_graph and any(map(has_backward_graph, history.inputs))):
