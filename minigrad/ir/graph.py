@@ -47,18 +47,18 @@ class Check(NamedTuple):
 def in_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """The roots and all that they depend on, each after its arguments. The walk stops short of `known` nodes."""
     done: dict[Node, None] = {}
-    stack = list(roots)[::-1]
-    while stack:
-        node = stack[-1]
-        depth = len(stack)
-        if node not in known:
-            for arg in reversed(node.args):
-                if arg not in done and arg not in known:
-                    stack.append(arg)
-            if len(stack) == depth:
-                done[node] = None
-        if len(stack) == depth:
-            stack.pop()
+    path: list[Node] = []
+    unvisited = [iter(roots)]  # the roots, and then the arguments of each node on the path
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in done and node not in known:
+                path.append(node)
+                unvisited.append(iter(node.args))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                done[path.pop()] = None
     return list(done)
 
 

@@ -8,13 +8,12 @@ It has the same stand-ins, and feeds them from the stacked carries. Being a loop
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from minigrad.autodiff.backward import attach_pullback, has_graph, propagate_all
+from minigrad.autodiff.backward import attach_pullback, has_graph, key_of, propagate_all
 from minigrad.autodiff.core import Tensor, next_serial
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import BOOL, CPU, INT64, filled
@@ -23,6 +22,7 @@ from minigrad.autodiff.transforms.loops import plain_loop
 from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Shape
 from minigrad.ir.graph import Check, Node
+from minigrad.staging.bytecode import unfollowed
 from minigrad.staging.loop_graph import LoopBuilder
 from minigrad.staging.surroundings import Surroundings
 
@@ -69,29 +69,13 @@ def _stand_in(tracer: Tracer, like: Tensor, shape: Shape, differentiable: bool) 
 
 
 @contextmanager
-def _unfollowed() -> Iterator[None]:
-    """For bookkeeping that runs none of the user's code. Following Python makes each call several times slower."""
-    follower = sys.gettrace()
-    try:
-        sys.settrace(None)
-        yield
-    finally:
-        sys.settrace(follower)
-
-
-@contextmanager
 def _leaving_python_alone(tracer: Tracer, body: Body) -> Iterator[None]:
-    with _unfollowed():
+    with unfollowed():
         surroundings = Surroundings(body)
     yield
-    with _unfollowed():
+    with unfollowed():
         if surroundings.have_changed():
             tracer.refuse("a loop's body changes Python state; put that in the carry, or return it as y")
-
-
-def _key(x: Tensor) -> Any:
-    """What `propagate` files the gradient of a tensor under."""
-    return x.history.serial if has_graph(x) else x.history
 
 
 def _zeros_like(x: Tensor) -> Tensor:
@@ -178,7 +162,7 @@ class _RecordedLoop:
         self.carries = [_Carry(*part) for part in parts]
         return list(assigned), ys, effects.checks
 
-    @_unfollowed()
+    @unfollowed()
     def _needing_gradients(self, carries: list[Tensor], following: list[Tensor], known: list[bool]) -> list[bool]:
         """Whether each carry is `known` to need a gradient, or comes to depend on a tensor that does."""
 
@@ -208,7 +192,7 @@ class _RecordedLoop:
                 self.carries[0].following = where(ok.all(), self.carries[0].following, 0)
         return places
 
-    @_unfollowed()
+    @unfollowed()
     def _add_to_graph(self, checks: list[Check]) -> list[Tensor]:
         lift = self.tracer.lift
         self.builder: LoopBuilder = LoopBuilder(self.tracer.in_loops, self.forward.builder if self.forward else None)
@@ -221,32 +205,34 @@ class _RecordedLoop:
         )
         return [Tensor(node, node.dtype, self.tracer.backend or CPU) for node in results]
 
-    @_unfollowed()
+    @unfollowed()
     def _constants(self) -> list[Tensor]:
         """The tensors that are the same in every step and need a gradient: the body's gradient graph ends at them."""
         stand_ins = {x.history for x in (*self.slices, *(carry.inside for carry in self.carries))}
         results = [*(carry.following for carry in self.carries), *self.outputs]
         made_here = _behind(results, lambda x: x.history.serial > self.began)
         varying: set[Any] = stand_ins - {None}
-        for x in sorted(filter(has_graph, made_here), key=_key):
+        self.may_call_users_code = False  # in the backward pass, for a custom gradient
+        for x in sorted(filter(has_graph, made_here), key=key_of):
             if x.history.serial > self.began and (
                 callable(x.history.rules)  # a custom gradient need not be linear, so it must see each step alone
-                or any(self.builder.varies(y.array) or _key(y) in varying for y in (x, *x.inputs))
+                or any(self.builder.varies(y.array) or key_of(y) in varying for y in (x, *x.inputs))
             ):
-                varying.add(_key(x))
-        return [x for x in _behind(results, lambda x: _key(x) in varying) if _key(x) not in varying]
+                varying.add(key_of(x))
+                self.may_call_users_code |= callable(x.history.rules)
+        return [x for x in _behind(results, lambda x: key_of(x) in varying) if key_of(x) not in varying]
 
     def _pullback(self, grads: list[Tensor | None], results: list[Tensor], wanted: list[bool]) -> list[Tensor | None]:
         count, carries = len(self.carries), self.carries
-        ends = {_key(x) for x in self.constants}
+        ends = {key_of(x) for x in self.constants}
         seeds = [(y, g) for y, g in zip(self.outputs, grads[count:], strict=True) if g is not None]
         given = [carry.inside for carry, g in zip(carries, grads, strict=False) if g is not None]
         reached = self._reached([*given, *(y for y, _ in seeds)], ends)
 
         def gets_gradient(tensors: Sequence[Tensor], first: int) -> dict[int, Tensor]:
-            return {place: x for place, x in enumerate(tensors, first) if wanted[place] and _key(x) in reached}
+            return {place: x for place, x in enumerate(tensors, first) if wanted[place] and key_of(x) in reached}
 
-        moving = {place: carry for place, carry in enumerate(carries) if _key(carry.inside) in reached}
+        moving = {place: carry for place, carry in enumerate(carries) if key_of(carry.inside) in reached}
         sliced, summed = gets_gradient(self.slices, count), gets_gradient(self.constants, count + len(self.xs))
         steps = results[:1] if self.counted else []
 
@@ -261,7 +247,8 @@ class _RecordedLoop:
         first = [_zeros_like(carries[place].inside) if (g := grads[place]) is None else g for place in moving]
         init = [*steps, *first, *map(_zeros_like, summed.values())]
         loop = functools.partial(self._record_reversed, results[len(results) - count :])
-        last, stacked = plain_loop(loop, backward_step, init, [g for _, g in seeds])
+        with nullcontext() if self.may_call_users_code else unfollowed():
+            last, stacked = plain_loop(loop, backward_step, init, [g for _, g in seeds])
         by_place = dict(zip([*moving, *summed, *sliced], [*last[len(steps) :], *stacked], strict=True))
         return [by_place.get(place) for place in range(len(wanted))]
 
@@ -275,18 +262,18 @@ class _RecordedLoop:
             lambda carry, _: body(carry, slices), init, [*stacked_carries, *self.xs, *xs], [*own, *slices]
         )
 
-    @_unfollowed()
+    @unfollowed()
     def _reached(self, tensors: list[Tensor], ends: set[Any]) -> set[Any]:
         """The keys of all that a gradient from these tensors comes to, in this step or an earlier one."""
         reached: set[Any] = set()
 
         def is_new(x: Tensor) -> bool:
-            return _key(x) not in ends and _key(x) not in reached
+            return key_of(x) not in ends and key_of(x) not in reached
 
         while tensors:
-            reached |= set(map(_key, _behind(tensors, is_new)))
-            following = [carry.following for carry in self.carries if _key(carry.inside) in reached]
-            tensors = [x for x in following if x.requires_grad and _key(x) not in reached]
+            reached |= set(map(key_of, _behind(tensors, is_new)))
+            following = [carry.following for carry in self.carries if key_of(carry.inside) in reached]
+            tensors = [x for x in following if x.requires_grad and key_of(x) not in reached]
         return reached
 
 
@@ -295,8 +282,8 @@ def _behind(tensors: Iterable[Tensor], goes_through: Callable[[Tensor], bool]) -
     stack, seen = list(tensors), set()
     while stack:
         x = stack.pop()
-        if x.requires_grad and _key(x) not in seen:
-            seen.add(_key(x))
+        if x.requires_grad and key_of(x) not in seen:
+            seen.add(key_of(x))
             yield x
             if has_graph(x) and goes_through(x):
                 stack += x.inputs
@@ -305,4 +292,4 @@ def _behind(tensors: Iterable[Tensor], goes_through: Callable[[Tensor], bool]) -
 def _gradients(outputs: list[Tensor], seeds: list[Tensor], ends: set[Any]) -> Callable[[Tensor], Tensor]:
     """One backward pass from several outputs, as a function from a stand-in or a constant to its gradient."""
     found = propagate_all(zip(outputs, seeds, strict=True), ends=ends)
-    return lambda x: found[_key(x)] if _key(x) in found else _zeros_like(x)
+    return lambda x: found[key_of(x)] if key_of(x) in found else _zeros_like(x)
