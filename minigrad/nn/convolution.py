@@ -10,8 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.autodiff import Tensor, zeros
 from minigrad.autodiff.operands import INT64, TensorLike, as_tensor, floating
+from minigrad.autodiff.ops import reductions
 from minigrad.autodiff.ops.indexing import take_rows
-from minigrad.autodiff.ops.shapes import border
+from minigrad.autodiff.ops.shapes import along, border
 from minigrad.autodiff.variable import Parameter
 from minigrad.backends import Backend, Shape
 from minigrad.nn.activations import Activation, activation_of, name_of
@@ -162,8 +163,7 @@ class Conv2d(_Convolution):
 
 class _Pooling(Layer):
     rank: ClassVar[int]
-    reduce: ClassVar[Callable[..., Tensor]]
-    fill: ClassVar[float]  # the value of the padding
+    reduce: Callable[..., Tensor]
 
     def __init__(self, size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
         self.size = _sizes("size", size, self.rank)
@@ -173,24 +173,22 @@ class _Pooling(Layer):
             raise ValueError(f"padding can be at most half of the size {self.size}, not {self.padding}")
 
     def forward(self, x: TensorLike) -> Tensor:
-        x = floating(x) if any(self.padding) else as_tensor(x)
+        x = as_tensor(x)
         leading, sides = x.shape[: -self.rank], x.shape[-self.rank :]
         if not leading or any(n + 2 * width < k for n, width, k in zip(sides, self.padding, self.size, strict=True)):
             raise ValueError(f"a window of shape {self.size} does not fit (..., {_AXES[self.rank]}) of shape {x.shape}")
-        if self.stride == self.size and not any(self.padding):
-            return self._of_tiles(x)
-        channels = math.prod(leading[1:])
-        window = _Window(self.size, self.stride, self.padding, (1,) * self.rank)
-        patches, places = _patches(x.reshape(len(x), channels, *sides), window, self.fill)
-        y = type(self).reduce(patches.reshape(channels, math.prod(self.size), math.prod(places) * len(x)), 1)
-        return _batch_first(y.reshape(*leading[1:], *places, len(x)))
+        if self.stride != self.size or any(self.padding):
+            return self.of_windows(x)
 
-    def _of_tiles(self, x: Tensor) -> Tensor:
-        """Windows that lie side by side need no copy: each axis is split into (tiles, size)."""
-        tiles = [(side // size, size) for side, size in zip(x.shape[-self.rank :], self.size, strict=True)]
+        # Windows that lie side by side need no copy: each axis is split into (tiles, size).
+        tiles = [(side // size, size) for side, size in zip(sides, self.size, strict=True)]
         x = x[(..., *[slice(count * size) for count, size in tiles])]
-        x = x.reshape(*x.shape[: -self.rank], *[number for pair in tiles for number in pair])
-        return type(self).reduce(x, tuple(range(1 - 2 * self.rank, 0, 2)))
+        x = x.reshape(*leading, *[number for pair in tiles for number in pair])
+        return self.reduce(x, tuple(range(1 - 2 * self.rank, 0, 2)))
+
+    def of_windows(self, x: Tensor) -> Tensor:
+        """The result for any stride and padding."""
+        raise NotImplementedError
 
     def config(self) -> dict[str, Any]:
         return {
@@ -200,17 +198,52 @@ class _Pooling(Layer):
         }
 
 
-class MaxPool1d(_Pooling):
+class _MaxPooling(_Pooling):
+    reduce = staticmethod(reductions.max)
+
+    def of_windows(self, x: Tensor) -> Tensor:
+        (n, *others), sides = x.shape[: -self.rank], x.shape[-self.rank :]
+        x = floating(x) if any(self.padding) else x
+        window = _Window(self.size, self.stride, self.padding, (1,) * self.rank)
+        patches, places = _patches(x.reshape(n, math.prod(others), *sides), window, -math.inf)
+        y = patches.reshape(math.prod(others), math.prod(self.size), math.prod(places) * n).max(1)
+        return _batch_first(y.reshape(*others, *places, n))
+
+
+class _MeanPooling(_Pooling):
+    reduce = staticmethod(reductions.mean)
+
+    def of_windows(self, x: Tensor) -> Tensor:
+        x, axes = floating(x), range(x.ndim - self.rank, x.ndim)
+        for axis, size, stride, width in zip(axes, self.size, self.stride, self.padding, strict=True):
+            x = _moving_sum(border(x, axis, width, width), axis, size, stride)
+        return x / math.prod(self.size)
+
+
+def _moving_sum(x: Tensor, axis: int, size: int, stride: int) -> Tensor:
+    """Each sum is made of two sums of half the size, so that a long window costs little more than a short one."""
+    if size == 1:
+        return along(x, axis, slice(None, None, stride))
+
+    def starting_at(terms: Tensor, first: int) -> Tensor:
+        return along(terms, axis, slice(first, first + x.shape[axis] - size + 1, stride))
+
+    halves = _moving_sum(x, axis, size // 2, 1)
+    total = starting_at(halves, 0) + starting_at(halves, size // 2)
+    return total + starting_at(x, size - 1) if size % 2 else total
+
+
+class MaxPool1d(_MaxPooling):
     """The largest value in each window along the last axis. See `MaxPool2d`.
 
     >>> mg.nn.MaxPool1d(2, stride=1)(mg.tensor([[[1.0, 3.0, 2.0, 0.0]]]))
     tensor([[[3., 3., 2.]]])
     """
 
-    rank, reduce, fill = 1, Tensor.max, -math.inf
+    rank = 1
 
 
-class MaxPool2d(_Pooling):
+class MaxPool2d(_MaxPooling):
     """The largest value in each window of `size` over the last two axes. By default, the `stride` is that size.
 
     Each side becomes `(side + 2 * padding - size) // stride + 1`; those settings are numbers or pairs. Rows and columns
@@ -220,24 +253,24 @@ class MaxPool2d(_Pooling):
     tensor([[[[5., 7.]]]])
     """
 
-    rank, reduce, fill = 2, Tensor.max, -math.inf
+    rank = 2
 
 
-class AvgPool1d(_Pooling):
+class AvgPool1d(_MeanPooling):
     """The mean of each window along the last axis. See `AvgPool2d`.
 
     >>> mg.nn.AvgPool1d(2, stride=1)(mg.tensor([[[1.0, 3.0, 2.0, 0.0]]]))
     tensor([[[2. , 2.5, 1. ]]])
     """
 
-    rank, reduce, fill = 1, Tensor.mean, 0
+    rank = 1
 
 
-class AvgPool2d(_Pooling):
+class AvgPool2d(_MeanPooling):
     """The mean of each window over the last two axes, with the shapes of `MaxPool2d`. Padding counts as zeros.
 
     >>> mg.nn.AvgPool2d(2)(mg.arange(8.0).reshape(1, 1, 2, 4))
     tensor([[[[2.5, 4.5]]]])
     """
 
-    rank, reduce, fill = 2, Tensor.mean, 0
+    rank = 2

@@ -28,8 +28,8 @@ class _Recurrent(Layer):
                 setattr(self, name + suffix, Parameter(random.uniform(shape, -(hidden**-0.5), hidden**-0.5)))
         self.last, self.bidirectional = bool(last), bool(bidirectional)
 
-    def cell(self, from_input: list[Tensor], from_hidden: list[Tensor], state: State) -> State:
-        """The next state. The first two arguments have a term of shape (n, hidden) for each gate."""
+    def cell(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        """The next state. The first two arguments have `hidden` columns for each gate."""
         raise NotImplementedError
 
     def forward(self, x: TensorLike, lengths: TensorLike = None) -> Tensor:
@@ -75,15 +75,9 @@ class _Recurrent(Layer):
 
     def _stepper(self, reverse: bool) -> Callable[[State, Tensor], State]:
         """The function from a state and an input to the next state, with the weights of one direction."""
-        weights = [getattr(self, name + "_reverse" * reverse) for name in WEIGHTS]
-        weight_ih, weight_hh, bias_ih, bias_hh = ([part.T for part in split(w, self.gates)] for w in weights)
-
-        def advance(state: State, x: Tensor) -> State:
-            from_input = [x @ weight + bias for weight, bias in zip(weight_ih, bias_ih, strict=True)]
-            from_hidden = [state[0] @ weight + bias for weight, bias in zip(weight_hh, bias_hh, strict=True)]
-            return self.cell(from_input, from_hidden, state)
-
-        return advance
+        suffix = "_reverse" if reverse else ""
+        weight_ih, weight_hh, bias_ih, bias_hh = (getattr(self, name + suffix).T for name in WEIGHTS)
+        return lambda state, x: self.cell(x @ weight_ih + bias_ih, state[0] @ weight_hh + bias_hh, state)
 
     def _input(self, given: TensorLike, *axes: str) -> Tensor:
         x, inputs = as_tensor(given, self.weight_ih.dtype, self.weight_ih.backend), self.weight_ih.shape[1]
@@ -121,8 +115,8 @@ class RNN(_Recurrent):
 
     gates = 1
 
-    def cell(self, from_input: list[Tensor], from_hidden: list[Tensor], state: State) -> State:
-        return [tanh(from_input[0] + from_hidden[0])]
+    def cell(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        return [tanh(from_input + from_hidden)]
 
 
 class GRU(_Recurrent):
@@ -140,10 +134,10 @@ class GRU(_Recurrent):
 
     gates = 3
 
-    def cell(self, from_input: list[Tensor], from_hidden: list[Tensor], state: State) -> State:
-        reset = sigmoid(from_input[0] + from_hidden[0])
-        update = sigmoid(from_input[1] + from_hidden[1])
-        candidate = tanh(from_input[2] + reset * from_hidden[2])
+    def cell(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        x, h = split(from_input, 3, -1), split(from_hidden, 3, -1)
+        reset, update = sigmoid(x[0] + h[0]), sigmoid(x[1] + h[1])
+        candidate = tanh(x[2] + reset * h[2])
         return [candidate + update * (state[0] - candidate)]
 
 
@@ -160,7 +154,7 @@ class LSTM(_Recurrent):
     gates = 4
     states = 2
 
-    def cell(self, from_input: list[Tensor], from_hidden: list[Tensor], state: State) -> State:
-        write, keep, candidate, show = (a + b for a, b in zip(from_input, from_hidden, strict=True))
+    def cell(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        write, keep, candidate, show = split(from_input + from_hidden, 4, -1)
         memory = sigmoid(keep) * state[1] + sigmoid(write) * tanh(candidate)
         return [sigmoid(show) * tanh(memory), memory]

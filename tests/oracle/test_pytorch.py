@@ -43,6 +43,8 @@ def backward(ours, theirs):
         ("AvgPool2d", "AvgPool2d", ((2, 3),), (2, 3, 5, 7)),
         ("AvgPool2d", "AvgPool2d", ((2, 3), 1, (0, 1)), (3, 5, 7)),
         ("AvgPool1d", "AvgPool1d", (4, 2, 2), (2, 3, 9)),
+        ("AvgPool1d", "AvgPool1d", (13, 3), (2, 3, 29)),
+        ("AvgPool1d", "AvgPool1d", (1, 2), (2, 3, 4)),
         ("BatchNorm", "BatchNorm1d", (3,), (5, 3)),
         ("BatchNorm", "BatchNorm2d", (3,), (1, 3, 2, 4)),
         ("LayerNorm", "LayerNorm", (4,), (2, 3, 4)),
