@@ -64,7 +64,8 @@ def to_archive(
     _check_types(notes=(notes, Mapping | None))
     columns, model = model.column_names or without_jit(model).column_names, without_jit(model)
     variables = models.variables_of(model)
-    parts = {"model": models.describe(model), "columns": columns, **carried.parts_of(model, encoder, notes)}
+    parts: dict[str, Any] = {"model": models.describe(dict(model.named_modules()), variables), "columns": columns}
+    parts |= carried.parts_of(model, encoder, notes)
     parts["settings"], arrays = settings.collect(model, forward_only)
     if optimizer is not None:
         parts["optimizer"] = optimizers.describe(optimizer, variables)
@@ -103,10 +104,11 @@ def load(
         saved = archive.part("model")
         model = models.rebuild(saved, archive.tensors) if into is None else without_jit(into)
         left_out = dict(Walk(model).indirect()) if archive.version == 1 else {}  # version 1 has only direct parts
-        variables = models.variables_of(model, left_out)
+        modules = {name: module for name, module in model.named_modules() if name not in left_out}
+        variables = {name: x for name, x in models.variables_of(model).items() if name not in left_out}
         state = {name: array for name, array in archive.tensors.items() if not name.startswith(values.PREFIXES)}
         _check_fit({name: state[name] for name in state if not name.startswith(optimizers.PREFIXES)}, variables)
-        changes = models.changes(saved, model, left_out)
+        changes = models.changes(saved, modules, variables)
         if into is not None:
             changes += settings.changes(model, archive)
         if optimizer is not None:

@@ -1,62 +1,27 @@
 """A model as plain JSON data, and a model of built-in layers made again from it."""
 
+import inspect
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from minigrad import nn
-from minigrad.autodiff.mode import using
-from minigrad.autodiff.random import Streams
-from minigrad.autodiff.variable import Variable
-from minigrad.nn.layers import part_of
+from minigrad.autodiff import zeros
+from minigrad.autodiff.variable import Buffer, Parameter, Variable
 from minigrad.nn.walk import UNORDERED
+from minigrad.staging.tracer import Tracer
 
-_CONVOLUTION = {"weight": ["outputs", "inputs / groups", "kernel_size"], "bias": ["outputs"]}
-
-
-def _recurrent(gates: int) -> dict[str, list[str]]:
-    rows = f"{gates} * hidden"
-    shapes = {"weight_ih": [rows, "inputs"], "weight_hh": [rows, "hidden"], "bias_ih": [rows], "bias_hh": [rows]}
-    return shapes | {f"{name}_reverse": shape for name, shape in shapes.items()}
-
-
-#: The only classes that a file can ask for. Each tensor of one is listed with the settings that make up its shape.
-LAYERS: dict[str, dict[str, list[str]]] = {
-    "AvgPool1d": {},
-    "AvgPool2d": {},
-    "BatchNorm": {name: ["n"] for name in ("weight", "bias", "running_mean", "running_var")},
-    "Conv1d": _CONVOLUTION,
-    "Conv2d": _CONVOLUTION,
-    "Dense": {"weight": ["inputs", "outputs"], "bias": ["outputs"]},
-    "Dropout": {},
-    "Embedding": {"weight": ["count", "size"]},
-    "Flatten": {},
-    "GRU": _recurrent(3),
-    "LSTM": _recurrent(4),
-    "LayerNorm": {"weight": ["n"], "bias": ["n"]},
-    "MaxPool1d": {},
-    "MaxPool2d": {},
-    "MinMaxScale": {"offset": ["shape"], "scale": ["shape"]},
-    "MultiHeadAttention": {
-        "in_weight": ["3 * size", "size"],
-        "in_bias": ["3 * size"],
-        "out_weight": ["size", "size"],
-        "out_bias": ["size"],
-    },
-    "RNN": _recurrent(1),
-    "Sequential": {},
-    "Standardize": {"offset": ["shape"], "scale": ["shape"]},
-}
-DIVISORS = {"groups": "outputs", "heads": "size"}  # settings that must divide another
+#: The only classes that a file can ask for.
+LAYERS: dict[str, Any] = {name: getattr(nn, name) for name in nn.__all__ if hasattr(getattr(nn, name), "config")}
 MAX_DEPTH = 100  # a layer and a list are one level each
 MAX_VALUES = 100_000  # layers and settings, those of a shared layer counted at each use
 USE_INTO = "build the model in code, and fill it with mg.load(path, into=model)"
 
 
 def is_built_in(module: Any) -> bool:
-    return type(module).__name__ in LAYERS and type(module) is getattr(nn, type(module).__name__)
+    return LAYERS.get(type(module).__name__) is type(module)
 
 
 def refuse_unordered(names: Iterable[str]) -> None:
@@ -66,18 +31,15 @@ def refuse_unordered(names: Iterable[str]) -> None:
             raise ValueError(f"{place!r} is a set, so its members have no names that last; make it a list")
 
 
-def variables_of(model: nn.Module, left_out: Collection[str] = ()) -> dict[str, Variable]:
+def variables_of(model: nn.Module) -> dict[str, Variable]:
     named: list[tuple[str, Variable]] = [*model.named_parameters(), *model.named_buffers()]
-    named = [(name, variable) for name, variable in named if name not in left_out]
     if len(dict(named)) < len(named):
         raise ValueError("two of the model's tensors have the same dotted name; give its dicts other keys")
     return dict(named)
 
 
-def describe(model: nn.Module, left_out: Collection[str] = ()) -> dict[str, Any]:
-    """The model's modules, and which of its tensors learn. What is shared goes by its first name everywhere."""
-    variables = variables_of(model, left_out)
-    modules = {name: module for name, module in model.named_modules() if name not in left_out}
+def describe(modules: Mapping[str, nn.Module], variables: Mapping[str, Variable]) -> dict[str, Any]:
+    """A model's modules, and which of its tensors learn. What is shared goes by its first name everywhere."""
     refuse_unordered([*variables, *modules])
     name_of = {id(part): name for name, part in [*variables.items(), *modules.items()]}
 
@@ -105,9 +67,9 @@ def describe(model: nn.Module, left_out: Collection[str] = ()) -> dict[str, Any]
     }
 
 
-def changes(saved: dict[str, Any], model: nn.Module, left_out: Collection[str]) -> list[tuple[Any, str, Any]]:
+def changes(saved: dict[str, Any], modules: Mapping[str, nn.Module], variables: Mapping[str, Variable]) -> list[Any]:
     """The saved modes and frozen flags, each as an object, an attribute and a value. Any other difference is raised."""
-    theirs, ours = saved["modules"], describe(model, left_out)["modules"]
+    theirs, ours = saved["modules"], describe(modules, variables)["modules"]
     for name in {**theirs, **ours}:
         if name not in theirs or name not in ours:
             place = "the file but not in the model" if name in theirs else "the model but not in the file"
@@ -119,9 +81,10 @@ def changes(saved: dict[str, Any], model: nn.Module, left_out: Collection[str]) 
                 values = f"{left.get(key)!r:.200} in the file, but {right.get(key)!r:.200} in the model"
                 raise ValueError(f"{_label(name)} differs: its {key} is {values}")
     trainable = set(saved["trainable"])
-    modes = [(m, "training", bool(theirs[name]["training"])) for name, m in model.named_modules() if name in ours]
-    flags = [(p, "requires_grad", name in trainable) for name, p in model.named_parameters() if name not in left_out]
-    return modes + flags
+    modes = [(module, "training", bool(theirs[name]["training"])) for name, module in modules.items()]
+    return modes + [
+        (x, "requires_grad", name in trainable) for name, x in variables.items() if isinstance(x, Parameter)
+    ]
 
 
 def rebuild(description: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> nn.Module:
@@ -150,46 +113,30 @@ def rebuild(description: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> n
                 )
         return value
 
-    with using(streams=Streams(0)):  # making a layer draws weights, which must not disturb the caller's streams
-        return decode({"module": ""}, 0)
+    return decode({"module": ""}, 0)
 
 
 def _layer(
     entry: dict[str, Any], config: dict[str, Any], tensors: Mapping[str, np.ndarray], variables: dict[str, Variable]
 ) -> nn.Module:
-    """Make the layer at its smallest, then hand it the stored tensors."""
-    kind, shapes = entry["type"], LAYERS[entry["type"]]
-    if kind == "Sequential":
-        return nn.Sequential(*config["layers"])
-    settings = {key: value for key, value in config.items() if key != "dtype"}  # that comes with the tensors
-    smallest = {word for sizes in shapes.values() for size in sizes for word in size.split()} | DIVISORS.keys()
-    layer = getattr(nn, kind)(**{key: 1 if key in smallest else value for key, value in settings.items()})
-    for divisor in DIVISORS.keys() & config.keys():
-        part_of(DIVISORS[divisor], config[DIVISORS[divisor]], divisor, config[divisor])
-        setattr(layer, divisor, config[divisor])
-    for attribute, sizes in shapes.items():
-        if getattr(layer, attribute, None) is None:
-            continue
-        name = entry["tensors"][attribute]
-        if name not in tensors:
-            raise ValueError(f"the tensor {name!r} is missing")
-        shape = tuple(np.hstack([_size(size, config) for size in sizes]).tolist())
-        if tensors[name].shape != shape or tensors[name].dtype.kind != "f" or 0 in shape:
-            stored = f"{tensors[name].dtype} of shape {tensors[name].shape}"
-            raise ValueError(f"{name!r} is {stored}, but its {kind} layer is described with floats of shape {shape}")
-        if name not in variables:
-            variables[name] = type(getattr(layer, attribute))(tensors[name])
-        setattr(layer, attribute, variables[name])
+    """Make the layer while tracing, so that its weights are only shapes. Then hand it the stored tensors."""
+    kind = entry["type"]
+    if "init" in inspect.signature(LAYERS[kind].__init__).parameters:
+        config["init"] = zeros  # quicker to trace than a random draw
+    with Tracer():
+        layer = nn.Sequential(*config["layers"]) if kind == "Sequential" else LAYERS[kind](**config)
+    for attribute, blank in list(vars(layer).items()):
+        if isinstance(blank, Parameter | Buffer):
+            name = entry["tensors"][attribute]
+            if name not in tensors:
+                raise ValueError(f"the tensor {name!r} is missing")
+            if tensors[name].shape != blank.shape or tensors[name].dtype.kind != "f" or not blank.size:
+                stored = f"{tensors[name].dtype} of shape {tensors[name].shape}"
+                raise ValueError(f"{name!r} is {stored}, but its {kind} layer needs floats of shape {blank.shape}")
+            if name not in variables:
+                variables[name] = type(blank)(tensors[name])
+            setattr(layer, attribute, variables[name])
     return layer
-
-
-def _size(formula: str, config: dict[str, Any]) -> Any:
-    match formula.split():
-        case [factor, "*", name]:
-            return int(factor) * config[name]
-        case [name, "/", divisor]:
-            return part_of(name, config[name], divisor, config.get(divisor, 1))
-    return config[formula]
 
 
 def _label(name: str) -> str:
