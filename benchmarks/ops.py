@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 from benchmarks.harness import Options, isolated, print_head, print_row, stopwatch, verdict
 
 SECONDS = 0.05  # for which each call is repeated
-COLUMNS = ("eager", "NumPy", "PyTorch", "compiled", "JAX")
 
 
 class Row(NamedTuple):
@@ -26,11 +26,11 @@ ELEMENTWISE = "tan arcsin arctan sinh cosh arcsinh arctanh log2 erf lgamma floor
 OTHERS = [
     *(f"xp.{name}(x, y)" for name in ("arctan2", "hypot", "logaddexp", "copysign", "nextafter")),
     *("xp.tril(x)", "xp.roll(x, 3, 1)", "xp.tile(x, (1, 2))", "xp.repeat(x, 2, 1)", "xp.diff(x)", "xp.trace(x)"),
-    *("xp.cumsum(x, 1)", "xp.cumprod(x + 1, 1)", "xp.einsum('ij,ik->jk', x, y)", "xp.vecdot(x, y)"),
+    *("xp.cumsum(x, 1)", "xp.cumprod(1 + x / 10, 1)", "xp.einsum('ij,ik->jk', x, y)", "xp.vecdot(x, y)"),
     *("xp.take_along_axis(x, ids, 1)", "xp.one_hot(ids[:, 0], 50)", "xp.segment_sum(x, ids[:, 0], x.shape[1])"),
     *("xp.sort(x)", "xp.argsort(x)", "xp.argsort(x.reshape(-1))", "xp.topk(x, 3)[1]"),
     *("xp.searchsorted(knots, x)", "xp.interp(x, knots, y[0])", "xp.isin(ids, ids[0, :5])"),
-    *("integers(x.shape)", "bernoulli(x)", "categorical(x)"),
+    *("integers(key, x.shape)", "bernoulli(key, x)", "categorical(key, x)"),
 ]
 OPS = [
     Row(expression, shape)
@@ -62,6 +62,7 @@ def operands(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
         "a": x @ x.mT + np.eye(shape[-2], dtype="float32"),
         "b": y[..., :1].copy(),
         "p": np.float32([0.5, 1, 0.1]),
+        "key": np.uint32([0, 1]),  # for JAX's random numbers
         "times": times,
         "identity": np.eye(shape[-1], dtype="float32"),
     }
@@ -86,78 +87,99 @@ def gaussian_process(xp: Any, times: Any, identity: Any) -> dict[str, Callable[[
     return {"by_cholesky": by_cholesky, "by_solve": by_solve}
 
 
-class Spelled:
+def _extended(module: Any, **functions: Any) -> SimpleNamespace:
     """A library's module, with some more functions under minigrad's names."""
-
-    def __init__(self, module: Any, **functions: Any) -> None:
-        vars(self).update(vars(module) | functions)
+    return SimpleNamespace(**vars(module) | functions)
 
 
-def library(name: str) -> tuple[dict[str, Any], Callable[..., Any], Callable[..., Any]]:
-    """The names that expressions use, what makes an array, and what makes a function ready to be timed."""
-    if name in ("eager", "compiled"):
-        import minigrad as mg
+class Library(NamedTuple):
+    names: dict[str, Any]  #: those that expressions use
+    convert: Callable[[np.ndarray], Any]
+    prepare: Callable[..., Any] = lambda function: function  #: makes a function ready to be timed
 
-        names = {"xp": mg, "gradient": mg.grad, "categorical": mg.random.categorical}
-        names |= {"integers": partial(mg.random.integers, high=10), "bernoulli": lambda p: mg.random.bernoulli(p=p)}
-        return names, mg.tensor, mg.jit if name == "compiled" else lambda function: function
-    if name == "JAX":
-        import jax
-        import jax.numpy as jnp
 
-        linalg = Spelled(jnp.linalg, solve_triangular=jax.scipy.linalg.solve_triangular)
-        xp = Spelled(jnp, linalg=linalg, erf=jax.lax.erf, lgamma=jax.lax.lgamma, topk=jax.lax.top_k)
-        vars(xp).update(one_hot=jax.nn.one_hot, segment_sum=jax.ops.segment_sum)
-        return {"xp": xp, "gradient": jax.grad}, jnp.asarray, _jitted_by_jax
-    if name == "NumPy":
-        import scipy
+def _minigrad(compiled: bool) -> Library:
+    import minigrad as mg
 
-        linalg = Spelled(np.linalg, solve_triangular=scipy.linalg.solve_triangular)
-        xp, rng = (
-            Spelled(np, linalg=linalg, erf=scipy.special.erf, lgamma=scipy.special.gammaln),
-            np.random.default_rng(),
-        )
-        names = {"xp": xp, "integers": partial(rng.integers, 0, 10), "bernoulli": partial(rng.binomial, 1)}
-        return names, np.asarray, lambda function: function
+    names = {
+        "xp": mg,
+        "gradient": mg.grad,
+        "integers": lambda key, shape: mg.random.integers(shape, 0, 10),
+        "bernoulli": lambda key, p: mg.random.bernoulli(p=p),
+        "categorical": lambda key, logits: mg.random.categorical(logits),
+    }
+    return Library(names, mg.tensor, mg.jit) if compiled else Library(names, mg.tensor)
+
+
+def _jax() -> Library:
+    import jax
+    import jax.numpy as jnp
+
+    def prepare(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = jax.jit(function)
+        return lambda *arrays: compiled(*arrays).block_until_ready()
+
+    more = {"erf": jax.lax.erf, "lgamma": jax.lax.lgamma, "topk": jax.lax.top_k, "one_hot": jax.nn.one_hot}
+    linalg = _extended(jnp.linalg, solve_triangular=jax.scipy.linalg.solve_triangular)
+    names = {
+        "xp": _extended(jnp, linalg=linalg, segment_sum=jax.ops.segment_sum, **more),
+        "gradient": jax.grad,
+        "integers": partial(jax.random.randint, minval=0, maxval=10),
+        "bernoulli": jax.random.bernoulli,
+        "categorical": jax.random.categorical,
+    }
+    return Library(names, jnp.asarray, prepare)
+
+
+def _numpy() -> Library:
+    import scipy
+
+    rng, linalg = np.random.default_rng(), _extended(np.linalg, solve_triangular=scipy.linalg.solve_triangular)
+    names = {
+        "xp": _extended(np, linalg=linalg, erf=scipy.special.erf, lgamma=scipy.special.gammaln),
+        "integers": lambda key, shape: rng.integers(0, 10, shape),
+        "bernoulli": lambda key, p: rng.random(p.shape) < p,
+    }
+    return Library(names, np.asarray)
+
+
+def _torch() -> Library:
     import torch
 
     def solve_triangular(a: Any, b: Any, lower: bool = False) -> Any:
         return torch.linalg.solve_triangular(a, b, upper=not lower)
 
-    xp = Spelled(torch, linalg=Spelled(torch.linalg, solve_triangular=solve_triangular), vecdot=torch.linalg.vecdot)
-    vars(xp).update(repeat=torch.repeat_interleave, take_along_axis=torch.take_along_dim)
-    vars(xp).update(one_hot=torch.nn.functional.one_hot)
-    vars(xp).update(segment_sum=lambda x, ids, count: x.new_zeros(count, x.shape[1]).index_add_(0, ids, x))
+    xp = _extended(
+        torch,
+        linalg=_extended(torch.linalg, solve_triangular=solve_triangular),
+        vecdot=torch.linalg.vecdot,
+        repeat=torch.repeat_interleave,
+        take_along_axis=torch.take_along_dim,
+        one_hot=torch.nn.functional.one_hot,
+        segment_sum=lambda x, ids, count: x.new_zeros(count, x.shape[1]).index_add_(0, ids, x),
+    )
     names = {
         "xp": xp,
         "gradient": torch.func.grad,
-        "integers": partial(torch.randint, 10),
-        "bernoulli": torch.bernoulli,
+        "integers": lambda key, shape: torch.randint(10, shape),
+        "bernoulli": lambda key, p: torch.bernoulli(p),
+        "categorical": lambda key, logits: torch.multinomial(logits.softmax(-1), 1),
     }
-    names["categorical"] = lambda logits: torch.multinomial(logits.softmax(-1), 1)
-    return names, torch.from_numpy, lambda function: function
+    return Library(names, torch.from_numpy)
 
 
-def _jitted_by_jax(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Its random functions need a key, which must be an argument or they would be worked out while compiling."""
-    import jax
-
-    @jax.jit
-    def keyed(key: Any, *arrays: Any) -> Any:
-        function.__globals__.update(
-            integers=lambda shape: jax.random.randint(key, shape, 0, 10),
-            bernoulli=partial(jax.random.bernoulli, key),
-            categorical=partial(jax.random.categorical, key),
-        )
-        return function(*arrays)
-
-    key = jax.random.PRNGKey(0)
-    return lambda *arrays: keyed(key, *arrays).block_until_ready()
+LIBRARIES = {
+    "eager": partial(_minigrad, False),
+    "NumPy": _numpy,
+    "PyTorch": _torch,
+    "compiled": partial(_minigrad, True),
+    "JAX": _jax,
+}
 
 
 def measure(name: str, rows: list[Row]) -> list[tuple[float, float]]:
     """For each row, the seconds of the first calls and of the best later one. NaN if the library has no such op."""
-    names, convert, prepare = library(name)
+    names, convert, prepare = LIBRARIES[name]()
     found = []
     for row in rows:
         arrays = {key: convert(array) for key, array in operands(row.shape).items()}
@@ -180,10 +202,10 @@ def measure(name: str, rows: list[Row]) -> list[tuple[float, float]]:
 
 
 def print_table(title: str, rows: list[Row]) -> None:
-    timings = {name: isolated("benchmarks.ops:measure", name, rows) for name in COLUMNS}
-    print_head(f"{title}, in microseconds", ["", "shape", *COLUMNS, "JAX over compiled", "goal", "compile s"])
+    timings = {name: isolated("benchmarks.ops:measure", name, rows) for name in LIBRARIES}
+    print_head(f"{title}, in microseconds", ["", "shape", *LIBRARIES, "JAX over compiled", "goal", "compile s"])
     for place, row in enumerate(rows):
-        best = {name: timings[name][place][1] * 1e6 for name in COLUMNS}
+        best = {name: timings[name][place][1] * 1e6 for name in LIBRARIES}
         cells = ["" if math.isnan(cost) else cost for cost in best.values()]
         ratio, compiling = best["JAX"] / best["compiled"], timings["compiled"][place][0]
         label = row.expression.replace("xp.", "")

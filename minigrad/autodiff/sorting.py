@@ -84,8 +84,12 @@ def _order(x: Tensor) -> Tensor:
 
 
 @method()
-def argsort(x: TensorLike, axis: int | None = -1, *, descending: bool = False, stable: bool | None = True) -> Tensor:
-    """The indices that sort `x` along an axis, or flattened. Equal entries always keep their order.
+def argsort(
+    x: TensorLike, axis: int | None = -1, *, descending: bool = False, stable: bool = True, kind: str | None = None
+) -> Tensor:
+    """The indices that sort `x` along an axis, or flattened. Equal entries keep their order.
+
+    That holds whatever `stable` and `kind` say: they are there for code that was written for NumPy.
 
     >>> mg.argsort(mg.tensor([3.0, 1.0, 2.0]))
     tensor([1, 2, 0])
@@ -96,7 +100,9 @@ def argsort(x: TensorLike, axis: int | None = -1, *, descending: bool = False, s
     return moveaxis(order, -1, axis)
 
 
-def sort(x: TensorLike, axis: int | None = -1, *, descending: bool = False, stable: bool | None = True) -> Tensor:
+def sort(
+    x: TensorLike, axis: int | None = -1, *, descending: bool = False, stable: bool = True, kind: str | None = None
+) -> Tensor:
     """`x` in order along an axis, or flattened. NaN counts as the largest value.
 
     >>> mg.sort(mg.tensor([3.0, 1.0, 2.0]), descending=True)

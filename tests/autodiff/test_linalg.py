@@ -154,7 +154,9 @@ def test_an_ill_conditioned_system_is_solved_with_a_small_residual(device):
 
 
 @pytest.mark.parametrize(
-    "bad", [[[1, 2], [2, 1]], [[1, 1], [1, 1]], [[0, 0], [0, 1]], [[0.1, 0.3], [0.3, 0.9]]], ids=str
+    "bad",
+    [[[1, 2], [2, 1]], [[1, 1], [1, 1]], [[0, 0], [0, 1]], [[1, np.nan], [2, 1]], [[0.1, 0.3], [0.3, 0.9]]],
+    ids=str,
 )
 def test_cholesky_refuses_what_is_not_definite(bad, device):
     for run in both_ways(lambda a: [linalg.cholesky(a)], np.eye(2), device=device):

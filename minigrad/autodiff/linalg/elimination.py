@@ -61,6 +61,9 @@ def _numbers(x: Tensor) -> Tensor:
 
 def _picked_rows(x: Tensor, numbers: Tensor) -> Tensor:
     """Rows that differ from matrix to matrix. `numbers` has a line for each."""
+    if x.shape[-2] <= MOST_MASKED:
+        x = _batch_last(x)[:, None]
+        return _batch_first(where(_places(x, 0) == moveaxis(numbers, -1, 0)[:, None], x, 0).sum(0))
     if numbers.ndim == 1:
         return moveaxis(take_rows(x, astype(numbers, INT64), (x.ndim - 2,)), 0, -2)
     return taken_along(x, astype(numbers, INT64)[..., None], x.ndim - 2)

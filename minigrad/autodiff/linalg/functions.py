@@ -65,6 +65,11 @@ def _require(ok: Tensor, name: str, fault: str) -> None:
     require(ok, reshaped(positions(ok.size, ok.backend), ok.shape), error)
 
 
+def _is_undefined(a: Tensor) -> Tensor:
+    """NaN and infinity are values, which spread to the result and raise no error."""
+    return (a * 0).sum((-2, -1)) != 0
+
+
 def _vouch(ok: np.ndarray) -> None:
     """In a NumPy shortcut. If `ok` fails, the composed function runs instead, and says which matrix is at fault."""
     if not ok.all():
@@ -139,11 +144,9 @@ def _probe(a: Any) -> Any:
 
 
 def _is_regular(a: Any, probed: Any) -> Any:
-    """The growth does not depend on the units of rows or columns. NaN and infinity are values, and so pass."""
+    """This measure of growth does not depend on the units of rows or columns."""
     sizes = abs(a)
-    row_sizes = sizes.sum(-1, keepdims=True)
-    growth = (sizes @ abs(probed) / row_sizes).sum((-2, -1))
-    return (growth < MOST_GROWTH) | ~(row_sizes.sum((-2, -1)) < math.inf)
+    return (sizes @ abs(probed) / sizes.sum(-1, keepdims=True)).sum((-2, -1)) < MOST_GROWTH
 
 
 def _numpy_checked_solution(a: np.ndarray, b: np.ndarray, factors: LU | None, name: str) -> np.ndarray:
@@ -157,7 +160,7 @@ def _numpy_checked_solution(a: np.ndarray, b: np.ndarray, factors: LU | None, na
 def _checked_solution(a: Tensor, b: Tensor, factors: LU | None, name: str) -> Tensor:
     a = astype(a, FLOAT64)
     both = solve_with(factors or lu_factors(a), concatenate([_probe(a), b], -1))
-    _require(_is_regular(a, both[..., :1]), name, f"singular, or too nearly so; {JITTER}")
+    _require(_is_regular(a, both[..., :1]) | _is_undefined(a), name, f"singular, or too nearly so; {JITTER}")
     return astype(both[..., 1:], b.dtype)
 
 
@@ -234,9 +237,9 @@ def cholesky(a: TensorLike, *, upper: bool = False) -> Tensor:
 
 
 def _is_definite(a: Any, factor: Any) -> Any:
-    """Each pivot must stand clear of its rounding error. NaN and infinity are values, and so pass."""
+    """Each pivot must stand clear of its rounding error."""
     least = abs(a.diagonal(0, -2, -1)) * (a.shape[-1] * EPSILON)
-    return (factor.diagonal(0, -2, -1) ** 2 > least).all(-1) | ~(abs(a).sum((-2, -1)) < math.inf)
+    return (factor.diagonal(0, -2, -1) ** 2 > least).all(-1)
 
 
 def _numpy_cholesky(a: np.ndarray) -> np.ndarray:
@@ -248,7 +251,7 @@ def _numpy_cholesky(a: np.ndarray) -> np.ndarray:
 @numpy_shortcut(_numpy_cholesky)
 def _cholesky(a: Tensor) -> Tensor:
     upper = astype(cholesky_factor(astype(matrix_transpose(a), FLOAT64)), a.dtype)
-    _require(_is_definite(a, upper), "cholesky", f"not positive definite; {JITTER}")
+    _require(_is_definite(a, upper) | _is_undefined(tril(a)), "cholesky", f"not positive definite; {JITTER}")
     return matrix_transpose(upper)
 
 
@@ -280,7 +283,12 @@ def slogdet(a: TensorLike) -> SlogdetResult:
     return SlogdetResult(signs, attach(logarithms, (a,), (rule,)))
 
 
-@numpy_shortcut(lambda a, factors: np.array(np.linalg.slogdet(a)))
+def _numpy_slogdet(a: np.ndarray, factors: LU | None) -> np.ndarray:
+    signs, logarithms = np.linalg.slogdet(a)
+    return np.array([np.where(np.isnan(logarithms), logarithms, signs), logarithms])
+
+
+@numpy_shortcut(_numpy_slogdet)
 def _slogdet(a: Tensor, factors: LU | None) -> Tensor:
     _, upper, order = factors or lu_factors(astype(a, FLOAT64))
     pivots = diagonal(upper, 0, -2, -1)

@@ -3,8 +3,9 @@
 import math
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.operands import BOOL, TensorLike, as_tensor, astype, promote
+from minigrad.autodiff.operands import BOOL, TensorLike, as_tensor, astype
 from minigrad.autodiff.ops.arithmetic import less, less_equal
+from minigrad.autodiff.ops.arranging import on_one_device
 
 
 def greater(a: TensorLike, b: TensorLike) -> Tensor:
@@ -19,19 +20,19 @@ def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
 
 def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether both are true."""
-    a, b = promote(a, b)
+    a, b = on_one_device((a, b))
     return astype(a, BOOL) & astype(b, BOOL)
 
 
 def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether either is true."""
-    a, b = promote(a, b)
+    a, b = on_one_device((a, b))
     return astype(a, BOOL) | astype(b, BOOL)
 
 
 def logical_xor(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether just one is true."""
-    a, b = promote(a, b)
+    a, b = on_one_device((a, b))
     return astype(a, BOOL) ^ astype(b, BOOL)
 
 

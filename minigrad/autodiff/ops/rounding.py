@@ -48,8 +48,11 @@ def round(x: TensorLike, decimals: int = 0) -> Tensor:
     x, unit = as_tensor(x), 10.0 ** abs(operator.index(decimals))
     if x.dtype.kind != "f":
         return x if decimals >= 0 else astype(round(astype(x, FLOAT64), decimals), x.dtype)
-    whole = _nearest(x * unit) / unit if decimals > 0 else _nearest(x / unit) * unit if decimals else _nearest(x)
-    return attach(whole, (x,), (_no_slope,))
+    if decimals > 0:
+        rounded = where(abs(x * unit) < math.inf, _nearest(x * unit) / unit, x)
+    else:
+        rounded = _nearest(x / unit) * unit if decimals else _nearest(x)
+    return attach(rounded.detach(), (x,), (_no_slope,))
 
 
 @numpy_shortcut(np.rint)
