@@ -23,8 +23,9 @@ import numpy as np
 
 from minigrad.nn.module import HoldsVariables
 from minigrad.staging.guards import MISSING
-from minigrad.staging.origins import changes_first_argument, is_fixed, is_ours, native_base, whose
-from minigrad.staging.watch import CONTAINERS, UNKNOWN, Watch
+from minigrad.staging.objects import CONTAINERS, is_a
+from minigrad.staging.origins import changes_first_argument, is_fixed, is_ours, is_pythons, native_base
+from minigrad.staging.watch import UNKNOWN, Watch
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 MOST_STOPS = 100  # code that catches everything and tries again must get through in the end
@@ -34,6 +35,7 @@ _HAS_STARRED_ARGUMENTS = 0x0C  # among a code object's flags
 _NO_EFFECT = {"NOP", "RESUME", "PRECALL", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS", "DELETE_FAST", "DELETE_NAME"}
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 _BUILDERS: dict[str, Any] = {"BUILD_TUPLE": tuple, "BUILD_SLICE": lambda ends: slice(*ends), "BUILD_STRING": "".join}
+_READ_A_PART = (len, vars, getattr, hasattr, isinstance)  # of their first argument
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _NAMES_SOMETHING = {*dis.haslocal, *dis.hasfree, *dis.hasname}
 
@@ -142,7 +144,7 @@ class _Frame:
     """The trace function of one frame. Python's library and NumPy may do as they like with their own globals."""
 
     def __init__(self, thread: _Thread, code: CodeType) -> None:
-        self.thread, self.watch, self.is_pythons = thread, thread.watch, whose(code.co_filename) == "python"
+        self.thread, self.watch, self.is_pythons = thread, thread.watch, is_pythons(code.co_filename)
         self.instructions = _instructions(code)
         self.stack: list[Any] = []  # the top of the real one
         self.keywords: Any = ()  # of the next call
@@ -150,7 +152,7 @@ class _Frame:
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _Frame:
         try:
             if event != "opcode":
-                self.use(len(self.stack))
+                self.use_all(self.pop(len(self.stack)))
             elif instruction := self.instructions.get(frame.f_lasti):
                 self.follow(instruction, frame)
         except Exception as error:
@@ -168,8 +170,8 @@ class _Frame:
         """What is to be called takes two places. The empty one comes second since Python 3.13."""
         self.stack += [value] if not is_function else [value, None] if sys.version_info >= (3, 13) else [None, value]
 
-    def use(self, count: int) -> None:
-        for value in self.pop(count):
+    def use_all(self, values: list[Any]) -> None:
+        for value in values:
             self.watch.use(value)
 
     def write(self, target: Any) -> None:
@@ -205,9 +207,7 @@ class _Frame:
             case "BINARY_SUBSCR" | "BINARY_SLICE" | "BINARY_OP":
                 stack.append(self.operate(instruction.argrepr or "[]", *self.pop(1 - effect)))
             case "BUILD_TUPLE" | "BUILD_SLICE" | "BUILD_STRING":
-                parts = self.pop(1 - effect)
-                for part in parts:
-                    watch.use(part)
+                self.use_all(parts := self.pop(1 - effect))
                 stack.append(UNKNOWN if any(part is UNKNOWN for part in parts) else _BUILDERS[op](parts))
             case "FORMAT_VALUE" | "FORMAT_SIMPLE" if not instruction.arg and stack and type(stack[-1]) in (int, str):
                 stack[-1] = str(stack[-1])  # for a key or a name
@@ -232,7 +232,7 @@ class _Frame:
                 self.store(op, given, self.pop(-effect), frame)
             case _ if instruction.opcode in _JUMPS:
                 self.pop(op.endswith("NONE"))
-                self.use(len(stack))
+                self.use_all(self.pop(len(stack)))
             case _:
                 self.anything_else(instruction, effect, frame)
 
@@ -240,10 +240,10 @@ class _Frame:
         op, name = instruction.opname, instruction.argval
         only_pushes = op.startswith(("LOAD_", "BUILD_")) and effect == 1 and op != "LOAD_SPECIAL"
         taken = 3 if op == "LOAD_SUPER_ATTR" else 0 if only_pushes else max(1, 1 - effect)
-        for value in self.stack[-taken:] if op.startswith(("COMPARE_", "FORMAT_")) else ():
-            if type(value) is SimpleNamespace:  # it compares and shows its attributes natively
+        for value in self.pop(taken):
+            self.watch.use(value)
+            if type(value) is SimpleNamespace and op.startswith(("COMPARE_", "FORMAT_")):  # which it does natively
                 self.watch.all_attributes(value)
-        self.use(taken)
         self.stack += [UNKNOWN] * (taken + effect)
         if op == "IMPORT_NAME":
             for module in (name, name.partition(".")[0], f"{frame.f_globals.get('__package__')}.{name}".rstrip(".")):
@@ -259,28 +259,30 @@ class _Frame:
         if may_be_local and frame.f_locals is not frame.f_globals and name in frame.f_locals:
             return frame.f_locals[name]
         if self.is_pythons:
-            value = frame.f_globals.get(name, frame.f_builtins.get(name, UNKNOWN))
-            is_setting = not callable(value) and native_base(type(value)) is None  # `os.environ`, the root logger
-            return self.watch.know(value, name) if is_setting else value
+            return self.pythons_global(frame.f_globals.get(name, frame.f_builtins.get(name, UNKNOWN)), name)
         return self.watch.variable(frame.f_globals, frame.f_builtins, name)
 
     def attribute(self, owner: Any, name: str) -> Any:
         if self.is_pythons and type(owner) is ModuleType and is_fixed(owner):
-            return vars(owner).get(name, UNKNOWN)
+            return self.pythons_global(vars(owner).get(name, UNKNOWN), name)
         return self.watch.attribute(owner, name)
+
+    def pythons_global(self, value: Any, name: str) -> Any:
+        """Its caches are its own affair. Objects such as `os.environ` and the global generators are the user's too."""
+        is_shared = is_a(value, MethodType | BuiltinFunctionType) or not (callable(value) or native_base(type(value)))
+        return self.watch.know(value, name) if is_shared else value
 
     def operate(self, symbol: str, left: Any, right: Any, *stop: Any) -> Any:
         if stop:
             symbol, right = "[]", UNKNOWN if right is UNKNOWN or stop[0] is UNKNOWN else slice(right, *stop)
         if symbol == "[]":
             value = self.watch.item(left, right)
-            if issubclass(type(left), defaultdict) and (value is MISSING or value is UNKNOWN):
+            if is_a(left, defaultdict) and (value is MISSING or value is UNKNOWN):
                 self.write(left)
             return UNKNOWN if value is MISSING else value
-        if symbol.endswith("=") and issubclass(type(left), (*CONTAINERS, np.ndarray)) and type(left) is not tuple:
+        if symbol.endswith("=") and is_a(left, (*CONTAINERS, np.ndarray)) and type(left) is not tuple:
             self.write(left)
-        self.watch.use(left)
-        self.watch.use(right)
+        self.use_all([left, right])
         if symbol in _ARITHMETIC and type(left) is type(right) and type(left) in (int, str):  # for a key or a name
             with suppress(ArithmeticError, TypeError, ValueError):
                 return _ARITHMETIC[symbol](left, right)
@@ -300,8 +302,7 @@ class _Frame:
             watch.set_attribute(rest[0], name, value)
         else:
             self.write(rest[0])
-            for operand in (value, *rest[1:]):
-                watch.use(operand)
+            self.use_all([value, *rest[1:]])
 
     def call(self, function: Any, arguments: list[Any], keywords: Any, frame: FrameType) -> Any:
         watch = self.watch
@@ -309,42 +310,35 @@ class _Frame:
         if type(target) is FunctionType and not is_ours(target):
             if not target.__code__.co_flags & _HAS_STARRED_ARGUMENTS:
                 return UNKNOWN  # its own frame will show what it does with the arguments
-        elif type(function) is BuiltinFunctionType and (found := self.look_up(function, arguments, frame)):
-            return UNKNOWN if found[0] is MISSING else found[0]
-        elif issubclass(type(function), type):
-            if base := native_base(function):
-                watch.require_repeatable(base, function.__name__)
-            if function is super and not arguments:
-                arguments = [frame.f_locals.get(frame.f_code.co_varnames[0])]
+        elif type(function) is BuiltinFunctionType and function in _READ_A_PART:
+            return self.read_a_part(function, *[*arguments, UNKNOWN, UNKNOWN, UNKNOWN][:3])
+        elif type(function) is BuiltinFunctionType and function.__name__ == "get" and type(function.__self__) is dict:
+            self.use_all(arguments[1:])
+            value = watch.item(function.__self__, arguments[0])
+            return UNKNOWN if value is MISSING else value
+        elif function is globals:
+            return watch.know(frame.f_globals, "globals()")
+        elif function is super and not arguments:
+            arguments = [frame.f_locals.get(frame.f_code.co_varnames[0])]
+        elif is_a(function, type) and native_base(function):
+            watch.use_native(function)
         elif arguments and changes_first_argument(function):
             self.write(arguments[0])
         if type(keywords) is tuple and "out" in keywords:
             out = arguments[keywords.index("out") - len(keywords)]
-            self.write(out if issubclass(type(out), np.ndarray) else None)
-        for value in (function, *arguments):
-            watch.use(value)
+            self.write(out if is_a(out, np.ndarray) else None)
+        self.use_all([function, *arguments])
         return UNKNOWN
 
-    def look_up(self, function: Any, arguments: list[Any], frame: FrameType) -> list[Any]:
-        """For the few builtins that read just a part of an argument: a list of their result. For others, nothing."""
-        watch = self.watch
-        first, second, third, *_ = [*arguments, UNKNOWN, UNKNOWN, UNKNOWN]
+    def read_a_part(self, function: Any, owner: Any, name: Any, default: Any) -> Any:
         if function is len:
-            watch.length(first)
-        elif function is globals:
-            return [watch.know(frame.f_globals, "globals()")]
-        elif function is vars and arguments:
-            return [watch.attribute(first, "__dict__")]
-        elif function in (getattr, hasattr) and type(second) is str:
-            watch.use(third)
-            value = watch.attribute(first, second)
-            return [value if function is getattr else UNKNOWN]
-        elif function in (getattr, hasattr):
-            watch.use(third)
-            watch.all_attributes(first)
-        elif function.__name__ == "get" and type(function.__self__) is dict:
-            watch.use(second)
-            return [watch.item(function.__self__, first)]
+            self.watch.length(owner)
+        elif function is vars:
+            return self.watch.attribute(owner, "__dict__")
         elif function is not isinstance:
-            return []
-        return [UNKNOWN]
+            self.watch.use(default)
+            if type(name) is not str:
+                self.watch.all_attributes(owner)
+            elif (value := self.watch.attribute(owner, name)) is not UNKNOWN and function is getattr:
+                return value
+        return UNKNOWN

@@ -21,6 +21,7 @@ from minigrad.staging.bytecode import following
 from minigrad.staging.gradients import Gradients
 from minigrad.staging.guards import PLAIN, Guards
 from minigrad.staging.host_array import HostArray
+from minigrad.staging.objects import is_a
 from minigrad.staging.refusal import Untraceable
 from minigrad.staging.trace import Compiled
 from minigrad.staging.tracer import Tracer
@@ -81,7 +82,7 @@ class TracedCall:
         objects = [part for part in before if not is_branch(part) and type(part) not in (Tensor, HostArray)]
         self.guards.kept += objects  # the signature holds their `id`
         for root in [function, *objects] if roots is None else roots:
-            self.watch.use(self.watch.know(root, getattr(root, "__name__", type(root).__name__)), strict=callable(root))
+            self.watch.use(self.watch.know(root, getattr(root, "__name__", type(root).__name__)), callable(root))
 
         def guarded_mode(module: Any) -> bool:
             training = mode_of(module, outer_modes)
@@ -93,7 +94,9 @@ class TracedCall:
             with self.tracer, OwnModes(guarded_mode) as modes, following(self.watch):
                 result = function(*given[0], **given[1])
         finally:
-            used_up = self.watch.restore_graphs()
+            used_up = [(x, history) for x, history in self.watch.histories if x.history is not history]
+            for x, history in used_up:  # by a `backward` that has not really happened
+                x.history = history
         self.modes = [
             (module, training)
             for module, training in modes.changed.values()
@@ -110,8 +113,8 @@ class TracedCall:
 
     def _guard_variables(self) -> None:
         """This comes after the trace, in which an optimizer may move or cast its state."""
-        for x in [*self.watch.tensors, *self.tracer.states]:
-            if isinstance(x, Variable):
+        for x in [*(thing for thing, _ in self.watch.known.values()), *self.tracer.states]:
+            if is_a(x, Variable):
                 self.guards.add_variable(x)
         for leaf, grad in self.tracer.grads_found.items():
             has_no_graph = "{0}.stored is not None and {0}.stored.history is None"
@@ -135,7 +138,7 @@ class TracedCall:
             self.feeds[node] = lambda arrays, leaf=leaf: leaf.stored.array  # type: ignore[misc]
 
     def _builder(self, value: Any) -> Builder:
-        if issubclass(type(value), Tensor) and not isinstance(value, Variable):
+        if is_a(value, Tensor) and not isinstance(value, Variable):
             return self._output(value.value())
         if type(value) is HostArray:
             compute = value.compute

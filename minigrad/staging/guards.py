@@ -1,4 +1,4 @@
-"""Checks that Python's state is as it was when a trace was made. They are joined into one Python expression."""
+"""Checks that Python's state is as it was when a trace was made. They are joined into one Python function."""
 
 from __future__ import annotations
 
@@ -97,9 +97,8 @@ class Guards:
     def hold(self) -> bool:
         """Whether every check passes. The first call replaces this method by the checks themselves."""
         names = {"alike": alike, "MISSING": MISSING, **dict(self.objects.values())}
-        code = _function_code(" and ".join(f"({check})" for check in self.checks) or "True")
-        # The code is copied, since Python tunes it to the objects that it meets.
-        vars(self)["hold"] = FunctionType(code.replace(), names)
+        code = _function_code(tuple(self.checks)).replace()  # a copy, as Python tunes code to the objects that it meets
+        vars(self)["hold"] = FunctionType(code, names)
         return self.hold()
 
 
@@ -112,6 +111,7 @@ def _has_members(container: Any, saved: tuple[Any, ...]) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _function_code(expression: str) -> CodeType:
-    source = f"def hold():\n try: return {expression}\n except Exception: return False"
+def _function_code(checks: tuple[str, ...]) -> CodeType:
+    tests = "".join(f"  if not ({check}): return False\n" for check in checks)
+    source = f"def hold():\n try:\n{tests}  return True\n except Exception: return False"
     return next(value for value in compile(source, "<guards>", "exec").co_consts if isinstance(value, CodeType))

@@ -4,7 +4,6 @@ import functools
 import os
 import sys
 import weakref
-from collections.abc import Callable
 from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType, SimpleNamespace
 from types import WrapperDescriptorType as SlotType
@@ -12,9 +11,10 @@ from typing import Any, Generic
 
 import numpy as np
 
-from minigrad.nn.reading import origin_of_file
+from minigrad.nn.reading import origin, origin_of_file
 
 _NUMPY = os.path.dirname(np.__file__) + os.sep
+_IMMUTABLE_TYPE = 1 << 8  # among the flags of a class
 
 # Native code is trusted if it is Python's, NumPy's or SciPy's, but for these modules and these names.
 _OUTSIDE_WORLD = {"posix", "nt", "io", "_io", "mmap", "time", "_random", "_uuid", "_socket", "select", "_sqlite3"}
@@ -30,36 +30,25 @@ _CHANGING_FUNCTIONS = {"setattr", "delattr", "setitem", "delitem", "heappush", "
 _CHANGING_FUNCTIONS |= {"insort_left", "insort_right", "_count_elements", "copyto", "putmask", "at", "shuffle"}
 
 
-@functools.cache
-def whose(file: str) -> str:
-    """As `origin_of_file`, with NumPy counted as a part of Python."""
-    return "python" if file.startswith(_NUMPY) else origin_of_file(file)
-
-
-@functools.lru_cache(maxsize=4096)
-def _whose_module(name: str) -> str:
-    if file := getattr(sys.modules.get(name), "__dict__", {}).get("__file__"):
-        return whose(file)
-    return "python" if name.partition(".")[0] in (*sys.stdlib_module_names, "numpy") else "user"
-
-
-def _whose(thing: type | FunctionType | ModuleType) -> str:
-    if isinstance(thing, FunctionType):
-        return whose(thing.__code__.co_filename)
-    return _whose_module(thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__))
+def is_pythons(file: str) -> bool:
+    """Whether a file is in Python's library, of which NumPy counts as a part."""
+    return file.startswith(_NUMPY) or origin_of_file(file) == "python"
 
 
 def is_ours(thing: type | FunctionType | ModuleType) -> bool:
-    return _whose(thing) == "minigrad"
+    return origin(thing) == "minigrad"
 
 
 def is_fixed(thing: type | FunctionType | ModuleType) -> bool:
-    """Whether its definition is taken never to change: it is minigrad's, Python's or NumPy's."""
-    return _whose(thing) in ("minigrad", "python")
+    """Whether its definition is taken never to change: it is native, minigrad's, Python's or NumPy's."""
+    if isinstance(thing, type) and thing.__flags__ & _IMMUTABLE_TYPE:
+        return True
+    module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
+    return module.partition(".")[0] == "numpy" or origin(thing) in ("minigrad", "python")
 
 
 @functools.lru_cache(maxsize=1024)
-def _native_base(cls: type) -> type | None:
+def native_base(cls: Any) -> type | None:
     """The first of its classes that is not written in Python, and so can hold state outside any attribute."""
     for base in cls.__mro__:
         members = vars(base)
@@ -70,12 +59,9 @@ def _native_base(cls: type) -> type | None:
     return None
 
 
-native_base: Callable[[type], type | None] = _native_base
-
-
-def hides_state(cls: type) -> bool:
-    """Whether its objects can change unseen. A native class with a hash of its own is taken for a value."""
-    base = native_base(cls)
+def hides_state(thing: Any) -> bool:
+    """Whether an object can change unseen. A native one with a hash of its own is taken for a value."""
+    base = native_base(type(thing))
     return base is not None and (
         base.__hash__ in (None, object.__hash__) or base in (weakref.ref, ContextVar, memoryview)
     )
@@ -83,6 +69,7 @@ def hides_state(cls: type) -> bool:
 
 def is_repeatable(native: Any) -> bool:
     """Whether a native function or class has no effect, and gives a result that depends on its arguments alone."""
+    native = native_base(native) if isinstance(native, type) else native
     owner = getattr(native, "__self__", None)
     owner = getattr(native, "__objclass__", type(native)) if owner is None else owner
     module = getattr(native, "__module__", None)

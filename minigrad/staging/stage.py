@@ -11,12 +11,12 @@ import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode
+from minigrad.nn.fields import TRACES
 from minigrad.staging.arguments import describe
 from minigrad.staging.call import TracedCall
 from minigrad.staging.guards import Guards
 from minigrad.staging.refusal import Untraceable, warn_eager
 from minigrad.staging.trace import Compiled
-from minigrad.staging.watch import TRACES
 
 FREE_TRACES = 32  # any more must be earned, so that a value which never settles is not compiled for ever
 REPLAYS_PER_TRACE = 100

@@ -7,12 +7,11 @@ hands it to code that is not followed, such as a native function or a built-in l
 
 from __future__ import annotations
 
-import functools
 import gc
 import keyword
 import random
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NoReturn
 
@@ -20,51 +19,51 @@ import numpy as np
 
 from minigrad.autodiff.backward import ancestry, has_graph
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.backends import Backend
 from minigrad.nn import Module
-from minigrad.nn.reading import read_by_minigrad
-from minigrad.staging.guards import MAPPINGS, MISSING, Guards, alike
+from minigrad.nn.fields import TRACES
+from minigrad.staging.guards import MISSING, Guards, alike
 from minigrad.staging.objects import (
+    CONTAINERS,
     MEMOIZED,
-    NO_NAMESPACE,
     WRAPPERS,
+    Attributes,
     class_member,
     contents_of,
+    holds_parts,
+    is_a,
     is_computed,
-    is_global_generator,
     is_plain,
+    names_in_our_code,
     namespace_of,
 )
 from minigrad.staging.origins import CHANGING_METHODS, hides_state, is_fixed, is_ours, is_repeatable, native_base
 
 UNKNOWN: Any = object()  #: stands for a value that cannot be worked out without running code
-TRACES = "_traces"  #: the attribute in which an object keeps its own compiled code; it is no part of its state
-CONTAINERS = (*MAPPINGS, list, tuple, set, frozenset, deque)
 
 _READ_ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "attrgetter", "methodcaller", "__reduce_ex__"}
+_SEQUENCE_GETTERS = (list.__getitem__, tuple.__getitem__)
 _SCALARS = (type(None), bool, int, float, str)
 
 
 class Watch:
     def __init__(self, guards: Guards, refuse: Callable[[str], NoReturn]) -> None:
         self.guards, self.refuse = guards, refuse
-        self._graphs: list[tuple[Tensor, Any]] = []  # the histories behind known tensors
-        self.known: dict[int, tuple[Any, str]] = {}  # each with the name under which it was reached
-        self.used: dict[tuple[int, bool], Any] = {}
-        self.functions: set[CodeType] = set()  # of known functions, and of those that followed code may make
-        self.memoized: dict[CodeType, Any] = {}  # the cache that keeps the results of such code
-        self.cells: dict[str, list[CellType]] = defaultdict(list)  # of known functions, by their variable's name
-        self.tensors: list[Tensor] = []
+        self.known: dict[int, tuple[Any, str]] = {}  #: each with the name under which it was reached
+        self.functions: set[CodeType] = set()  #: of known functions, and of those that followed code may make
+        self.memoized: dict[CodeType, Any] = {}  #: the `lru_cache` that keeps the results of such code
+        self.histories: list[tuple[Tensor, Any]] = []  #: of all the tensors that known ones were computed from
+        self._cells: dict[str, list[CellType]] = defaultdict(list)  # of known functions, by their variable's name
+        self._parts: dict[int, list[Any]] = {}  # of each object that has been used
+        self._visited: set[tuple[int, bool]] = set()  # by `use`
+        self._searched: dict[str, int] = {}  # for each name, how many of the used objects were searched for it
         self._reads_any_attribute = False
-        self._tried: dict[str, int] = {}  # on how many of the used objects each loose attribute was looked up
 
     # Knowing
 
     def is_known(self, thing: Any) -> bool:
-        if issubclass(type(thing), np.ndarray) and id(thing.base) in self.known:
-            return True
-        return id(thing) in self.known or issubclass(type(thing), type | ModuleType)
+        is_view = is_a(thing, np.ndarray) and id(thing.base) in self.known
+        return is_view or id(thing) in self.known or is_a(thing, type | ModuleType)
 
     def name_of(self, thing: Any) -> str:
         return self.known[id(thing)][1] if id(thing) in self.known else getattr(thing, "__name__", type(thing).__name__)
@@ -75,33 +74,30 @@ class Watch:
         if kind in _SCALARS or thing is MISSING or thing is UNKNOWN or id(thing) in self.known:
             return thing
         self.known[id(thing)] = thing, name
-        if issubclass(kind, Tensor):
-            self.tensors.append(thing)
-            if has_graph(thing):
-                self.guards.expect(thing.history, "{0}.history", thing)
-                self._graphs += [(x, x.history) for x in ancestry([thing])]
+        if is_a(thing, Tensor) and has_graph(thing):
+            self.guards.expect(thing.history, "{0}.history", thing)
+            self.histories += [(x, x.history) for x in ancestry([thing])]
         elif kind is FunctionType:
             self._know_function(thing)
-        elif issubclass(kind, np.ndarray):
+        elif is_a(thing, np.ndarray):
             self.know(thing.base, name)
         elif kind in (MethodType, BuiltinMethodType, MethodWrapperType):
             self.know(thing.__self__, name)
             self.know(getattr(thing, "__func__", None), name)
-        elif issubclass(kind, type):
+        elif is_a(thing, type) and not is_fixed(thing):
             self._know_class(thing)
         if not is_fixed(kind):
             self.guards.expect(self.know(kind, name), "type({0})", thing)
         return thing
 
     def _know_function(self, f: FunctionType) -> None:
-        cells = zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
-        if is_ours(f):  # its code is not followed, so all in its closure counts as used
-            for name, cell in cells:
+        for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
+            if is_ours(f):  # its code is not followed, so all in its closure counts as used
                 self.use(self.know(contents_of(cell), name))
-            return
-        self.functions.add(f.__code__)
-        for name, cell in cells:
-            self.cells[name].append(cell)
+            else:
+                self._cells[name].append(cell)
+        if not is_ours(f):
+            self.functions.add(f.__code__)
         if not is_fixed(f):
             self.guards.expect(f.__code__, "{0}.__code__", f)  # notebooks replace it when they reload a module
             for field in ("__defaults__", "__kwdefaults__"):
@@ -111,15 +107,12 @@ class Watch:
 
     def _know_class(self, cls: type) -> None:
         """Python calls operators and constructors with no mention of their names, as minigrad does `forward`."""
-        if is_fixed(cls):
-            return
         self.guards.add("len({0}.__dict__) == {1}", cls, len(vars(cls)))  # a new member may hide an inherited one
         for base in cls.__bases__:
             self.know(base, base.__name__)
-        named = _names_in_our_code(cls)
-        for name in {name: None for base in cls.__mro__ if not is_fixed(base) for name in vars(base)}:
-            if name in named or (name.startswith("__") and callable(class_member(cls, name))):
-                self.use(self._member(cls, name), strict=False)
+        for name in [name for base in cls.__mro__ if not is_fixed(base) for name in vars(base)]:
+            if name in names_in_our_code(cls) or (name.startswith("__") and callable(class_member(cls, name))):
+                self.use(self._member(cls, name), may_refuse=False)
 
     # Reading
 
@@ -133,53 +126,52 @@ class Watch:
 
     def closed_over(self, name: str, value: Any) -> bool:
         """Guard a variable of an enclosing function, and say whether that is from before the trace."""
-        cells = [cell for cell in self.cells.get(name, ()) if contents_of(cell) is value]
+        cells = [cell for cell in self._cells.get(name, ()) if contents_of(cell) is value]
         for cell in cells if value is not MISSING else ():
             self.guards.expect(self.know(value, name), "{0}.cell_contents", cell)
         return bool(cells)
 
     def attribute(self, owner: Any, name: str) -> Any:
         """The value of an attribute, if no Python code computes it."""
-        kind = type(owner)
         if owner is UNKNOWN:
-            self._loose_attribute(name)
-        elif issubclass(kind, ModuleType) and name in vars(owner):
-            if not is_fixed(owner):
-                self.guards.expect(vars(owner)[name], "{0}[{1}]", vars(owner), name)
-            return self.know(vars(owner)[name], name)
-        elif issubclass(kind, type) and (member := self._member(owner, name)) is not MISSING:
+            self._attribute_of_unknown(name)
+        elif is_a(owner, ModuleType) and name in vars(owner):
+            return self.know(vars(owner)[name], name) if is_fixed(owner) else self.variable(vars(owner), {}, name)
+        elif is_a(owner, type) and (member := self._member(owner, name)) is not MISSING:
             if type(member) is FunctionType or not is_computed(member):
                 return self.know(getattr(owner, name), name)
             self.use(member)
-        elif kind not in _SCALARS and not issubclass(kind, Tensor):
-            return self._object_attribute(owner, name)
+        elif type(owner) not in _SCALARS and not is_a(owner, Tensor):
+            return self._instance_attribute(owner, name)
         return UNKNOWN
 
-    def _object_attribute(self, owner: Any, name: str) -> Any:
-        kind, is_known = type(owner), self.is_known(owner)
+    def _instance_attribute(self, owner: Any, name: str) -> Any:
+        is_known, member, namespace = self.is_known(owner), class_member(type(owner), name), namespace_of(owner)
         if is_known and not callable(owner):
             self._require_visible(owner)
-        member, namespace = class_member(kind, name), namespace_of(owner)
-        is_own = name in namespace and not hasattr(type(member), "__set__")
-        if not is_own:
-            self._member(kind, name)
-            if is_known and namespace is not NO_NAMESPACE and not hasattr(type(member), "__set__"):
-                self.guards.add("{1} not in {0}", namespace, name)
-        if not is_own and type(member) is FunctionType:
-            return MethodType(member, owner)
-        if not is_own and (member is MISSING or is_computed(member)):
-            self.use(owner)  # for `__getattr__` or a property, which may be minigrad's or native
-            self.use(member)
-            return UNKNOWN
-        value = namespace[name] if is_own else getattr(owner, name, MISSING)
-        if not is_known or (not is_own and callable(member)):  # a native method is judged when it is used
-            return UNKNOWN if value is MISSING else value
-        if issubclass(kind, np.ndarray) and not is_own and name not in ("shape", "ndim", "size", "dtype"):
-            self.use(owner)
-        elif value is not MISSING and name.isidentifier() and not keyword.iskeyword(name):
-            self.guards.expect(self.know(value, name), f"{{0}}.{name}", owner)
+        can_be_own = not hasattr(type(member), "__set__")  # a property or a slot wins over the object's `__dict__`
+        if can_be_own and name in namespace:
+            value = namespace[name]
         else:
-            self.guards.expect(self.know(value, name), "getattr({0}, {1}, MISSING)", owner, name)
+            self._member(type(owner), name)
+            if is_known and can_be_own and type(owner).__dictoffset__:
+                self.guards.add("{1} not in {0}", namespace, name)
+            if type(member) is FunctionType:
+                return MethodType(member, owner)
+            if member is MISSING or is_computed(member):  # by `__getattr__` or a property, which may not be followed
+                self.use(owner)
+                self.use(member)
+                return UNKNOWN
+            value = getattr(owner, name, MISSING)
+            if callable(member):  # a native method is judged when it is used
+                return value
+            if is_a(owner, np.ndarray) and name not in ("shape", "ndim", "size", "dtype"):
+                self.use(owner)
+                return value
+        if is_known:
+            can_be_written = value is not MISSING and name.isidentifier() and not keyword.iskeyword(name)
+            expression = f"{{0}}.{name}" if can_be_written else "getattr({0}, {1}, MISSING)"
+            self.guards.expect(self.know(value, name), expression, owner, name)
         return UNKNOWN if value is MISSING else value
 
     def _member(self, cls: type, name: str) -> Any:
@@ -191,41 +183,50 @@ class Watch:
                 return self.know(vars(base)[name], name)
         return MISSING
 
-    def _loose_attribute(self, name: str) -> None:
-        """An attribute of a value that is not known, and so of any object that has been used."""
-        used = list(self.used.values())
-        start, self._tried[name] = self._tried.get(name, 0), len(used)
-        for owner in used[start:]:
-            if issubclass(type(owner), (*CONTAINERS, np.ndarray)) and hasattr(Tensor, name):
+    def _attribute_of_unknown(self, name: str) -> None:
+        """Its owner may be any object that has been used."""
+        start, self._searched[name] = self._searched.get(name, 0), len(self._parts)
+        for owner in [self.known[key][0] for key in list(self._parts)[start:]]:
+            if is_a(owner, (*CONTAINERS, np.ndarray)) and hasattr(Tensor, name):
                 continue  # far more likely it is a tensor's, and the contents are guarded in any case
             if name in namespace_of(owner) or class_member(type(owner), name) is not MISSING:
                 self.use(self.attribute(owner, name))
-            elif not hasattr(Tensor, name) and not callable(owner) and namespace_of(owner) is not NO_NAMESPACE:
+            elif type(owner).__dictoffset__ and not callable(owner) and not hasattr(Tensor, name):
                 self.guards.add("{1} not in {0}", namespace_of(owner), name)
+
+    def all_attributes(self, owner: Any) -> None:
+        """For a read of an attribute whose name is not known."""
+        if owner is UNKNOWN and not self._reads_any_attribute:
+            self._reads_any_attribute = True
+            for key in list(self._parts):
+                self.all_attributes(self.known[key][0])
+        if not self.is_known(owner) or (is_fixed(owner) if is_a(owner, type | ModuleType) else hides_state(owner)):
+            return
+        self.use(owner, may_refuse=False)
+        for namespace in [namespace_of(owner), *map(vars, _changeable_classes(owner))]:
+            self.guards.add("len({0}) - ({1} in {0}) == {2}", namespace, TRACES, len(namespace) - (TRACES in namespace))
+            for name in [name for name in namespace if not name.startswith("__") and name != TRACES]:
+                self.use(self.attribute(owner, name), may_refuse=False)
 
     def item(self, container: Any, key: Any) -> Any:
         """`container[key]`, or `MISSING`. A container or key that cannot be looked into is used instead."""
-        kind, is_known = type(container), self.is_known(container)
-        getter = class_member(kind, "__getitem__") if is_plain(key) else None
+        getter = class_member(type(container), "__getitem__") if is_plain(key) else None
         try:
             if getter is dict.__getitem__:
                 value, expression = dict.get(container, key, MISSING), "dict.get({0}, {1}, MISSING)"
-            elif getter in (list.__getitem__, tuple.__getitem__) and type(key) is int:
+            elif getter is np.ndarray.__getitem__ or (getter in _SEQUENCE_GETTERS and type(key) is int):
                 value, expression = container[key], "{0}[{1}]"
-            elif getter is np.ndarray.__getitem__:
-                value, expression = container[key], "{0}[{1}]"
-                if is_known and type(value) is np.ndarray:
-                    layout = container.shape, container.dtype
-                    self.guards.add("({0}.shape, {0}.dtype) == {1}", container, layout)
-                    is_known = False  # a view is known by its base
-                    self.use(container if value.base is None else None)
             else:
                 raise LookupError
         except (LookupError, TypeError):
             self.use(container)
             self.use(key)
             return UNKNOWN
-        if is_known:
+        if self.is_known(container) and getter is np.ndarray.__getitem__ and type(value) is np.ndarray:
+            self.guards.add("({0}.shape, {0}.dtype) == {1}", container, (container.shape, container.dtype))
+            if value.base is None:  # a view is known by its base, and guarded if it is used; a copy is not
+                self.use(container)
+        elif self.is_known(container):
             self.guards.expect(self.know(value, self.name_of(container)), expression, container, key)
         return value
 
@@ -237,120 +238,91 @@ class Watch:
 
     # Using
 
-    def use(self, thing: Any, strict: bool = True) -> None:
-        """Guard all that code which is not followed may read of this. Unless `strict`, nothing is refused."""
+    def use(self, thing: Any, may_refuse: bool = True) -> None:
+        """Guard all that code which is not followed may read of this. What may well go unread is not refused."""
         kind = type(thing)
-        is_done = (id(thing), True) in self.used or (id(thing), strict) in self.used
-        if is_done or kind in _SCALARS or issubclass(kind, Tensor | Backend):
+        if kind in _SCALARS or is_a(thing, (Tensor, Backend)) or (id(thing), may_refuse) in self._visited:
             return
         if kind is MethodType:
             self.use(thing.__func__)
-            return self.use(thing.__self__, strict)
-        if callable(thing) and native_base(kind) and not issubclass(kind, (FunctionType, type, *WRAPPERS)):
-            return self._use_native(thing) if strict else None
-        if not self.is_known(thing):
-            return
-        if strict:
-            self._require_visible(thing)
-        name = self.name_of(thing)
-        self.used[id(thing), strict] = self.know(thing, name)
-        for part in self._parts(thing):
-            self.use(self.know(part, name), strict and kind is not MEMOIZED)
-        if self._reads_any_attribute:
-            self.all_attributes(thing)
+            self.use(thing.__self__, may_refuse)
+        elif callable(thing) and native_base(kind) and not is_a(thing, (FunctionType, type, *WRAPPERS)):
+            if may_refuse:
+                self.use_native(thing)
+        elif self.is_known(thing):
+            self._visited.add((id(thing), may_refuse))
+            self.know(thing, name := self.name_of(thing))
+            if may_refuse:
+                self._require_visible(thing)
+            if id(thing) not in self._parts:
+                self._parts[id(thing)] = self._guard_parts(thing, name)
+            for part in self._parts[id(thing)]:
+                self.use(self.know(part, name), may_refuse and kind is not MEMOIZED)
+            if self._reads_any_attribute:
+                self.all_attributes(thing)
 
-    def _parts(self, thing: Any) -> Iterable[Any]:
+    def _guard_parts(self, thing: Any, name: str) -> list[Any]:
         """Guard what is inside an object, and give those things."""
-        kind = type(thing)
-        if issubclass(kind, np.ndarray):
-            return [*self.guards.add_contents(thing, self.name_of(thing)), *namespace_of(thing).values()]
-        if issubclass(kind, WRAPPERS):
-            if kind is MEMOIZED and hasattr(thing.__wrapped__, "__code__"):
+        if is_a(thing, np.ndarray):
+            return [*self.guards.add_contents(thing, name), *namespace_of(thing).values()]
+        if is_a(thing, WRAPPERS):
+            if type(thing) is MEMOIZED and hasattr(thing.__wrapped__, "__code__"):
                 self.memoized[thing.__wrapped__.__code__] = thing
-            return [part for part in gc.get_referents(thing) if part is not kind]
-        classes = thing.__mro__ if issubclass(kind, type) else kind.__mro__
-        parts = [cls for cls in classes if not is_fixed(cls)]
-        if issubclass(kind, CONTAINERS):
-            return [*parts, *self.guards.add_contents(thing, self.name_of(thing))]
-        if not issubclass(kind, type) and any(is_ours(cls) for cls in classes):
-            return [*parts, *self._read_by_minigrad(thing)]
-        return parts
+            return [part for part in gc.get_referents(thing) if part is not type(thing)]
+        if is_a(thing, CONTAINERS):
+            return [*_changeable_classes(thing), *self.guards.add_contents(thing, name)]
+        if any(map(is_ours, type(thing).__mro__)):
+            return [*_changeable_classes(thing), *self._read_by_minigrad(thing)]
+        return _changeable_classes(thing)
 
     def _read_by_minigrad(self, thing: Any) -> list[Any]:
         """The attributes that minigrad's own classes name, and the layers and variables that a module holds."""
-        kind, namespace = type(thing), namespace_of(thing)
+        namespace, named, found = namespace_of(thing), names_in_our_code(type(thing)), []
         if "__wrapped__" in namespace:
             return [namespace["__wrapped__"]]
-        named, found = _names_in_our_code(kind), []  # type: ignore[arg-type]
         for name, value in list(namespace.items()):
-            if type(value) in (list, dict) and (buffers := _buffers_in(value)):
-                for part in buffers:  # an optimizer's state is assigned to, and never replaced
-                    self.know(part, name)
+            if name == "states" and name in named:  # an optimizer's buffers are assigned to, and never replaced
+                for container in (value, *value):
+                    self.know(container, name)
             elif name in named:
-                found.append(self._object_attribute(thing, name))
-            elif issubclass(kind, Module) and _holds_parts(value):
-                self.use(self._object_attribute(thing, name), strict=False)
-        check = "len({0}) == {1} or {2}({0}, {3}, {4})"
-        self.guards.add(check, namespace, len(namespace), _gained_nothing, frozenset(namespace), named)
-        return [value for value in found if value is not UNKNOWN]
+                found.append(self._instance_attribute(thing, name))
+            elif is_a(thing, Module) and holds_parts(value):
+                self.use(self._instance_attribute(thing, name), may_refuse=False)
+        self.guards.add("len({0}) == {1}.count or {1}.gained_nothing()", namespace, Attributes(namespace, named))
+        return found
 
-    def _use_native(self, function: Any) -> None:
+    def use_native(self, function: Any) -> None:
+        """A function, method or class that is not written in Python may be called."""
         name, owner = getattr(function, "__name__", type(function).__name__), getattr(function, "__self__", None)
-        if not issubclass(type(owner), type | ModuleType):
-            if name in CHANGING_METHODS and issubclass(type(owner), (*CONTAINERS, np.ndarray)):
-                self.write(owner)
-            self.use(self.know(owner, "random") if is_global_generator(owner) else owner)
-        self.require_repeatable(function, name)
-
-    def require_repeatable(self, native: Any, name: str) -> None:
+        if name in CHANGING_METHODS and is_a(owner, (*CONTAINERS, np.ndarray)):
+            self.write(owner)
+        if not is_a(owner, type | ModuleType):
+            self.use(owner)
         if name == "print":
             self.refuse("something is printed")
-        if not is_repeatable(native):
+        if not is_repeatable(function):
             self.refuse(f"`{name}` is called, which may have an effect or a new result each time")
         if name in _READ_ANY_ATTRIBUTE:
             self.all_attributes(UNKNOWN)
 
-    def all_attributes(self, owner: Any) -> None:
-        """For a read of an attribute whose name is not known."""
-        if owner is UNKNOWN and not self._reads_any_attribute:
-            self._reads_any_attribute = True
-            for thing in list(self.used.values()):
-                self.all_attributes(thing)
-        is_definition = issubclass(type(owner), type | ModuleType)
-        if not self.is_known(owner) or (is_fixed(owner) if is_definition else hides_state(type(owner))):
-            return
-        self.use(owner, strict=False)
-        classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
-        for namespace in [namespace_of(owner), *(vars(cls) for cls in classes if not is_fixed(cls))]:
-            names = [name for name in namespace if not name.startswith("__") and name != TRACES]
-            self.guards.add("len({0}) - ({1} in {0}) == {2}", namespace, TRACES, len(namespace) - (TRACES in namespace))
-            for name in names:
-                self.use(self.attribute(owner, name), strict=False)
-
     def _require_visible(self, thing: Any) -> None:
-        kind = type(thing)
-        if issubclass(kind, (*CONTAINERS, *WRAPPERS, np.ndarray, FunctionType, type, ModuleType, MethodType)):
+        kind, name = type(thing), self.name_of(thing)
+        if is_a(thing, (*CONTAINERS, *WRAPPERS, np.ndarray, FunctionType, type, ModuleType, MethodType)):
             return
-        if issubclass(kind, random.Random) or kind.__module__.startswith("numpy.random"):
-            self.refuse(f"a random generator, `{self.name_of(thing)}`, is used in place of mg.random")
-        if hides_state(kind) and not is_ours(kind):
-            what = "an iterator or a file" if hasattr(kind, "__next__") else f"a {kind.__name__}"
-            self.refuse(f"`{self.name_of(thing)}` is {what}, in which changes cannot be seen")
+        if is_a(thing, random.Random) or kind.__module__.startswith("numpy.random"):
+            self.refuse(f"a random generator, `{name}`, is used in place of mg.random")
+        if hides_state(thing) and not is_ours(kind):
+            what = "an iterator or a file" if hasattr(kind, "__next__") else f"of the type {kind.__name__}"
+            self.refuse(f"`{name}` is {what}, in which changes cannot be seen")
 
     # Writing
 
-    def restore_graphs(self) -> bool:
-        """Undo what `backward` has used up of the gradient graphs behind known tensors, and say if there was any."""
-        used_up = [(x, history) for x, history in self._graphs if x.history is not history]
-        for x, history in used_up:
-            x.history = history
-        return bool(used_up)
-
     def write(self, target: Any, name: str = "") -> None:
         """The code is about to change this object."""
+        if target is UNKNOWN and not name:
+            self.refuse("Python state may change")
         if target is UNKNOWN or self.is_known(target):
-            name = name or ("" if target is UNKNOWN else self.name_of(target))
-            self.refuse(f"Python state changes: `{name}`" if name else "Python state may change")
+            self.refuse(f"Python state changes: `{name or self.name_of(target)}`")
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         """A property's setter is judged by what it does. Setting the value that is there already changes nothing."""
@@ -362,28 +334,5 @@ class Watch:
             self.write(owner, name)
 
 
-@functools.lru_cache(maxsize=256)
-def _names_in_our_code(cls: type) -> frozenset[str]:
-    """What minigrad may read or call of such an object. A module's mode is guarded where it is read."""
-    methods = [name for base in cls.__mro__ if is_ours(base) for name, x in vars(base).items() if callable(x)]
-    return read_by_minigrad(cls).union(name for name in methods if name[0] != "_") - {"training", TRACES}
-
-
-def _holds_parts(value: Any, depth: int = 8) -> bool:
-    """Whether a layer or a variable is here. A log or a data set that a module holds is none of minigrad's concern."""
-    if issubclass(type(value), CONTAINERS):
-        members = value.values() if issubclass(type(value), MAPPINGS) else value
-        return depth > 0 and any(_holds_parts(member, depth - 1) for member in members)
-    return issubclass(type(value), Variable | Module)
-
-
-def _buffers_in(container: Any) -> list[Any]:
-    """A list of dicts of buffers, with those dicts and buffers; for anything else, nothing."""
-    if type(container) is not list or not all(type(state) is dict for state in container):
-        return []
-    buffers = [value for state in container for value in state.values()]
-    return [container, *container, *buffers] if container and all(type(x) is Buffer for x in buffers) else []
-
-
-def _gained_nothing(namespace: dict[str, Any], before: frozenset[str], named: frozenset[str]) -> bool:
-    return not any(name in named or _holds_parts(namespace[name]) for name in namespace.keys() - before)
+def _changeable_classes(thing: Any) -> list[type]:
+    return [cls for cls in (thing if is_a(thing, type) else type(thing)).__mro__ if not is_fixed(cls)]
