@@ -43,6 +43,7 @@ class TracedCall:
         self.watch = Watch(guards, self.tracer.refuse)
         self.feeds: dict[Any, Callable[[Any], Array]] = {}  # how to get an input from a call's NumPy arguments
         self.outputs: list[Tensor] = []
+        self._compiled: Compiled | None = None
         given = self._stand_ins(args, kwargs)
         try:
             self.result = self._call(function, given, roots)
@@ -175,13 +176,17 @@ class TracedCall:
             name = self.guards.largest[1]
             raise Untraceable(f"`{name}` is too large to check for changes at each call; pass a tensor or a part")
 
+    @property
+    def compiled(self) -> Compiled:
+        self._compiled = self._compiled or self.trace.compile()
+        return self._compiled
+
     def compile(self) -> tuple[Callable[..., Any] | None, Compiled | None]:
         """A function of the tensors and NumPy arrays that `describe` finds in a later call; and `Entry.step`."""
         graph = self.trace.graph
         if not (graph.outputs or graph.updates or graph.checks) or self.trace.backend.target is None:
             return None, None  # there is nothing to compile, or nothing to compile it for
-        compiled = self.trace.compile()
-        execute, build, backward = compiled.__call__, self.build, self.backward
+        execute, build, backward = self.compiled.__call__, self.build, self.backward
         feeds = [self.feeds[node] for node in self.trace.arguments[len(self.arguments) :]]
         cleared, gradients, modes = self.cleared, self.gradients, self.modes
 
@@ -202,4 +207,4 @@ class TracedCall:
                 module.training = training
             return build(outputs, arrays)
 
-        return run, None if self.trace.arguments or graph.outputs or modes else compiled
+        return run, None if self.trace.arguments or graph.outputs or modes else self.compiled

@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType, SimpleNamespace
 from types import WrapperDescriptorType as SlotType
@@ -14,6 +15,7 @@ import numpy as np
 from minigrad.nn.reading import origin, origin_of_file
 
 _NUMPY = os.path.dirname(np.__file__) + os.sep
+_per_class: Callable[[Any], Callable[[type], type | None]] = functools.lru_cache(maxsize=1024)
 _IMMUTABLE_TYPE = 1 << 8  # among the flags of a class
 
 # Native code is trusted if it is Python's, NumPy's or SciPy's, but for these modules and these names.
@@ -47,8 +49,8 @@ def is_fixed(thing: type | FunctionType | ModuleType) -> bool:
     return module.partition(".")[0] == "numpy" or origin(thing) in ("minigrad", "python")
 
 
-@functools.lru_cache(maxsize=1024)
-def native_base(cls: Any) -> type | None:
+@_per_class
+def native_base(cls: type) -> type | None:
     """The first of its classes that is not written in Python, and so can hold state outside any attribute."""
     for base in cls.__mro__:
         members = vars(base)

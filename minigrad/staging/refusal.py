@@ -17,7 +17,7 @@ class Untraceable(Exception):
     def __init__(self, cause: str, file: str = "", line: int = 0, is_expected: bool = False) -> None:
         super().__init__(f"{cause} ({file}, line {line})" if file else cause)
         self.is_expected = is_expected  #: as it is on a device with no compiler target, so that no warning is due
-        self.may_pass = bool(file)  #: a line of code may be reached only at the first call
+        self.line = line
 
 
 def outside_frame() -> tuple[FrameType, int]:

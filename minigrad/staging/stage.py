@@ -66,10 +66,9 @@ class Staged:
                 signature.append("keywords")
                 describe((kwargs,), signature, tensors, arrays)
             key, entry = tuple(signature), self.latest
-            if key == entry.signature and entry.guards.hold():
-                self.replays += 1
-            elif (entry := self.find(key)) is None:  # type: ignore[assignment]
-                return self.miss(key, args, kwargs, tensors, arrays)
+            if key != entry.signature or not entry.guards.hold():
+                return self.dispatch(key, args, kwargs, tensors, arrays)
+            self.replays += 1
             if entry.run is not None:
                 try:
                     return entry.run(tensors, arrays)
@@ -81,61 +80,58 @@ class Staged:
         """One trace, which is not kept. Nothing is run or changed. Raises `Untraceable` if none could be right."""
         return TracedCall(self.function, args, kwargs, self.roots, Guards())
 
-    def find(self, signature: Hashable) -> Entry | None:
-        for entry in self.entries.get(signature, ()):
-            if entry.guards.hold():
-                self.replays, self.latest = self.replays + 1, entry
-                return entry
-        self.latest = Entry()
-        return None
-
     def forget(self) -> None:
         self.entries, self.latest = {}, Entry()
 
-    def miss(self, signature: Hashable, args: Any, kwargs: Any, *data: Any) -> Any:
-        """The result of a call that no entry suits. A new entry's `run` is given the `data`."""
-        if self.traces >= self.free_traces + self.replays // self.replays_per_trace:
-            advice = "keep a number that changes in a tensor argument or an mg.nn.Buffer"
-            self._warn(Untraceable(f"a shape or a Python value keeps changing ({self.traces} traces); {advice}"))
-            return self.function(*args, **kwargs)
-        entry = self._new_entry(args, kwargs)
+    def dispatch(self, signature: Hashable, args: Any, kwargs: Any, *data: Any) -> Any:
+        """The result of a call, from the entry that suits it, or from a new one. Its `run` is given the `data`."""
+        for entry in self.entries.get(signature, ()):
+            if entry.guards.hold():
+                self.replays += 1
+                break
+        else:
+            if self.traces >= self.free_traces + self.replays // self.replays_per_trace:
+                advice = "keep a number that changes in a tensor argument or an mg.nn.Buffer"
+                self._warn(Untraceable(f"a shape or a Python value keeps changing ({self.traces} traces); {advice}"))
+                entry = Entry()
+            elif (entry := self._new_entry(args, kwargs)).refusal:
+                return self._refused(signature, entry, args, kwargs)
+            else:
+                self._add(signature, entry)
+        self.latest = entry
         if entry.run is not None:
-            self._add(signature, entry)
             try:
                 return entry.run(*data)
             except NOT_REPLAYED:
-                return self.function(*args, **kwargs)
+                pass
+        return self.function(*args, **kwargs)
+
+    def prepare(self, entry: Entry, args: Any, kwargs: Any) -> None:
+        """Trace a call, compile it, and fill in the entry."""
+        call = TracedCall(self.function, args, kwargs, self.roots, entry.guards)
+        if self.checks_each_call:
+            call.require_cheap_guards()
+        entry.run, entry.step = call.compile()
+
+    def _new_entry(self, args: Any, kwargs: Any) -> Entry:
+        entry = Entry()
+        try:
+            self.prepare(entry, args, kwargs)
+        except Untraceable as error:
+            entry.refusal = None if error.is_expected else error.with_traceback(None)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            entry.refusal = Untraceable(f"tracing raised {error!r}", frame.filename, frame.lineno or 0)
+        return entry
+
+    def _refused(self, signature: Hashable, entry: Entry, args: Any, kwargs: Any) -> Any:
         result = self.function(*args, **kwargs)  # if the fault was the function's own, it is raised here
-        if entry.refusal and entry.refusal.may_pass:  # the call may have filled a cache, or set something up once
+        if entry.refusal and entry.refusal.line:  # the call may have filled a cache, and so pass that line by next time
             entry = self._new_entry(args, kwargs)
         self._add(signature, entry)
         if entry.refusal:
             self._warn(entry.refusal)
         return result
-
-    def prepare(self, entry: Entry, args: Any, kwargs: Any) -> Callable[[], None]:
-        """Trace a call, and return a function that compiles the trace and fills in the entry."""
-        call = TracedCall(self.function, args, kwargs, self.roots, entry.guards)
-        if self.checks_each_call:
-            call.require_cheap_guards()
-
-        def compile() -> None:
-            entry.run, entry.step = call.compile()
-
-        return compile
-
-    def _new_entry(self, args: Any, kwargs: Any) -> Entry:
-        entry, cause = Entry(), "tracing raised {!r}"
-        try:
-            compile = self.prepare(entry, args, kwargs)
-            cause = "minigrad's compiler failed on it, with {!r}; please report this"
-            compile()
-        except Untraceable as error:
-            entry.refusal = None if error.is_expected else error.with_traceback(None)
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            entry.refusal = Untraceable(cause.format(error), frame.filename, frame.lineno or 0)
-        return entry
 
     def _add(self, signature: Hashable, entry: Entry) -> None:
         older = self.entries.pop(signature, [])[: MAX_PER_SIGNATURE - 1]

@@ -36,7 +36,10 @@ class Trace:
 
     def compile(self) -> Compiled:
         """Machine code is reused for graphs of the same structure."""
-        return Compiled(self)
+        try:
+            return Compiled(self)
+        except Exception as error:
+            raise Untraceable(f"minigrad's compiler failed on it, with {error!r}; please report this") from error
 
 
 class Compiled:

@@ -6,12 +6,12 @@ from typing import Any
 
 from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import CPU, as_tensor
+from minigrad.autodiff.trees import map_tree
 from minigrad.autodiff.variable import Buffer, Parameter, Variable
 from minigrad.backends import Backend
 from minigrad.nn import Module
 from minigrad.nn.modes import OwnModes, this_thread
 from minigrad.nn.walk import Walk
-from minigrad.staging.arguments import map_leaves
 
 
 def modules_of(model: Any) -> list[Module]:
@@ -64,7 +64,7 @@ def in_eval_mode(function: Callable[..., Any], model: Any) -> Callable[..., Any]
 
     def call(*inputs: Any) -> Any:
         with eval_mode(model), no_grad():
-            return map_leaves(lambda y: as_tensor(y).detach(), function(*inputs))
+            return map_tree(lambda y: as_tensor(y).detach(), function(*inputs))
 
     return call
 

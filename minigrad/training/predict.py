@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from types import MethodType
 from typing import Any
 
@@ -13,17 +11,16 @@ import numpy as np
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import CPU, as_tensor
+from minigrad.autodiff.trees import map_tree, with_leaves
 from minigrad.backends import Array, DType
 from minigrad.data import to_array
 from minigrad.ir.graph import Node
 from minigrad.ir.primitives import VIEWS
 from minigrad.ir.rows import FreeRows, RowsMatter
-from minigrad.staging.arguments import map_leaves
 from minigrad.staging.call import TracedCall
 from minigrad.staging.guards import Guards
-from minigrad.staging.refusal import Untraceable
 from minigrad.staging.stage import NOT_REPLAYED, Entry, Staged, attached
-from minigrad.staging.trace import Compiled, Trace
+from minigrad.staging.trace import Trace
 from minigrad.training.blocks import BLOCK_BYTES, bytes_in, placeholders
 from minigrad.training.columns import inputs_in_order
 from minigrad.training.model import backend_of, eval_mode, in_eval_mode, modules_to_tell
@@ -47,10 +44,11 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
             if kept.owner() is model:
                 predictor, signature = kept[None], (x.shape, x.dtype)
                 entry = predictor.latest
-                if signature == entry.signature and entry.guards.hold():
+                if signature != entry.signature:
+                    entry = predictor.latest = predictor.entries[signature][0]
+                if entry.guards.hold():
                     predictor.replays += 1
                     return entry.run(x)
-                return predictor.find(signature).run(x)
         except _NOT_READY:
             pass
 
@@ -84,67 +82,51 @@ class _Predictor(Staged):
 
     def __init__(self, model: Callable[..., Any], owner: Any) -> None:
         self.forward, self.owner = in_eval_mode(model, owner), owner
-        self.blocks: dict[Any, tuple[Guards, Compiled, Any]] = {}  # each with the layout of its result
+        self.blocks: dict[Any, TracedCall] = {}  # by their number of rows and the kind of a row
         self.large: Any = None  # the signature of the one large program for rows that affect each other
         super().__init__(self._eagerly, "predict", [model])
 
     def answer(self, arrays: Sequence[Any]) -> Any:
-        entry = self.find(signature := _signature(arrays))
-        if entry is None:
-            return self.miss(signature, arrays, {}, *arrays)
-        with suppress(*NOT_REPLAYED):
-            if entry.run is not None:
-                return entry.run(*arrays)
-        return self._eagerly(*arrays)
+        return self.dispatch(_signature(arrays), arrays, {}, *arrays)
 
     def _eagerly(self, *arrays: Any) -> Any:
         backend = backend_of(self.owner)
-        return map_leaves(Tensor.numpy, self.forward(*(as_tensor(array, backend=backend) for array in arrays)))
+        return map_tree(Tensor.numpy, self.forward(*(as_tensor(array, backend=backend) for array in arrays)))
 
-    def _traced(self, arrays: Sequence[Any], rows: int | None, guards: Guards) -> tuple[Trace, Any]:
-        """The trace, and the model's result with the number of an output in place of each tensor."""
+    def _traced(self, arrays: Sequence[Any], rows: int | None, guards: Guards) -> TracedCall:
         call = TracedCall(self.forward, placeholders(arrays, backend_of(self.owner), rows), {}, self.roots, guards)
         call.require_cheap_guards()
-        numbers = itertools.count()
-        return call.trace, map_leaves(lambda _: next(numbers), call.result)
+        return call
 
-    def prepare(self, entry: Entry, args: Any, kwargs: Any) -> Callable[[], None]:
-        trace, layout = self._traced(args, None, entry.guards)
-        if trace.backend.target is None:
-            raise Untraceable("the device has no compiler target", is_expected=True)
+    def prepare(self, entry: Entry, args: Any, kwargs: Any) -> None:
+        call, signature = self._traced(args, None, entry.guards), _signature(args)
+        if call.trace.backend.target is None:
+            return
         counts = {len(array) if array.ndim else 0 for array in args}
-        rows, signature = counts.pop() if len(counts) == 1 else 0, _signature(args)
+        block = self._block(args, min(counts), call) if len(counts) == 1 and min(counts) > 1 else None
+        if block and signature not in self.entries:
+            self.traces -= 1  # a new number of rows is free
+        if not block and bytes_in(call.trace) > BLOCK_BYTES:
+            self.entries.pop(self.large, None)
+            self.large = signature
+        entry.run = _runner(block or call, args)
 
-        def compile() -> None:
-            compiled = self._block(args, rows, trace, layout) if rows > 1 else None
-            if compiled and signature not in self.entries:
-                self.traces -= 1  # a new number of rows is free
-            if not compiled and bytes_in(trace) > BLOCK_BYTES:
-                self.entries.pop(self.large, None)
-                self.large = signature
-            entry.run = _runner(compiled or trace.compile(), layout, args)
-
-        return compile
-
-    def _block(self, arrays: Sequence[Any], rows: int, trace: Trace, layout: Any) -> Compiled | None:
-        """The program for a block of rows, if that gives what the trace of all the rows does."""
-        sizes = BLOCKS if trace.backend is CPU else BLOCKS + DEVICE_BLOCKS
-        most = min(BLOCK_BYTES * rows // bytes_in(trace), max(rows, 16))
-        block = max((size for size in sizes if size <= most), default=sizes[0])
-        key = (block, *[(array.shape[1:], array.dtype) for array in arrays])
-        guards, compiled, block_layout = self.blocks.get(key, (None, None, None))
-        other = compiled.trace if guards and compiled and guards.hold() else None
+    def _block(self, arrays: Sequence[Any], rows: int, whole: TracedCall) -> TracedCall | None:
+        """The call on a block of rows, if that gives what the call on all the rows does."""
+        sizes = BLOCKS if whole.trace.backend is CPU else BLOCKS + DEVICE_BLOCKS
+        most = min(BLOCK_BYTES * rows // bytes_in(whole.trace), max(rows, 16))
+        size = max((size for size in sizes if size <= most), default=sizes[0])
+        key = (size, *[(array.shape[1:], array.dtype) for array in arrays])
         try:
-            if other is None:
-                compiled, guards = None, Guards()
-                other, block_layout = self._traced(arrays, block, guards)
-            if rows != block:
-                require_rows_apart({rows: trace, block: other})
+            if key not in self.blocks or not self.blocks[key].guards.hold():
+                self.blocks[key] = self._traced(arrays, size, Guards())
+            block = self.blocks[key]
+            map_tree(lambda *_: None, whole.result, block.result)  # raises if they are nested differently
+            if rows != size:
+                require_rows_apart({rows: whole.trace, size: block.trace})
         except Exception:  # the model may well refuse another number of rows
             return None
-        if guards and not compiled and block_layout == layout:
-            self.blocks[key] = guards, (compiled := other.compile()), layout
-        return compiled if block_layout == layout else None
+        return block
 
 
 def require_rows_apart(traces: dict[int, Trace]) -> None:
@@ -164,9 +146,9 @@ def _is_array(source: Any) -> bool:
     return source is not None and not isinstance(source, Tensor)
 
 
-def _runner(compiled: Compiled, layout: Any, arrays: Sequence[Any]) -> Callable[..., Any]:
+def _runner(call: TracedCall, arrays: Sequence[Any]) -> Callable[..., Any]:
     """A function from arrays like these to the result. The program may be for another number of rows."""
-    trace, backend = compiled.trace, compiled.trace.backend
+    compiled, trace, backend, result = call.compiled, call.trace, call.trace.backend, call.result
     dtypes = [node.dtype for node in trace.arguments]
     (rows,), (block,) = (x.shape[:1] or (0,) for x in (arrays[0], trace.arguments[0])) if arrays else [(0,), (0,)]
     execute = compiled.in_blocks if rows > block else compiled.__call__
@@ -175,7 +157,7 @@ def _runner(compiled: Compiled, layout: Any, arrays: Sequence[Any]) -> Callable[
     # Machine code reads the caller's arrays where they lie, unless they could end up in a variable or in the result.
     shares = bool(trace.graph.updates) or any(map(_is_view_of_input, trace.graph.outputs))
     as_given = backend is CPU and not shares and dtypes == [array.dtype for array in arrays]
-    if as_given and padding is None and layout == 0 and len(arrays) == 1 and trace.graph.outputs[0].shape:
+    if as_given and padding is None and isinstance(result, Tensor) and len(arrays) == 1 and result.shape:
         return lambda x: execute(x)[0]
 
     def fed(x: Any, dtype: DType) -> Array:
@@ -185,11 +167,10 @@ def _runner(compiled: Compiled, layout: Any, arrays: Sequence[Any]) -> Callable[
         return x if as_given else backend.from_numpy(CPU.astype(x, dtype))
 
     def run(*given: Any) -> Any:
-        inputs = map(fed, given, dtypes)
-        outputs = [np.array(backend.to_numpy(y), copy=shares or None) for y in execute(*inputs)]
+        outputs = [np.array(backend.to_numpy(y), copy=shares or None) for y in execute(*map(fed, given, dtypes))]
         if padding is not None:
             outputs = [y[:rows] for y in outputs]
-        return outputs[0] if layout == 0 else map_leaves(outputs.__getitem__, layout)
+        return outputs[0] if type(result) is Tensor else with_leaves(result, outputs)
 
     return run
 

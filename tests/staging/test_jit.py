@@ -18,7 +18,6 @@ from minigrad.backends import registry
 from minigrad.backends.cpu import NumPyBackend
 from minigrad.staging import stage
 from minigrad.staging.refusal import EagerWarning, Untraceable
-from minigrad.staging.trace import Trace
 
 Pair = namedtuple("Pair", "left right")
 
@@ -256,7 +255,7 @@ def test_backward_inside_reaches_past_an_argument():
 
 
 def test_a_failure_of_the_compiler_is_called_that(monkeypatch):
-    monkeypatch.setattr(Trace, "compile", lambda trace: 1 / 0)
+    monkeypatch.setattr("minigrad.staging.trace.executable_for", lambda target: 1 / 0)
     model, x = mg.nn.Dense(1, 1), np.ones((4, 1))
     options = {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters()), "epochs": 2, "verbose": False}
     for call in (lambda: mg.jit(model)(x), lambda: mg.predict(model, x), lambda: mg.fit(model, x, x, **options)):
