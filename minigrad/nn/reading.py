@@ -8,16 +8,13 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _MINIGRAD = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_NUMERICAL = (
-    "numpy.",
-    "scipy.",
-    "sklearn.",
-    "minigrad.data.encoder.",
-    "minigrad.data.columns.",
-    "minigrad.optim.schedules.",
-)
+_NUMERICAL: tuple[str, ...] = ("numpy.", "scipy.", "sklearn.")
+_NUMERICAL += ("minigrad.data.encoder.", "minigrad.data.columns.", "minigrad.optim.schedules.")
+_NAMING_OPCODES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_CONST")
 _per_class: Callable[[Any], Callable[[type], Any]] = functools.lru_cache(maxsize=512)
 
 #: Members that make, copy, compare or show an object. They say nothing of what it computes with.
@@ -94,9 +91,7 @@ def mentions(code: CodeType) -> Mentions:
             attributes |= mentions(step.argval).attributes
         elif step.opname == "LOAD_GLOBAL":
             loaded.append(step.argval)
-        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_CONST") and isinstance(
-            step.argval, str
-        ):
+        elif step.opname in _NAMING_OPCODES and isinstance(step.argval, str):
             attributes.add(step.argval)
     return Mentions(tuple(dict.fromkeys(loaded)), frozenset(attributes))
 
@@ -116,6 +111,8 @@ def wrapped_by(thing: Any) -> Any:
     """What a decorator such as `jit`, `lru_cache` or `staticmethod` was given, or None."""
     if isinstance(thing, (staticmethod, classmethod)):
         return thing.__func__
+    if isinstance(thing, np.vectorize):
+        return thing.pyfunc
     return getattr(thing, "__dict__", {}).get("__wrapped__") if callable(thing) else None
 
 

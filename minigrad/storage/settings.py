@@ -8,7 +8,7 @@ from minigrad.autodiff import Tensor
 from minigrad.nn import Module
 from minigrad.nn.fields import fields_of, is_global
 from minigrad.nn.reading import read_by_minigrad
-from minigrad.nn.walk import Walk, dotted
+from minigrad.nn.walk import CONTAINERS, Walk, dotted
 from minigrad.storage import carried
 from minigrad.storage.archive import Archive
 from minigrad.storage.models import is_built_in, refuse_unordered
@@ -52,7 +52,8 @@ def changes(model: Module, archive: Archive) -> list[Setting]:
                 ours = _brief(setting.value) if name in present else "missing"
                 raise _differs(name, str(error), ours, "build the model as it was saved") from None
             if name not in present or not is_same(value, setting.value):
-                if setting.value is not None and (variable := _global_behind(name, holders, present)):
+                is_empty = setting.value is None or (isinstance(setting.value, CONTAINERS) and not setting.value)
+                if not is_empty and (variable := _global_behind(name, holders, present)):
                     advice = f"loading overwrites no global, so give {variable} that value, or None to have it filled"
                     raise _differs(name, _brief(value), _brief(setting.value), advice)
                 found.append(setting._replace(value=value))

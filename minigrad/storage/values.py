@@ -7,6 +7,7 @@ import copy
 import datetime
 import enum
 import functools
+import inspect
 import json
 import numbers
 import zlib
@@ -20,7 +21,8 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from minigrad.autodiff import Tensor, tensor
 from minigrad.nn import Module
-from minigrad.nn.reading import origin, wrapped_by
+from minigrad.nn.fields import fields_of
+from minigrad.nn.reading import is_numerical, origin, wrapped_by
 from minigrad.nn.walk import CONTAINERS, MAPPINGS, SEQUENCES
 
 PREFIXES = TENSOR, ARRAY = "tensor/", "array/"
@@ -65,6 +67,9 @@ def encode(value: Any, name: str, arrays: dict[str, np.ndarray], within: tuple[i
         return ["compared", value.__name__]
     if isinstance(value, (*_FUNCTIONS, MethodType, functools.partial)):
         return ["compared", "a function of your own"]
+    is_native = is_numerical(value) and not fields_of(value)  # as the nodes of a decision tree are
+    if is_native and (held := inspect.getmembers(value, lambda member: hasattr(member, "strides"))):
+        return ["compared", f"a {type(value).__name__} with the checksums {[_checksum(x) for _, x in held]}"]
     return OTHER if wrapped_by(value) is None else encode(wrapped_by(value), name, arrays, within)
 
 
@@ -87,7 +92,7 @@ def _checksum(table: Any) -> int:
     if type(table).__module__.startswith("pandas"):
         from pandas import DataFrame, util
 
-        frame = DataFrame(table)
+        frame = DataFrame(table).apply(lambda column: column.astype(str) if column.dtype == object else column)
         parts = [util.hash_pandas_object(part, categorize=False) for part in (frame, frame.columns)]
     else:
         parts = [table, np.ma.getmask(table)]
@@ -180,18 +185,15 @@ class Decoder:
         try:
             keys = self.decode(["list", [key for key, _ in pairs]], list(present))
         except Differs:
-            if present:
+            if any(isinstance(key, enum.Enum) for key in present):
                 raise
             return present  # a cache, with keys such as dtypes that no file can hold
         result = {key: self.decode(node, present.get(key)) for key, (_, node) in zip(keys, pairs, strict=False)}
         result |= {key: member for key, member in present.items() if key not in result and _holds_objects(member)}
         if is_same(result, present):
             return present
-        return (
-            type(present)(present.default_factory, result)
-            if isinstance(present, defaultdict)
-            else type(present)(result)
-        )
+        factory = [present.default_factory] if isinstance(present, defaultdict) else []
+        return type(present)(*factory, result)
 
     def _array(self, stored: dict[str, Any]) -> np.ndarray:
         if "json" in stored:

@@ -13,10 +13,12 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from scipy import interpolate, sparse, stats
+from scipy import interpolate, sparse, spatial, stats
 from sklearn.decomposition import PCA
+from sklearn.neighbors import KDTree
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
 import minigrad as mg
 from minigrad import nn
@@ -181,8 +183,12 @@ def test_a_subclass_of_a_layer_gets_its_settings(path):
         (pd.Series([1.0, 2.0]), pd.Series([0.0, 0.0])),
         (pd.Series({"a": 1.0, "b": 2.0}), pd.Series({"b": 1.0, "a": 2.0})),
         (pd.DataFrame({"kind": ["auk"], "mass": [1.0]}), pd.DataFrame({"kind": ["auk"], "mass": [2.0]})),
+        (pd.Series([[1], [2]]), pd.Series([[1], [3]])),
+        (spatial.cKDTree([[1.0]]), spatial.cKDTree([[2.0]])),
+        (KDTree([[1.0]]), KDTree([[2.0]])),
         (np.ma.array([1.0, 2.0], mask=[0, 1]), np.ma.array([1.0, 2.0], mask=[1, 0])),
         (np.ones(2).dot, np.zeros(2).dot),
+        ({Mode.SUM: 1.0, Mode.MEAN: 2.0}, {Mode.SUM: 1.0}),
         ([1.0, mg.relu], [mg.relu]),
         (2.0, object()),
     ],
@@ -207,19 +213,38 @@ ROWS = np.linspace(0.1, 0.9, 8).reshape(4, 2) ** [1, 3]
         lambda k: sparse.csr_array(k * np.eye(4)).dot,
         lambda k: stats.norm(0, k).cdf,
         lambda k: np.polynomial.Polynomial([0, k]),
-        lambda k: np.vectorize(lambda x: k * x),
+        lambda k: np.vectorize(lambda x: k * x, "d"),
         lambda k: lambda x, schedule=mg.optim.ExponentialDecay(k, 0.9): schedule(mg.tensor(3)).item() * x,  # noqa: B008
     ],
 )
 def test_a_fitted_object_of_a_library_comes_back(path, make):
     saved, fresh = nn.Sequential(make(2)), nn.Sequential(make(3))
+    expected = saved(ROWS)
     mg.save(saved, path)
-    np.testing.assert_array_equal(mg.load(path, into=fresh)(ROWS), saved(ROWS))
+    np.testing.assert_array_equal(mg.load(path, into=fresh)(ROWS), expected)
 
 
-def test_a_cache_with_keys_that_no_file_holds_stays_empty(path):
-    mg.save(Reads({(4, np.dtype("float32")): np.ones(4)}), path)
-    assert mg.load(path, into=Reads({})).value == {}
+@pytest.mark.parametrize("sizes", [[], [2, 3]])
+def test_a_cache_with_keys_that_no_file_holds_is_left_alone(path, sizes):
+    def cache(sizes):
+        return {(size, np.dtype("float32")): size for size in sizes}
+
+    mg.save(Reads(cache([4])), path)
+    assert mg.load(path, into=Reads(cache(sizes))).value == cache(sizes)
+
+
+def test_an_empty_global_is_filled(path):
+    mg.save(nn.Sequential(eval("lambda x: cache", {"cache": {4: 2.0}})), path)
+    assert mg.load(path, into=nn.Sequential(eval("lambda x: cache", {"cache": {}})))(0) == {4: 2.0}
+
+
+def test_a_fitted_tree_must_be_equal(path):
+    def model(power):
+        return nn.Sequential(DecisionTreeRegressor(random_state=0).fit(ROWS, ROWS[:, 0] ** power).predict)
+
+    mg.save(model(1), path)
+    np.testing.assert_array_equal(mg.load(path, into=model(1))(ROWS), ROWS[:, 0])
+    assert_refused(path, "tree_' is a Tree with the checksums", model(2))
 
 
 def test_an_object_that_the_model_lacks_is_named(path):
