@@ -63,6 +63,11 @@ class Report(Display):
 
 
 def _series(name: str, values: list[float]) -> dict[str, Any]:
-    epochs = sorted({*range(1, len(values) + 1, len(values) // MOST_POINTS + 1), len(values)} - {0})
+    """A long curve is cut into stretches, and keeps the lowest and the highest value of each, so that a spike shows."""
+    length, places = 2 * len(values) // MOST_POINTS + 1, set()
+    for start in range(0, len(values), length):
+        stretch = values[start : start + length]
+        places |= {0, start + stretch.index(min(stretch)), start + stretch.index(max(stretch)), len(values) - 1}
+    epochs = [place + 1 for place in sorted(places)]
     points = [values[epoch - 1] for epoch in epochs]
     return {"name": name, "x": epochs, "y": [float(f"{y:.6g}") if math.isfinite(y) else None for y in points]}

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.pages.report import MOST_POINTS, _series
 
 X = np.linspace(-1, 1, 8)[:, None]
 MARKUP = "</script><img src=x> [/bold] $\\oops{$"
@@ -76,6 +77,14 @@ def test_the_report_keeps_up_and_ends(tmp_path):
     assert not report["running"] and report["status"] == "Epoch 3 of 3: finished"
     assert report["title"] == MARKUP and "2 parameters" in report["summary"]
     assert report["charts"][0]["series"][0]["y"] == pytest.approx(history["loss"], rel=1e-5)
+
+
+def test_a_spike_in_a_long_run_is_in_the_report():
+    values = [1.0] * 20_000
+    values[777], values[12_345] = 50.0, 0.01
+    series = _series("loss", values)
+    points = dict(zip(series["x"], series["y"], strict=True))
+    assert (points[778], points[12_346], points[20_000]) == (50, 0.01, 1) and len(points) <= MOST_POINTS + 2
 
 
 def test_the_report_tells_of_an_error(tmp_path):
