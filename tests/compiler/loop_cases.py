@@ -174,6 +174,11 @@ def gradient_in_the_body(xs, w):
     return mg.scan(lambda c, x: (c - 0.3 * mg.grad(lambda z: mg.cos(z * w - x).sum())(c), c), w, xs)
 
 
+@case((4, 17, 20))
+def stacks_truth_values(xs):
+    return mg.scan(lambda _, x: (None, x.T > 0), None, xs, reverse=True)[1] * xs[0].T
+
+
 @case((4, 0), (3,))
 def empty_tensors(xs, y):
     return mg.scan(lambda c, x: ((c[0] + x, c[1] * y + x.sum()), x), (xs[0], y), xs)

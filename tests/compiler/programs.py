@@ -229,7 +229,21 @@ def random_program(seed, length, finite, loops=False):
 
 
 programs = st.builds(random_program, st.integers(0, 2**32 - 1), st.integers(1, 14), st.booleans())
-looping_programs = st.builds(random_program, st.integers(0, 2**32 - 1), st.integers(1, 4), st.just(True), st.just(True))
+
+
+def looping_program(seed):
+    """Either a few lines with loops in them, or a longer program as the body of a loop that carries its first input."""
+    if seed % 2:
+        return random_program(seed, 1 + seed // 2 % 4, finite=True, loops=True)
+    program = random_program(seed, 1 + seed // 2 % 10, finite=True)
+    outputs = ", ".join(program.outputs)
+    body = [f"    {line}" for line in program.lines if "p0.assign" not in line]
+    loop = f"[{outputs}] = mg.scan(step, p0, length=3, reverse={seed % 3 == 0})[1]"
+    program.lines = ["def step(p0, _):", *body, f"    return 1 - p0, [{outputs}]", loop]
+    return program
+
+
+looping_programs = st.builds(looping_program, st.integers(0, 2**32 - 1))
 
 
 class _Disturbed:

@@ -20,7 +20,7 @@ def test_compiled_equals_eager(program, device):
     assert_program_compiles(program, device)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(program=looping_programs)
 def test_compiled_equals_eager_with_loops(program, device):
     assert_program_compiles(program, device)

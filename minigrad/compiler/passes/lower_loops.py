@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # In scalar instructions.
 LOOP_WORTH_SPLITTING = 500_000
-STEP_WORTH_SHARING = 4_000_000  # threads can share each kernel of so large a step, which beats a few blocks of rows
+STEP_WORTH_SHARING = 4_000_000  # a CPU's threads can share so large a step, which beats a few blocks of rows
 FEW_BLOCKS, MOST_BLOCKS = 4, 128
 LEAST_SHARE = 0.75  # of the work must have the rows, as each block repeats the rest
 INTERLEAVED = 4
@@ -57,8 +57,9 @@ def _allocate(node: Node, machine: Machine, steps: Shape = (), rows: Rows | None
     elif order and filled[-1] < min(WELL_FILLED, max(filled) - 0.1):
         order.append(order.pop(filled.index(max(filled))))
     # Past the end of one block of rows lies the next, so that axis can have no padding.
-    padded = bool(order) and 2 * node.shape[order[-1]] > lanes and order[-1] != row_axis and not across
-    strides, size = layout.arranged(node.shape, order, lanes if padded else 1, node.dtype.itemsize)
+    widest = max(machine.vector_bytes // min(node.dtype.itemsize, 4), 1)  # that any kernel stores
+    padded = bool(order) and 2 * node.shape[order[-1]] > widest and order[-1] != row_axis and not across
+    strides, size = layout.arranged(node.shape, order, widest if padded else 1, node.dtype.itemsize)
     return View(MemoryBuffer(node.dtype, size * math.prod(steps)), (size,) * len(steps) + strides, 0, padded)
 
 
@@ -70,7 +71,9 @@ def _block_rows(loop: Loop, rows: Rows, machine: Machine) -> int:
     blocks = 2 if 2 * rows.size > machine.block_rows and rows.size > 3 else 1
     while blocks < MOST_BLOCKS and rows.size >= 2 * blocks * machine.block_rows:
         blocks *= 2
-    return rows.size if blocks <= FEW_BLOCKS and step > STEP_WORTH_SHARING else math.ceil(rows.size / blocks)
+    if machine.vector_bytes and blocks <= FEW_BLOCKS and step > STEP_WORTH_SHARING:
+        return rows.size
+    return math.ceil(rows.size / blocks)
 
 
 class _RegionBuilder:
