@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,8 +65,10 @@ def odeint(
     """
     if method not in ("dopri5", "rk4"):
         raise ValueError(f"odeint's method is 'dopri5' or 'rk4', not {method!r}")
-    if not (0 <= rtol < 1 and 0 <= atol < math.inf and operator.index(max_steps) > 0):
-        raise ValueError(f"odeint needs 0 <= rtol < 1, atol >= 0 and max_steps > 0, not {rtol}, {atol} and {max_steps}")
+    if not all(isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf for tolerance in (rtol, atol)):
+        raise ValueError(f"odeint's rtol and atol are each one finite number of at least 0, not {rtol} and {atol}")
+    if not isinstance(max_steps, Integral) or max_steps < 1:
+        raise ValueError(f"odeint's max_steps is an integer of at least 1, not {max_steps!r}")
     y = floating(asarray(y0))
     times = _checked_times(asarray(times, FLOAT64, y.device))  # float32 would lose a short step at a late time
     require(_is_finite(y), y, lambda value: ValueError(f"odeint's y0 must be finite, but it holds {value}"))
@@ -91,11 +94,11 @@ def odeint(
 
 def _checked_times(times: Tensor) -> Tensor:
     if times.ndim != 1 or not len(times):
-        raise ValueError(f"odeint's times are a list of numbers that begins with the start, not of shape {times.shape}")
+        raise ValueError(f"odeint's times have one axis, and begin with the start; these have the shape {times.shape}")
     require(_is_finite(times), times, lambda value: ValueError(f"odeint's times must be finite, but one is {value}"))
     gaps = times[1:] - times[:-1]
     in_order = where(times[-1] < times[0], gaps <= 0, gaps >= 0)
-    message = "odeint's times must all rise or all fall, but {:g} is out of order; sort them"
+    message = "odeint's times must all rise or all fall, but {:g} is out of order; sort them; in fit, shuffle=False"
     require(in_order, times[1:], lambda t: ValueError(message.format(t)))
     return times
 

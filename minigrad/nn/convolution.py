@@ -176,7 +176,7 @@ class _Pooling(Layer):
         x = as_tensor(x)
         leading, sides = x.shape[: -self.rank], x.shape[-self.rank :]
         if not leading or any(n + 2 * width < k for n, width, k in zip(sides, self.padding, self.size, strict=True)):
-            raise ValueError(f"a window of shape {self.size} does not fit (..., {_AXES[self.rank]}) of shape {x.shape}")
+            raise ValueError(f"a window of {self.size} does not fit (n, ..., {_AXES[self.rank]}) of shape {x.shape}")
         if self.stride != self.size or any(self.padding):
             return self.of_windows(x)
 

@@ -100,6 +100,13 @@ def test_a_solution_at_rest_has_the_right_gradient(start):
     assert mg.grad(end)(mg.tensor(3 * start)).item() == pytest.approx((2 - np.exp(-3)) / 3, rel=1e-3)
 
 
+@both_ways
+def test_under_vmap_each_member_is_solved_alone(run):
+    slopes = run(mg.vmap(mg.grad(lambda rate: mg.odeint(lambda t, y: rate * y, 1.0, [0, 2])[1])))
+    rates = np.float32([0.1, -1, -3])
+    np.testing.assert_allclose(slopes(mg.tensor(rates)).numpy(), 2 * np.exp(2 * rates), rtol=1e-4)
+
+
 def test_each_row_of_a_batch_meets_the_tolerance():
     rates = np.float32([40, *[0.01] * 999])[:, None]
     ys = mg.odeint(lambda t, y: rates * y[:, ::-1] * [1, -1], np.float32([[0, 1]] * 1000), [0, 1])
@@ -166,10 +173,12 @@ def test_a_neural_equation_is_fitted_compiled(method):
         (decay, 1, [0, 2, 1, 3], {}, ValueError, "1 is out of order"),
         (decay, 1, [0, 2, 0], {"method": "rk4"}, ValueError, "0 is out of order"),
         (decay, 1, [0, np.inf], {}, ValueError, "times must be finite"),
-        (decay, 1, 5, {}, ValueError, "begins with the start"),
+        (decay, 1, 5, {}, ValueError, "begin with the start"),
         (lambda t, y: y.sum(), [1, 2], [0, 1], {}, ValueError, r"shape of y, \(2,\), not \(\)"),
         (decay, 1, [0, 1], {"method": "euler"}, ValueError, "'dopri5' or 'rk4', not 'euler'"),
-        (decay, 1, [0, 1], {"atol": -1}, ValueError, "atol >= 0"),
+        (decay, 1, [0, 1], {"atol": -1}, ValueError, "at least 0, not 1e-06 and -1"),
+        (decay, [1, 2], [0, 1], {"atol": [1e-6, 1e-9]}, ValueError, "each one finite number"),
+        (decay, 1, [0, 1], {"max_steps": 1e5}, ValueError, "max_steps is an integer"),
     ],
 )
 def test_failures_are_named(f, y0, times, options, error, message, run):
