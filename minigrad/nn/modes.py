@@ -8,7 +8,7 @@ from typing import Any
 
 
 class OwnModes:
-    """Inside its `with` block, the modes that this thread sets are kept here, and `default` gives the others."""
+    """In its `with` block, modes that this thread sets go here and not on the module. `default` gives the rest."""
 
     def __init__(self, default: Callable[[Any], bool]) -> None:
         self.default = default
@@ -34,10 +34,3 @@ def mode_of(module: Any, modes: OwnModes | None) -> bool:
     if modes is None:
         return module._training
     return modes.changed[id(module)][1] if id(module) in modes.changed else modes.default(module)
-
-
-def set_mode(module: Any, training: bool) -> None:
-    if this_thread.modes is None:
-        module._training = training
-    else:
-        this_thread.modes.changed[id(module)] = module, training

@@ -8,7 +8,7 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import as_dtype
 from minigrad.autodiff.variable import Buffer, Parameter, Variable
 from minigrad.backends import get_backend
-from minigrad.nn.modes import mode_of, set_mode, this_thread
+from minigrad.nn.modes import mode_of, this_thread
 from minigrad.nn.walk import Composite, Walk
 
 
@@ -45,7 +45,10 @@ class Module(HoldsVariables, Composite):
 
     @training.setter
     def training(self, training: bool) -> None:
-        set_mode(self, training)
+        if this_thread.modes is None:
+            self._training = training
+        else:
+            this_thread.modes.changed[id(self)] = self, training
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")
@@ -62,20 +65,20 @@ class Module(HoldsVariables, Composite):
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Each parameter once, frozen or not, in order of assignment, under a name like `layers.0.weight`."""
-        return _find(self, Parameter)
+        return Walk(self).of_kind(Parameter)
 
     def named_buffers(self) -> list[tuple[str, Buffer]]:
-        return _find(self, Buffer)
+        return Walk(self).of_kind(Buffer)
 
     def named_modules(self) -> list[tuple[str, "Module"]]:
         """This module, under the empty name, and each one inside it."""
-        return _find(self, Module)
+        return Walk(self).of_kind(Module)
 
     def parameters(self) -> list[Parameter]:
-        return [parameter for _, parameter in _find(self, Parameter)]
+        return [parameter for _, parameter in Walk(self).of_kind(Parameter)]
 
     def modules(self) -> list["Module"]:
-        return [module for _, module in _find(self, Module)]
+        return [module for _, module in Walk(self).of_kind(Module)]
 
     def train(self, training: bool = True) -> Self:
         """Put this module and all inside it in training mode, in which they start.
@@ -83,10 +86,10 @@ class Module(HoldsVariables, Composite):
         A frozen module that only a function or an object leads to, such as a teacher, keeps its mode.
         """
         walk = Walk(self)
-        borrowed = [part for _, part in walk.indirect() if training and isinstance(part, Module) and _is_frozen(part)]
-        resting = {id(inner) for module in borrowed for inner in module.modules()}
+        frozen = [part for _, part in walk.indirect() if training and isinstance(part, Module) and _is_frozen(part)]
+        left_alone = {id(inner) for module in frozen for inner in module.modules()}
         for _, module in walk.of_kind(Module):
-            if id(module) not in resting:
+            if id(module) not in left_alone:
                 module.training = training
         return self
 
@@ -97,7 +100,7 @@ class Module(HoldsVariables, Composite):
     def to(self, device: str) -> Self:
         """Move the parameters and buffers, in place. An optimizer that holds them follows."""
         device = get_backend(device).name
-        for _, variable in _find(self, Variable):
+        for _, variable in Walk(self).of_kind(Variable):
             variable.convert(device)
         return self
 
@@ -105,7 +108,7 @@ class Module(HoldsVariables, Composite):
         """Cast the parameters and the float buffers, in place. An optimizer that holds them follows."""
         if as_dtype(dtype).kind != "f":
             raise ValueError(f"a model is float32 or float64, not {as_dtype(dtype)}")
-        for _, variable in _find(self, Variable):
+        for _, variable in Walk(self).of_kind(Variable):
             if variable.dtype.kind == "f":
                 variable.convert(dtype=dtype)
         return self
@@ -119,7 +122,7 @@ class Module(HoldsVariables, Composite):
     def summary(self) -> str:
         """A table of the modules, each with the number of weights in and under it."""
         rows = [("name", "layer", "parameters")]
-        for name, module in _find(self, Module):
+        for name, module in Walk(self).of_kind(Module):
             rows.append((name, repr(module).partition("\n")[0], f"{sum(p.size for p in module.parameters()):,}"))
         names, layers, counts = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [f"{name:{names}}  {layer:{layers}}  {count:>{counts}}" for name, layer, count in rows]
@@ -146,19 +149,15 @@ class _Text(str):
         return str(self)
 
 
-def _find(root: Module, kind: type) -> list[tuple[str, Any]]:
-    return Walk(root).of_kind(kind)
-
-
 def _is_frozen(module: Module) -> bool:
     parameters = module.parameters()
     return bool(parameters) and not any(parameter.requires_grad for parameter in parameters)
 
 
 def _name_the_layer(error: ValueError, module: Module) -> None:
-    """Start the message with the layer that raised it. Each module on the way out knows more of that layer's name."""
+    """Start the message with the dotted name of the layer that raised it. Each enclosing module makes it longer."""
     if type(error) is ValueError:  # a subclass may need its arguments as they are
         culprit, label, message = vars(error).setdefault("origin", (id(module), repr(module), str(error)))
-        for name, inner in _find(module, Module):
+        for name, inner in Walk(module).of_kind(Module):
             if id(inner) == culprit:
                 error.args = (f"in {name}, {label}: {message}" if name else f"in {label}: {message}",)
