@@ -1,1 +1,1 @@
-"""From a graph to a program of kernels: simplify, fuse, lay out, schedule."""
+"""From a graph to a program of kernels: simplify, fuse, lay out, schedule. Loops have passes of their own."""

@@ -13,20 +13,29 @@ from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.loop_registers import fits_registers, recurrence_kernel
 from minigrad.compiler.passes.loop_rows import Rows, find_rows, resized, work
 from minigrad.compiler.passes.schedule import in_phases, place_scratch
-from minigrad.compiler.program import Kernel, LoopRegion, Machine, MemoryBuffer, Task, View, Window, likely_steps
+from minigrad.compiler.program import (
+    Kernel,
+    LoopRegion,
+    Machine,
+    MemoryBuffer,
+    Phases,
+    Task,
+    View,
+    Window,
+    likely_steps,
+)
 from minigrad.ir.graph import SCANNED, Graph, Loop, Node
 from minigrad.ir.types import UINT8
 
 if TYPE_CHECKING:
     from minigrad.compiler.passes.lower import Lowering
 
-# In scalar instructions.
-LOOP_WORTH_SPLITTING = 500_000
-STEP_WORTH_SHARING = 4_000_000  # a CPU's threads can share so large a step, which beats a few blocks of rows
+LOOP_WORTH_SPLITTING = 500_000  # scalar instructions
+STEP_WORTH_SHARING = 4_000_000  # likewise: a CPU's threads can share so large a step, which beats a few blocks of rows
 FEW_BLOCKS, MOST_BLOCKS = 4, 128
 LEAST_SHARE = 0.75  # of the work must have the rows, as each block repeats the rest
-INTERLEAVED = 4
-WELL_FILLED = 0.7
+INTERLEAVED = 4  # vectors; it lengthens the code, which pays in a body that runs many times
+WELL_FILLED = 0.7  # of the lanes: an array whose last axis fills fewer may be laid along another
 
 
 def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
@@ -35,12 +44,11 @@ def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
     rows, machine = find_rows(loop.body), outer.machine
     in_registers = fits_registers(rows, machine)
     args = [outer.in_memory(arg) for arg in node.args]
-    views: list[View | None] = []
+    views: list[View | None] = [None] * (len(rows.body.updates) + len(rows.body.outputs))
     for number, inside in enumerate([*rows.body.updates, *rows.body.outputs]):
-        views.append(None)
         if number in results:
-            steps = results[number].shape[: number >= len(rows.body.updates)]
-            views[-1] = outer.views[results[number]] = _allocate(inside, machine, steps, rows, in_registers)
+            steps = () if number < len(rows.body.updates) else (loop.length,)
+            views[number] = outer.views[results[number]] = _allocate(inside, machine, steps, rows, in_registers)
     if in_registers:
         outer.tasks.append(recurrence_kernel(loop, rows, args, views, machine))
     else:
@@ -56,8 +64,8 @@ def _allocate(node: Node, machine: Machine, steps: Shape = (), rows: Rows | None
         order.sort(key=lambda axis: axis == row_axis)
     elif order and filled[-1] < min(WELL_FILLED, max(filled) - 0.1):
         order.append(order.pop(filled.index(max(filled))))
+    widest = max(machine.vector_bytes // min(node.dtype.itemsize, 4), 1)  # the most lanes that any kernel stores
     # Past the end of one block of rows lies the next, so that axis can have no padding.
-    widest = max(machine.vector_bytes // min(node.dtype.itemsize, 4), 1)  # that any kernel stores
     padded = bool(order) and 2 * node.shape[order[-1]] > widest and order[-1] != row_axis and not across
     strides, size = layout.arranged(node.shape, order, widest if padded else 1, node.dtype.itemsize)
     return View(MemoryBuffer(node.dtype, size * math.prod(steps)), (size,) * len(steps) + strides, 0, padded)
@@ -85,81 +93,77 @@ class _RegionBuilder:
         block_rows = outer.machine.block_rows if has_threads else 0
         self.machine = replace(outer.machine, block_rows=block_rows, interleaved=INTERLEAVED)
         self.windows: dict[MemoryBuffer, Window] = {}
+        self.outside: set[MemoryBuffer | None] = set()  # buffers of the program around, which the body uses as they are
 
     def region(self, args: Sequence[View], results: Sequence[View | None]) -> LoopRegion:
         whole, loop = self.rows.body, self.loop
-        body = resized(whole, self.rows.axes, self.block)
+        body, count = resized(whole, self.rows.axes, self.block), len(whole.updates)
         given = [self.inside(x, view, x.settings == SCANNED) for x, view in zip(whole.inputs, args, strict=True)]
+        last = [view and self.inside(x, view, False) for x, view in zip(whole.updates, results[:count], strict=True)]
+        stacks = [view and self.inside(y, view, True) for y, view in zip(whole.outputs, results[count:], strict=True)]
         inputs = dict(zip(body.inputs, given, strict=True))
-        made = [
-            view and self.inside(x, view, number >= len(whole.updates))
-            for number, (x, view) in enumerate(zip([*whole.updates, *whole.outputs], results, strict=True))
-        ]
         carries = {x: _allocate(x, self.machine) for x in body.updates}
-        before = self.copies({x: (inputs[x], view) for x, view in carries.items()})
-        after = self.copies({x: (carries[x], view) for x, view in zip(carries, made, strict=False) if view})
-        outside = {view.buffer for view in given if view.buffer not in self.windows}
-        outside.update(view.buffer for view in made if view and view.buffer not in self.windows)
-        lowering = type(self.outer)(
-            body, self.machine, list((inputs | carries).values()), made[len(carries) :], outside
-        )
-        step = lowering.all_groups()
-        step = self.hoisted(step, outside, {view.buffer for view in carries.values()})
+        carried = {view.buffer for view in carries.values()}
 
-        parts = [in_phases(tasks, None)[0] for tasks in (before, step, after)]
-        used = {buffer: None for task in (*before, *step, *after) for buffer in task.buffers}
-        own = [buffer for buffer in used if buffer not in outside and buffer not in self.windows]
-        size = place_scratch(
-            [phase for part in parts for phase in part], set(own), {x.buffer for x in carries.values()}
+        before = self.copies({x: (inputs[x], view) for x, view in carries.items()})
+        step = self.hoisted(self.lower(body, list((inputs | carries).values()), stacks), carried)
+        after = self.copies({x: (carries[x], view) for x, view in zip(carries, last, strict=True) if view})
+        first_phases, step_phases, last_phases = (in_phases(tasks, None)[0] for tasks in (before, step, after))
+        items, step_cost = math.ceil(self.rows.size / self.block), sum(task.cost for task in step)
+        return LoopRegion(
+            before=first_phases,
+            step=step_phases,
+            after=last_phases,
+            windows=self.windows,
+            arena=self.arena([*first_phases, *step_phases, *last_phases], carried, items),
+            length=loop.length,
+            reverse=loop.reverse,
+            count=carries[body.inputs[0]].buffer if loop.counted else None,
+            rows=self.rows.size,
+            block=self.block,
+            cost=items * likely_steps(loop) * step_cost,
+            step_cost=step_cost,
         )
-        items = math.ceil(self.rows.size / self.block)
-        arena = MemoryBuffer(UINT8, size * items)
-        self.windows |= {buffer: Window(arena, buffer.place, per_item=size) for buffer in own}
-        count = carries[body.inputs[0]].buffer if loop.counted else None
-        region = LoopRegion(
-            parts[0],
-            parts[1],
-            parts[2],
-            self.windows,
-            arena,
-            loop.length,
-            loop.reverse,
-            count,
-            self.rows.size,
-            self.block,
-        )
-        region.step_cost = sum(task.cost for task in step)
-        region.cost = items * likely_steps(loop) * region.step_cost
-        return region
 
     def inside(self, node: Node, view: View, is_stacked: bool) -> View:
         """A view of an argument or a result as the body sees it: one step's slice, of one block of rows."""
         assert view.buffer is not None
         per_step, *strides = view.strides if is_stacked else (0, *view.strides)
         per_row = strides[self.rows.axes[node]] if node in self.rows.axes and self.block < self.rows.size else 0
-        buffer = view.buffer
+        buffer, itemsize = view.buffer, view.buffer.dtype.itemsize
         if per_step or per_row:
-            itemsize = buffer.dtype.itemsize
             buffer = MemoryBuffer(buffer.dtype, math.prod(node.shape), buffer.kind)
             self.windows[buffer] = Window(view.buffer, per_row=per_row * itemsize, per_step=per_step * itemsize)
+        else:
+            self.outside.add(buffer)
         return view._replace(buffer=buffer, strides=tuple(strides))
+
+    def lower(self, graph: Graph, inputs: Sequence[View], outputs: Sequence[View | None]) -> list[Task]:
+        return type(self.outer)(graph, self.machine, inputs, outputs, self.outside).all_groups()
 
     def copies(self, pairs: dict[Node, tuple[View, View]]) -> list[Task]:
         """Kernels that copy each node from the first of its views to the second."""
         sources, targets = ([pair[side] for pair in pairs.values()] for side in (0, 1))
-        return type(self.outer)(Graph(list(pairs), list(pairs), {}, []), self.machine, sources, targets).all_groups()
+        return self.lower(Graph(list(pairs), list(pairs), {}, []), sources, targets)
 
-    def hoisted(
-        self, step: list[Task], outside: set[MemoryBuffer | None], carries: set[MemoryBuffer | None]
-    ) -> list[Task]:
+    def hoisted(self, step: list[Task], carried: set[MemoryBuffer | None]) -> list[Task]:
         """Move before the loop the copies that each step would make again, such as a transposed weight."""
         writers = Counter(buffer for task in step for buffer in task.writes)
         staying: list[Task] = []
         for task in step:
-            is_private = all(writers[x] == 1 and x not in self.windows and x not in carries for x in task.writes)
-            if isinstance(task, Kernel) and is_private and outside.issuperset(task.reads):
+            is_private = all(writers[x] == 1 and x not in self.windows and x not in carried for x in task.writes)
+            if isinstance(task, Kernel) and is_private and self.outside.issuperset(task.reads):
                 self.outer.tasks.append(task)
-                outside.update(task.writes)
+                self.outside.update(task.writes)
             else:
                 staying.append(task)
         return staying
+
+    def arena(self, phases: Phases, carried: set[MemoryBuffer | None], items: int) -> MemoryBuffer:
+        """Memory for the buffers that each item has to itself, which become windows on it."""
+        used = dict.fromkeys(buffer for phase in phases for task in phase for buffer in task.buffers)
+        own = [buffer for buffer in used if buffer not in self.outside and buffer not in self.windows]
+        size = place_scratch(phases, set(own), carried)
+        arena = MemoryBuffer(UINT8, size * items)
+        self.windows.update({buffer: Window(arena, buffer.place, per_item=size) for buffer in own})
+        return arena
