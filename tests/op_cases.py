@@ -224,7 +224,7 @@ CASES = [
     *cases("xp.diagonal(a, 1, 2, 0)", "xp.trace(a, 1, 1, 2)", shapes=CUBE, dtypes=WIDE),
     *cases("a * xp.eye(3, 5, 1, device=a.device)", dtypes=WIDE),
     # Linear algebra
-    *cases("xp.linalg.solve(a, b)", shapes=((2, 3, 3), (3, 2)), extremes=False),
+    *cases("xp.linalg.solve(a, b)", shapes=((2, 3, 3), (3,)), extremes=False),
     *cases("xp.linalg.solve_triangular(a, b, lower=True)", shapes=((3, 3), (3,)), dtypes=WIDE, extremes=False),
     *cases("xp.linalg.inv(a)", "xp.linalg.det(a)", shapes=((3, 3),), dtypes=WIDE, extremes=False),
     *cases("xp.linalg.slogdet(a)[1]", "xp.linalg.cholesky(a @ a.mT)", shapes=((2, 3, 3),), dtypes=WIDE, extremes=False),

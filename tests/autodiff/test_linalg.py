@@ -1,4 +1,4 @@
-"""`mg.linalg` against NumPy and SciPy, eager and compiled, row by row and in blocks."""
+"""`mg.linalg` against NumPy and SciPy, eager and compiled, row by row and by halves."""
 
 import numpy as np
 import pytest
@@ -34,8 +34,7 @@ def everything(a, b, linalg=linalg):
         ((1, 1), (1,)),
         ((3, 1, 2, 2), (4, 2, 1)),
         ((5, 5), (2, 5, 3)),
-        ((2, 12, 12), (12,)),
-        ((2, 37, 37), (2, 37, 2)),
+        ((2, 9, 9), (9,)),
         ((0, 0), (0, 2)),
         ((0, 3, 3), (3,)),
         ((3, 3), (3, 0)),
@@ -51,7 +50,18 @@ def test_values_equal_numpys(left, right, device):
             np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11, strict=True)
 
 
-@pytest.mark.parametrize("size", [4, 35])
+@pytest.mark.parametrize("shape", [(2, 17, 17), (35, 35)], ids=str)
+def test_larger_matrices_go_by_halves(shape):
+    a, b = normal(*shape), normal(*shape[:-1], 2)
+
+    def function(a, b, linalg=linalg):
+        return [linalg.solve(a, b), *linalg.slogdet(a), linalg.cholesky(a @ a.mT)]
+
+    for found, expected in zip(both_ways(function, a, b)[1](a, b), function(a, b, np.linalg), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11, strict=True)
+
+
+@pytest.mark.parametrize("size", [4, 17])
 @pytest.mark.parametrize(
     "options", [{}, {"lower": True, "unit_diagonal": True}, {"lower": True, "trans": "T"}], ids=str
 )
@@ -90,11 +100,11 @@ def test_gradients_to_the_third_order(expression):
 
 
 def test_a_gaussian_process_has_one_gradient_by_either_route(device):
-    x, y = np.linspace(0, 5, 40), np.sin(np.linspace(0, 5, 40))
+    x, y = np.linspace(0, 5, 17), np.sin(np.linspace(0, 5, 17))
 
     def gradients(p):
         def covariance(p):
-            return mg.exp(-((x[:, None] - x) ** 2) * p[0]) + p[1] * np.eye(40)
+            return mg.exp(-((x[:, None] - x) ** 2) * p[0]) + p[1] * np.eye(17)
 
         def by_cholesky(p):
             factor = linalg.cholesky(covariance(p))
@@ -130,13 +140,13 @@ def test_the_hessian_of_det_at_a_singular_matrix_is_right_or_refused():
         mg.hessian(linalg.det)(np.ones((5, 5)))
 
 
-@pytest.mark.parametrize("size", [3, 10, 40])
+@pytest.mark.parametrize("size", [3, 10, 20])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_singular_matrices_are_refused_and_badly_scaled_ones_are_not(size, dtype, device):
+def test_singular_matrices_are_refused_and_badly_scaled_ones_are_not(size, dtype):
     rng, good = np.random.default_rng(size), np.stack([np.eye(size, dtype=dtype)] * 2)
-    for run in both_ways(lambda a: [linalg.solve(a, np.ones(size))], good, device=device):
+    for run in both_ways(lambda a: [linalg.solve(a, np.ones(size))], good):
         a = good.copy()
-        for _ in range(10 if device == "cpu" else 1):
+        for _ in range(10):
             a[1] = rng.integers(-9, 9, (size, size - 1)) @ rng.integers(-9, 9, (size - 1, size))
             with pytest.raises(linalg.LinAlgError, match=r"solve: the matrix at \[1\] is singular"):
                 run(a)

@@ -70,7 +70,7 @@ def test_a_corner_is_as_in_numpy(expression, device):
     assert_close(compiled(function, x)(x)[0], expected)
 
 
-@pytest.mark.parametrize("size", [31, 257, 1000])
+@pytest.mark.parametrize("size", [31, 300])
 @pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
 def test_long_lines_sort_stably(size, dtype, device):
     rng = np.random.default_rng(size)

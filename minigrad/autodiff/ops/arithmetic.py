@@ -240,7 +240,8 @@ def bitwise_left_shift(a: TensorLike, b: TensorLike) -> Tensor:
     """`a << b`."""
     a, b = _bit_operands(a, b)
     places = astype(b, INT64)
-    power_of_two = where(places == 63, -(2**63), bitwise_right_shift(2**62, 62 - places))
+    power_of_two = where(places == 63, -(2**63), bitwise_right_shift(2**62, (62 - places) & 63))
+    power_of_two = where((places < 0) | (places > 63), 0, power_of_two)
     return astype(astype(a, INT64) * power_of_two, a.dtype)
 
 
