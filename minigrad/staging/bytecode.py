@@ -13,8 +13,9 @@ import gc
 import operator
 import os
 import sys
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
@@ -42,14 +43,6 @@ _NAMES_SOMETHING = {*dis.haslocal, *dis.hasfree, *dis.hasname}
 
 class _Stop(BaseException):
     """Stops the traced code before it has an effect. No `except Exception` of its own can catch this."""
-
-
-class _WhenDropped:
-    def __init__(self, action: Callable[[], None]) -> None:
-        self.action = action
-
-    def __del__(self) -> None:
-        self.action()
 
 
 @contextmanager
@@ -136,7 +129,8 @@ class _Thread:
 
         self.errors.append(error)
         if len(self.errors) < MOST_STOPS:
-            frame.f_trace = _WhenDropped(go_on)  # type: ignore[assignment]
+            frame.f_trace = lambda *_: None
+            weakref.finalize(frame.f_trace, go_on)
         raise _Stop
 
 
