@@ -34,6 +34,7 @@ _SET_ATTRIBUTE = HoldsVariables.__setattr__.__code__
 _PASSED_OVER = ("_find_and_load", "__del__")  # an import happens once, and a finalizer is no part of the function
 _HAS_STARRED_ARGUMENTS = 0x0C  # among a code object's flags
 _NO_EFFECT = {"NOP", "RESUME", "PRECALL", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS", "DELETE_FAST", "DELETE_NAME"}
+_NO_EFFECT |= {"JUMP_FORWARD"}
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 _BUILDERS: dict[str, Any] = {"BUILD_TUPLE": tuple, "BUILD_SLICE": lambda ends: slice(*ends), "BUILD_STRING": "".join}
 _READ_A_PART = (len, vars, getattr, hasattr, isinstance)  # of their first argument
@@ -146,7 +147,7 @@ class _Frame:
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _Frame:
         try:
             if event != "opcode":
-                self.use_all(self.pop(len(self.stack)))
+                self.use_all([*self.pop(len(self.stack)), argument])
             elif instruction := self.instructions.get(frame.f_lasti):
                 self.follow(instruction, frame)
         except Exception as error:
@@ -224,8 +225,10 @@ class _Frame:
                 stack += [UNKNOWN] * (op == "IS_OP")
             case _ if op.startswith(("STORE_", "DELETE_")):
                 self.store(op, given, self.pop(-effect), frame)
-            case _ if instruction.opcode in _JUMPS:
-                self.pop(op.endswith("NONE"))
+            case _ if op.startswith("POP_JUMP"):
+                tested = self.pop(1)
+                self.use_all([] if op.endswith("NONE") else tested)
+            case _ if instruction.opcode in _JUMPS:  # the stack depends on whether it is taken
                 self.use_all(self.pop(len(stack)))
             case _:
                 self.anything_else(instruction, effect, frame)

@@ -64,9 +64,9 @@ def native_base(cls: type) -> type | None:
 def hides_state(thing: Any) -> bool:
     """Whether an object can change unseen. A native one with a hash of its own is taken for a value."""
     base = native_base(type(thing))
-    return base is not None and (
-        base.__hash__ in (None, object.__hash__) or base in (weakref.ref, ContextVar, memoryview)
-    )
+    if base is None or hasattr(base, "__get__"):  # such as the field of a named tuple's class
+        return False
+    return base.__hash__ in (None, object.__hash__) or base in (weakref.ref, ContextVar, memoryview)
 
 
 def is_repeatable(native: Any) -> bool:

@@ -81,6 +81,8 @@ def catch_everything(state):
         lambda state: list.append(state.log, 1),
         lambda state: heapq.heappush(state.log, 1),
         lambda state: setattr(state, "n", state.n + 1),
+        lambda state: setattr(state, "n", state.n + 1 if state.model is not None else 0),
+        lambda state: heapq.heappush(state.log, 1 if state.n else 2),
         lambda state: vars(state).update(n=state.n + 1),
         lambda state: state.groups[len(state.groups)],
         lambda state: np.add(state.array, 1, out=state.array),
@@ -112,6 +114,8 @@ def test_code_may_change_what_it_made_itself():
             groups[i % 2].append(x * i)
             mask[i][1 - i] += 1
             box.n += 1
+            box.n += 0 if i else 1
+            mask[0 if i else 1] *= 2
         noise = np.random.default_rng(0).normal()
         return sum(y for group in groups.values() for y in group) + mask.sum() + box.n + noise
 

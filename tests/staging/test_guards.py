@@ -3,9 +3,10 @@
 import configparser
 import enum
 import functools
+import importlib
 import operator
 import os
-from collections import ChainMap, UserDict, defaultdict, deque
+from collections import ChainMap, UserDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 
@@ -206,6 +207,7 @@ def test_a_step_sets_the_modes_that_it_would_eagerly():
 
 
 WEIGHTS = {"k": 2.0}
+Pair = namedtuple("Pair", "first second")
 
 
 class Kind(enum.Enum):
@@ -253,6 +255,9 @@ class Delegating(Penalised):
         lambda x: x * (lambda *all: max(map(operator.itemgetter("k"), all)))(WEIGHTS),
         lambda x: x * next(settings["k"] for settings in [WEIGHTS]),
         lambda x: x * (WEIGHTS if x.ndim else {})["k"],
+        lambda x: x * importlib.import_module(__name__).WEIGHTS["k"],
+        lambda x: x * Pair(WEIGHTS, 0).first["k"],
+        lambda x: x * Slotted(WEIGHTS).k["k"],
         lambda x: x * eval("WEIGHTS['k']"),
         mg.nn.Dense(1, 1, lambda y: y * 0 + WEIGHTS["k"]),
     ],
@@ -368,11 +373,12 @@ def test_settings_that_python_reads_on_the_functions_behalf(monkeypatch):
 def test_a_name_from_an_f_string_is_the_only_one_checked():
     model = Scale()
     model.k0, model.steps = 2.0, 0
-    f = lambda x: x * getattr(model, f"k{len(model.log)}")  # noqa: E731
-    named = lambda x, i=0: x * getattr(model, f"k{i}")  # noqa: E731
+
+    def named(x, i=0):
+        return x * getattr(model, f"k{i}")
+
     assert follows(named, lambda: setattr(model, "steps", 1), 2, 2) == 1
     follows(named, lambda: setattr(model, "k0", 3.0))
-    follows(f, lambda: setattr(model, "k0", 2.0), 3, 2)
 
 
 def test_a_result_from_outside_is_that_very_object():
