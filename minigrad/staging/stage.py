@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import traceback
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -118,7 +119,7 @@ class Staged:
         try:
             self.prepare(entry, args, kwargs)
         except Untraceable as error:
-            entry.refusal = None if error.is_expected else error.with_traceback(None)
+            entry.refusal = None if error.is_expected else copy.copy(error)  # which keeps no frame alive
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             entry.refusal = Untraceable(f"tracing raised {error!r}", frame.filename, frame.lineno or 0)

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import gc
 import heapq
 import itertools
 import logging
@@ -10,6 +11,7 @@ import os
 import random
 import threading
 import time
+import weakref
 from collections import defaultdict
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -362,3 +364,14 @@ def test_a_module_that_the_function_makes_has_its_effect_at_each_call():
 
     eagerly(lambda x: Logging()(x), "`log`")
     assert log == [1] * 4
+
+
+def test_a_refusal_does_not_keep_the_arguments_alive():
+    log = []
+    f, x = mg.jit(lambda x: log.append(1)), np.ones(3)
+    with pytest.warns(EagerWarning):
+        f(x)
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert reference() is None
