@@ -33,7 +33,7 @@ class Predators(mg.nn.Module):
     """From rising years to the hares and lynxes in each. It learns logarithms, so that every number stays positive."""
 
     def __init__(self, first_count: np.ndarray) -> None:
-        self.log_rates = mg.nn.Parameter(np.log(np.float32(list(GUESSES.values()))))
+        self.log_rates = mg.nn.Parameter(mg.log(list(GUESSES.values())))
         self.log_start = mg.nn.Parameter(np.log(first_count))  # that count has errors too, so it is only a guess
 
     def forward(self, years: mg.Tensor) -> mg.Tensor:

@@ -185,7 +185,10 @@ class _Dopri5:
         return clip(size, self.span * 1e-12, longest)
 
     def reach(self, now: _Progress, targets: Tensor) -> tuple[_Progress, Tensor]:
-        """Step to the last of a group of times, and give the solution at each."""
+        """Step to the last of a group of times, and give the solution at each.
+
+        That is carried flat: a compiled loop would take the times for rows of a batch, and solve again for each.
+        """
         goal = targets.detach().flatten()[-1]
 
         def goes_on(carry: tuple[_Progress, Tensor]) -> Tensor:
@@ -196,11 +199,12 @@ class _Dopri5:
         def advance(carry: tuple[_Progress, Tensor]) -> tuple[_Progress, Tensor]:
             now, ys = carry
             following, curve = self.try_step(now, goal, targets)
-            return following, where(targets > now.elapsed, curve, ys)  # the step that holds a time writes it last
+            ys = where(targets > now.elapsed, curve, ys.reshape(curve.shape))  # the step that holds a time writes last
+            return following, ys.flatten()
 
         y, slope = now.state()
         straight = y + astype(self.direction * (targets - now.elapsed), y.dtype) * slope
-        return while_loop(goes_on, advance, (now, straight), max_steps=self.max_steps)
+        return while_loop(goes_on, advance, (now, straight.flatten()), max_steps=self.max_steps)
 
     def try_step(self, now: _Progress, goal: Tensor, targets: Tensor) -> tuple[_Progress, Tensor]:
         """One step, and the values at the targets of the curve through it."""

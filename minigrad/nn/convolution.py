@@ -28,7 +28,7 @@ _AXES = {1: "length", 2: "height, width"}  # by rank: the number of axes that a 
 
 def _sizes(name: str, given: Sizes, rank: int, least: int = 1) -> Shape:
     """A setting for each axis, from one number for all or one for each."""
-    sizes = given if isinstance(given, tuple | list) else (given,) * rank
+    sizes: Sequence[Any] = given if isinstance(given, tuple | list) else (given,) * rank
     if len(sizes) != rank:
         raise ValueError(f"{name} is one number, or one for each of ({_AXES[rank]}), not {given!r}")
     return tuple(count_of(name, size, least) for size in sizes)
