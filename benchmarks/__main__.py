@@ -25,6 +25,7 @@ SUITES = {
     "script": "benchmarks.script:script",
     "search": "benchmarks.search:search",
     "estimators": "benchmarks.estimators:estimators",
+    "per-example": "benchmarks.per_example:per_example",
     "web": "benchmarks.web:web",
     "examples": "benchmarks.training:examples",
     "sweep": "benchmarks.training:sweep",

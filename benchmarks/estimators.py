@@ -55,7 +55,3 @@ def estimators(options: Options) -> None:
             isolated("benchmarks.estimators:measure", library, workload, options.device) for library in ESTIMATORS
         )
         print_row(workload, ours, theirs, our_loss, their_loss, *verdict(theirs / ours, GOALS[workload]))
-
-
-if __name__ == "__main__":
-    estimators(Options())
