@@ -178,10 +178,11 @@ class TracedCall:
 
     @property
     def compiled(self) -> Compiled:
+        """Made at first use. Python 3.11's `cached_property` would hold up every other thread that compiles."""
         self._compiled = self._compiled or self.trace.compile()
         return self._compiled
 
-    def compile(self) -> tuple[Callable[..., Any] | None, Compiled | None]:
+    def replayer(self) -> tuple[Callable[..., Any] | None, Compiled | None]:
         """A function of the tensors and NumPy arrays that `describe` finds in a later call; and `Entry.step`."""
         graph = self.trace.graph
         if not (graph.outputs or graph.updates or graph.checks) or self.trace.backend.target is None:

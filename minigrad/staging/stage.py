@@ -112,7 +112,7 @@ class Staged:
         call = TracedCall(self.function, args, kwargs, self.roots, entry.guards)
         if self.checks_each_call:
             call.require_cheap_guards()
-        entry.run, entry.step = call.compile()
+        entry.run, entry.step = call.replayer()
 
     def _new_entry(self, args: Any, kwargs: Any) -> Entry:
         entry = Entry()

@@ -169,8 +169,8 @@ class Watch:
                 self.use(owner)
                 return value
         if is_known:
-            can_be_written = value is not MISSING and name.isidentifier() and not keyword.iskeyword(name)
-            expression = f"{{0}}.{name}" if can_be_written else "getattr({0}, {1}, MISSING)"
+            is_spellable = value is not MISSING and name.isidentifier() and not keyword.iskeyword(name)
+            expression = f"{{0}}.{name}" if is_spellable else "getattr({0}, {1}, MISSING)"
             self.guards.expect(self.know(value, name), expression, owner, name)
         return UNKNOWN if value is MISSING else value
 
@@ -277,7 +277,7 @@ class Watch:
 
     def _read_by_minigrad(self, thing: Any) -> list[Any]:
         """The attributes that minigrad's own classes name, and the layers and variables that a module holds."""
-        namespace, named, found = namespace_of(thing), names_in_our_code(type(thing)), []
+        namespace, named, found = namespace_of(thing), names_in_our_code(type(thing)), []  # type: ignore[arg-type]
         if "__wrapped__" in namespace:
             return [namespace["__wrapped__"]]
         for name, value in list(namespace.items()):

@@ -59,8 +59,8 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
     arrays = [_read(part, owner) for part in (x if isinstance(x, tuple) else (x,))]
     predictors = attached(owner)
     if method not in predictors and modules_to_tell(owner):  # their own `eval` must run at each call, outside the trace
-        with eval_mode(owner):
-            return predictors.setdefault((method, "told"), _Predictor(model, owner)).answer(arrays)
+        with eval_mode(owner):  # under another key, which the short way above does not find
+            return predictors.setdefault((method, "own eval"), _Predictor(model, owner)).answer(arrays)
     return (predictors.get(method) or predictors.setdefault(method, _Predictor(model, owner))).answer(arrays)
 
 
@@ -75,6 +75,12 @@ def _read(x: Any, owner: Any) -> Any:
 
 def _signature(arrays: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([field for array in arrays for field in (array.shape, array.dtype)])
+
+
+def _rows(arrays: Sequence[Any]) -> int:
+    """Their common length, or 0 if they have none."""
+    lengths = {array.shape[0] if array.shape else 0 for array in arrays}
+    return lengths.pop() if len(lengths) == 1 else 0
 
 
 class _Predictor(Staged):
@@ -102,8 +108,7 @@ class _Predictor(Staged):
         call, signature = self._traced(args, None, entry.guards), _signature(args)
         if call.trace.backend.target is None:
             return
-        counts = {len(array) if array.ndim else 0 for array in args}
-        block = self._block(args, min(counts), call) if len(counts) == 1 and min(counts) > 1 else None
+        block = self._block(args, _rows(args), call) if _rows(args) > 1 else None
         if block and signature not in self.entries:
             self.traces -= 1  # a new number of rows is free
         if not block and bytes_in(call.trace) > BLOCK_BYTES:
@@ -136,21 +141,19 @@ def require_rows_apart(traces: dict[int, Trace]) -> None:
     sources = first.sources | second.sources
     for node in free.nodes:
         a, b = (sources.get(twin) for twin in node)
-        if a is not b:  # each trace makes its own copy of a constant
-            a, b = (np.asarray(first.backend.to_numpy(x)).tobytes() if _is_array(x) else id(x) for x in (a, b))
-            if a != b:
-                raise RowsMatter("a constant")
-
-
-def _is_array(source: Any) -> bool:
-    return source is not None and not isinstance(source, Tensor)
+        if a is b:
+            continue
+        if any(x is None or isinstance(x, Tensor) for x in (a, b)):
+            raise RowsMatter("the choice of a variable")
+        if len({np.asarray(first.backend.to_numpy(x)).tobytes() for x in (a, b)}) > 1:  # each trace has its own copy
+            raise RowsMatter("a constant")
 
 
 def _runner(call: TracedCall, arrays: Sequence[Any]) -> Callable[..., Any]:
     """A function from arrays like these to the result. The program may be for another number of rows."""
     compiled, trace, backend, result = call.compiled, call.trace, call.trace.backend, call.result
     dtypes = [node.dtype for node in trace.arguments]
-    (rows,), (block,) = (x.shape[:1] or (0,) for x in (arrays[0], trace.arguments[0])) if arrays else [(0,), (0,)]
+    rows, block = _rows(arrays), _rows(trace.arguments)
     execute = compiled.in_blocks if rows > block else compiled.__call__
     padding = np.arange(block) % rows if rows < block else None  # real rows, since made-up ones could fail a check
 
