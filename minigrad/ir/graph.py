@@ -174,6 +174,9 @@ class Loop:
     length: int
     reverse: bool = False  #: whether the steps go through the stacks from back to front
     counted: bool = False
+    #: Whether the gradient of an enclosing loop runs this one again. It must then round just as it did the first
+    #: time, or it might take other steps, so it is compiled alike wherever it is and whatever is read of it.
+    is_rerun: bool = False
 
     def result_type(self, number: int) -> Result:
         carries = list(self.body.updates)
@@ -225,7 +228,7 @@ class Loop:
 def _settings_key(node: Node) -> Any:
     if node.op == "loop":
         (loop,) = node.settings
-        return loop.body.key, loop.length, loop.reverse, loop.counted
+        return loop.body.key, loop.length, loop.reverse, loop.counted, loop.is_rerun
     return repr(node.settings[1]) if node.op == "full" else node.settings  # NaN and -0.0 are constants too
 
 

@@ -5,6 +5,7 @@ Only what differs from step to step goes into the body. All else stays outside, 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
@@ -15,7 +16,8 @@ from minigrad.ir.graph import SCANNED, Check, Graph, Loop, Node, in_order
 #: A gradient's loop computes the forward body again, so that only the carries need be stored. But if the values
 #: that it needs of these ops come to no more than so many bytes over all steps, the forward loop stacks them.
 MOST_SAVED_BYTES = 2**23
-WORTH_SAVING = ("matmul", "sum", "max", "min", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "pow")
+WORTH_SAVING = ("matmul", "sum", "max", "min", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "pow", "loop")
+ALWAYS_SAVED_BYTES = 64  # a step: past the limit above, this or half the size of the carries is still saved
 
 
 @dataclass
@@ -86,17 +88,27 @@ class LoopBuilder:
 
     def save_for(self, nodes: list[Node]) -> dict[Node, Node]:
         """Stack what the nodes of a gradient's body need of this body. Returns the stack of each saved node."""
-        read = {_unviewed(arg) for node in nodes if node not in self.copies for arg in node.args}
+        again = [node for node in nodes if node in self.copies]
+        reruns = [node for node in again if node.op == "loop" and _has_counted_loop(node)]
+        # Computed again, a sum may round otherwise. That must change no choice, and no start of a loop that chooses.
+        feeding = {arg for node in reruns for arg in node.args}
+        decisive = feeding | set(filter(_is_choice, again))
+        read = decisive | {_unviewed(arg) for node in nodes if node not in self.copies for arg in node.args}
         saved: list[Node] = []
         costly: set[Node] = set()  # to compute from what is saved
         for node in self.copies:
             if node.op in WORTH_SAVING or not costly.isdisjoint(node.args):
-                if node in read and node.op not in ("loop", "result"):
+                if node in read and not _is_loop_or_stack(node):
                     saved.append(node)
                 else:
                     costly.add(node)
-        if self.loop.length * sum(math.prod(x.shape) * x.dtype.itemsize for x in saved) > MOST_SAVED_BYTES:
-            return {}
+        if self.loop.length * sum(map(_bytes, saved)) > MOST_SAVED_BYTES:
+            saved.sort(key=lambda node: (node not in decisive, _bytes(node)))
+            room = max(sum(map(_bytes, self.loop.body.updates)) // 2, ALWAYS_SAVED_BYTES)
+            totals = itertools.accumulate(map(_bytes, saved))
+            saved = [node for node, total in zip(saved, totals, strict=True) if total <= room or node in feeding]
+        for node in reruns:
+            node.settings[0].is_rerun = True
         return {node: self._stack_of(self.copies[node]) for node in saved}
 
     def _stack_of(self, node: Node) -> Node:
@@ -107,6 +119,24 @@ class LoopBuilder:
             self.results.append(Node("result", self.results[0].args, (number,), *loop.result_type(number)))
             self.recorded.add(self.results[-1])
         return self.results[len(loop.body.updates) + loop.body.outputs.index(node)]
+
+
+def _bytes(node: Node) -> int:
+    return math.prod(node.shape) * node.dtype.itemsize
+
+
+def _is_choice(node: Node) -> bool:
+    """Whether a tiny change in a float can make this node jump."""
+    return node.op == "floor" or (node.dtype.kind != "f" and any(arg.dtype.kind == "f" for arg in node.args))
+
+
+def _is_loop_or_stack(node: Node) -> bool:
+    return node.op == "loop" or (node.op == "result" and node.settings[0] >= len(node.args[0].settings[0].body.updates))
+
+
+def _has_counted_loop(node: Node) -> bool:
+    (loop,) = node.settings
+    return loop.counted or any(_has_counted_loop(inner) for inner in loop.body.nodes if inner.op == "loop")
 
 
 def _unviewed(node: Node) -> Node:

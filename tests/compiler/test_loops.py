@@ -81,6 +81,30 @@ def test_a_long_loop_runs_in_stretches(length, reverse, monkeypatch):
         np.testing.assert_allclose(found, expected.numpy(), atol=1e-4)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(("rows", "size"), [(9, 5), (32, 2)])
+def test_a_gradient_follows_the_choices_that_the_loop_made(rows, size, nested, monkeypatch):
+    """Rounding alone decides how often `scale` is doubled. Whatever was decided, the result is linear in it."""
+    monkeypatch.setattr(loop_graph, "MOST_SAVED_BYTES", 0)
+    a, b = mg.random.normal((size, 24)), mg.random.normal((24, size))
+
+    def step(carry):
+        scale, y = carry
+        hidden = y @ a
+        noise = (hidden @ b - y @ (a @ b)).sum()
+        return mg.where(noise > 0, 2 * scale, scale) + 0 * (hidden * scale).sum(), mg.sin(hidden @ b)
+
+    def steps(carry, _):
+        if not nested:
+            return step(carry), None
+        return mg.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, step(c[1])), (0, carry), max_steps=10**5)[1], None
+
+    function = mg.value_and_grad(lambda scale, y: mg.scan(steps, (scale, y), length=25)[0][0])
+    args = mg.tensor(1.0), mg.random.normal((rows, size))
+    value, gradient = compiled(lambda *args: function(*args), *args)(*args)
+    assert gradient == value > 1
+
+
 def recurrent(length, batch, size):
     """The last state of a GRU and its gradients, with arguments."""
     draw = np.random.default_rng(0)

@@ -67,15 +67,18 @@ class Lowering:
             self.group(group)
         return self.tasks
 
-    def in_memory(self, node: Node) -> View:
-        """A view of an argument of a loop. A constant or a range of numbers has no buffer until it is stored."""
-        if node.op != "full" and (view := self.view(node)).buffer:
-            return view
+    def in_memory(self, node: Node, as_dense: bool) -> View:
+        """A view of an argument of a loop. A constant or a range of numbers has no buffer until it is stored.
+
+        With `as_dense`, what differs from step to step of an enclosing loop is copied, so its layout does not count.
+        """
         if node.op == "full":
             one = Node("full", (), node.settings, (), node.dtype)
             self.store(one, view := _dense(one))
             return view._replace(strides=(0,) * len(node.shape))
-        self.store(node, view := _dense(node))
+        view = self.view(node)
+        if view.buffer is None or (as_dense and view.buffer not in self.copies.fixed):
+            self.store(node, view := _dense(node))
         return view
 
     def view(self, node: Node) -> View:

@@ -43,12 +43,14 @@ def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
     (loop,) = node.settings
     rows, machine = find_rows(loop.body), outer.machine
     in_registers = fits_registers(rows, machine)
-    args = [outer.in_memory(arg) for arg in node.args]
+    args = [outer.in_memory(arg, as_dense=loop.is_rerun and not in_registers) for arg in node.args]
     views: list[View | None] = [None] * (len(rows.body.updates) + len(rows.body.outputs))
     for number, inside in enumerate([*rows.body.updates, *rows.body.outputs]):
-        if number in results:
+        if number in results or loop.is_rerun:
             steps = () if number < len(rows.body.updates) else (loop.length,)
-            views[number] = outer.views[results[number]] = _allocate(inside, machine, steps, rows, in_registers)
+            views[number] = view = _allocate(inside, machine, steps, rows, in_registers)
+            if number in results:
+                outer.views[results[number]] = view
     if in_registers:
         outer.tasks.append(recurrence_kernel(loop, rows, args, views, machine))
     else:
@@ -87,9 +89,9 @@ def _block_rows(loop: Loop, rows: Rows, machine: Machine) -> int:
 class _RegionBuilder:
     def __init__(self, outer: Lowering, loop: Loop, rows: Rows) -> None:
         self.outer, self.loop, self.rows = outer, loop, rows
-        self.block = _block_rows(loop, rows, outer.machine)
+        self.block = rows.size if loop.is_rerun else _block_rows(loop, rows, outer.machine)
         # A loop inside this one can be split only if there are threads left for it, which a GPU's block has not.
-        has_threads = self.block == rows.size and outer.machine.vector_bytes
+        has_threads = self.block == rows.size and outer.machine.vector_bytes and not loop.is_rerun
         block_rows = outer.machine.block_rows if has_threads else 0
         self.machine = replace(outer.machine, block_rows=block_rows, interleaved=INTERLEAVED)
         self.windows: dict[MemoryBuffer, Window] = {}
