@@ -80,8 +80,8 @@ class LoopBuilder:
 
     def varies(self, array: Any) -> bool:
         """Whether an array is a node that differs from step to step."""
-        if type(array) is not Node:
-            return False
+        if type(array) is not Node or array in self.copies:
+            return type(array) is Node
         for node in in_order([array], _Known(self.recorded, self.varying)):
             self.varying[node] = any(self.varying.get(arg) for arg in node.args)
         return self.varying.get(array, False)
