@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigrad.autodiff.backward import ancestry, is_live, propagate
@@ -13,8 +13,7 @@ from minigrad.autodiff.operands import filled
 from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Array
 from minigrad.ir.graph import Check, Graph, Node, in_order
-from minigrad.staging.refusal import Untraceable
-from minigrad.staging.trace import Compiled
+from minigrad.staging.refusal import Untraceable, warn_eager
 from minigrad.staging.tracer import Tracer
 
 
@@ -88,8 +87,12 @@ class Gradients:
         ]
 
     @functools.cached_property
-    def _program(self) -> Compiled:
+    def _program(self) -> Callable[..., list[Array]]:
         with Tracer() as tracer:
             inputs = [tracer.argument(Tensor(node, node.dtype, self.backend)).array for node in self.graph.inputs]
             results, _ = self.graph.interpret(tracer, inputs)
-        return tracer.finish([Tensor(node, node.dtype, self.backend) for node in results]).compile()
+        try:
+            return tracer.finish([Tensor(node, node.dtype, self.backend) for node in results]).compile()
+        except Untraceable as refusal:
+            warn_eager(refusal, "the gradient of a jitted call")
+            return lambda *arrays: self.graph.interpret(self.backend, arrays)[0]

@@ -264,6 +264,15 @@ def test_a_failure_of_the_compiler_is_called_that(monkeypatch):
         assert len(caught) == 1
 
 
+def test_a_gradient_survives_a_failure_of_the_compiler(monkeypatch):
+    w = mg.nn.Parameter(3.0)
+    y = mg.jit(lambda x: x * w * w)(mg.tensor(2.0))
+    monkeypatch.setattr("minigrad.staging.trace.executable_for", lambda target: 1 / 0)
+    with pytest.warns(EagerWarning, match="compiler failed"):
+        y.backward()
+    assert w.grad.item() == 12
+
+
 def test_backward_inside_uses_up_a_captured_graph_once():
     w = T(3.0)
     h = mg.exp(w * 0) * w
