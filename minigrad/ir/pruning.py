@@ -44,7 +44,7 @@ def _pruned(node: Node, used: set[int]) -> tuple[Loop, list[Node], list[int]]:
     (loop,) = node.settings
     body, carries = loop.body, list(loop.body.updates)
     if loop.is_rerun:
-        used = {number for number, x in enumerate([*carries, *body.outputs]) if 0 not in x.shape}
+        used = used | {number for number, x in enumerate([*carries, *body.outputs]) if 0 not in x.shape}
     outputs = {number: y for number, y in enumerate(body.outputs, len(carries)) if number in used}
     kept = {carry for number, carry in enumerate(carries) if number in used or (loop.counted and not number)}
     while True:

@@ -181,7 +181,11 @@ def stacks_truth_values(xs):
 
 @case((4, 0), (3,))
 def empty_tensors(xs, y):
-    return mg.scan(lambda c, x: ((c[0] + x, c[1] * y + x.sum()), x), (xs[0], y), xs)
+    def step(carry, x):
+        grown = mg.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] * x), (0, carry[0]), max_steps=3)[1]
+        return (grown, carry[1] * y + grown.sum()), x
+
+    return mg.scan(step, (xs[0], y), xs)
 
 
 def _floats(tree):
