@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 
 from minigrad.autodiff import Tensor, abs, ones_like, random, require, stack, where
 from minigrad.autodiff.backward import propagate
-from minigrad.autodiff.mode import no_grad, using
+from minigrad.autodiff.mode import mode, no_grad, using
 from minigrad.autodiff.operands import FLOAT64, UINT32, filled, positions
 from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.optim import Optimizer
+from minigrad.staging.bytecode import unfollowed
+from minigrad.staging.origins import is_ours
 from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION, History
 from minigrad.training.model import model_state
@@ -69,9 +72,12 @@ class Steps:
         return self.optimizer.searches or self.training.size.item() < self.batch_size + self.task.fewest_rows()
 
     def train(self, count: int) -> None:
+        custom_gradient = mode.last_custom_gradient
         loss = self.measure(self.training.next_batch(count)).value()
-        self.require_finite(loss)
-        self.update(self.gradients(loss))
+        is_all_ours = mode.tracer and custom_gradient == mode.last_custom_gradient and _is_built_in(self.optimizer)
+        with unfollowed() if is_all_ours else nullcontext():
+            self.require_finite(loss)
+            self.update(self.gradients(loss))
 
     def measure(self, batch: Rows) -> Tensor:
         """Add a training batch to the totals, and give its loss, with the gradient graph."""
@@ -188,3 +194,8 @@ class Steps:
     def layout(self) -> Any:
         """All that the plan of an epoch depends on, and that a callback may change."""
         return self.task.fewest_rows(), [parameter.requires_grad for parameter in self.optimizer.parameters]
+
+
+def _is_built_in(optimizer: Optimizer) -> bool:
+    """Whether its step runs no code of the user's, such as a schedule, so that a trace need not follow it."""
+    return is_ours(type(optimizer)) and not any(map(callable, vars(optimizer).values()))
