@@ -226,7 +226,8 @@ CASES = [
     # Linear algebra
     *cases("xp.linalg.solve(a, b)", shapes=((2, 3, 3), (3,)), extremes=False),
     *cases("xp.linalg.solve_triangular(a, b, lower=True)", shapes=((3, 3), (3,)), dtypes=WIDE, extremes=False),
-    *cases("xp.linalg.inv(a)", "xp.linalg.det(a)", shapes=((3, 3),), dtypes=WIDE, extremes=False),
+    *cases("xp.linalg.inv(a)", shapes=((3, 3),), dtypes=WIDE, extremes=False),
+    *cases("xp.linalg.det(a)", shapes=((3, 3),), extremes=False),
     *cases("xp.linalg.slogdet(a)[1]", "xp.linalg.cholesky(a @ a.mT)", shapes=((2, 3, 3),), dtypes=WIDE, extremes=False),
     # Sorting and searching
     *cases("xp.argsort(a)", "xp.argsort(a, 0, descending=True)", dtypes=EVERY),

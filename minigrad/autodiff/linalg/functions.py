@@ -18,6 +18,7 @@ from minigrad.autodiff.linalg.elimination import (
     with_unit_diagonal,
 )
 from minigrad.autodiff.operands import (
+    FLOAT32,
     FLOAT64,
     INT64,
     TensorLike,
@@ -304,18 +305,25 @@ def det(a: TensorLike) -> Tensor:
     """
     a = _square("det", a)
     wide = astype(a, FLOAT64)
-    value = attach(_det(wide, None), (wide,), (lambda g, y: chain(g[..., None, None], _cofactors(wide, y)),))
-    return astype(value, a.dtype)
+    # The formula for 3 by 3 loses more digits than elimination does, but fewer than float32 has to spare.
+    by_formula = a.shape[-1] <= (3 if a.dtype is FLOAT32 else 2)
+    value = _det_by_formula(wide) if by_formula else _det(wide, None)
+    return astype(attach(value, (wide,), (lambda g, y: chain(g[..., None, None], _cofactors(wide, y)),)), a.dtype)
+
+
+@numpy_shortcut(np.linalg.det)
+def _det_by_formula(a: Tensor) -> Tensor:
+    def expanded(row: int, columns: list[int]) -> Any:
+        if not columns:
+            return filled(a.shape[:-2], 1, a.dtype, a.backend)
+        minors = [expanded(row + 1, [other for other in columns if other != column]) for column in columns]
+        return sum((-1) ** i * a[..., row, column] * minors[i] for i, column in enumerate(columns))
+
+    return expanded(0, list(range(a.shape[-1])))
 
 
 @numpy_shortcut(lambda a, factors: np.linalg.det(a))
 def _det(a: Tensor, factors: LU | None) -> Tensor:
-    if not a.size:
-        return filled(a.shape[:-2], 1, a.dtype, a.backend)
-    if a.shape[-1] == 1:
-        return a[..., 0, 0]
-    if a.shape[-1] == 2:
-        return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
     signs, logarithms = _slogdet(a, factors)
     return signs * exp(logarithms)
 

@@ -98,6 +98,6 @@ def nextafter(a: TensorLike, b: TensorLike, /) -> Tensor:
     scale = where(abs(a) < 1, filled((), 1 / half_gap**2, a.dtype, a.backend), 1)
     step = abs(a) * scale * (half_gap * (1 + 2 * half_gap))
     neighbour = (a * scale + direction * step) / scale
-    near_zero = copysign(a + direction * least, where(a == 0, direction, a))
+    near_zero = copysign(where(direction > 0, a + least, a + direction * 0 - least), where(a == 0, direction, a))
     neighbour = where(abs(a) < 2 * float(info.tiny), near_zero, neighbour)
     return where(a == b, b, where(abs(a) == math.inf, -direction * float(info.max), neighbour))
