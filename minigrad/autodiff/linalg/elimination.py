@@ -55,7 +55,7 @@ def _entry(x: Tensor, number: Tensor) -> Tensor:
 
 
 def _numbers(x: Tensor) -> Tensor:
-    """Of the rows of each matrix."""
+    """0, 1, ... up to the number of the last row."""
     return positions(x.shape[-2], x.backend, INT32)
 
 
