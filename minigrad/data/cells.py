@@ -32,7 +32,7 @@ _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
 _AMOUNT = re.compile(
     rf"([-+\u2212(]?)([A-Z]{{0,2}}[{CURRENCIES}])?\s?"  # a sign and a currency
     r"([-+\u2212]?[\d.,'\s]*\d)"
-    rf"(\s?[%{CURRENCIES}]|\s[^\W\d]+)?\)?"  # a symbol, or a word
+    rf"(\s?[%{CURRENCIES}]|\s[^\W\d]+)?([-)]?)"  # a symbol or a word, and an accountant's sign
 )
 _DURATION = re.compile(r"(?:(-?\d+) days?,? ?\+?)?(?:(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?")
 _ISO_DATES = re.compile(r"(?:(?:\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)?\0)*+")
@@ -89,11 +89,16 @@ def are_codes(cells: list[str]) -> bool:
 
 
 def split_unit(cell: str) -> tuple[str, str]:
-    """Take "-$1,200" apart into "-1,200" and "$". Any other cell comes back whole, with no unit."""
+    """Take "-$1,200", "($1,200)" or "$1,200-" apart into "-1,200" and "$". Any other cell comes back whole."""
     match = _AMOUNT.fullmatch(cell)
-    if not match or not (match[2] or match[4]):
+    if not match or (match[1] == "(") != (match[5] == ")"):
         return cell, ""
-    return match[1].replace("(", "-") + match[3], (match[2] or "") + (match[4] or "").strip()
+    sign = "-" if match[1] == "(" else match[1] + match[5]
+    return sign + match[3], (match[2] or "") + (match[4] or "").strip()
+
+
+def is_total(cell: str) -> bool:
+    return cell.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
 
 
 def to_duration(cell: str) -> float | None:

@@ -75,7 +75,8 @@ class Column:
             numbers = np.where(np.isin(numbers, cells.numeric_gaps(self.missing)), np.nan, numbers)
         too_large = np.flatnonzero(np.abs(numbers) > FLOAT32_MAX)
         if len(too_large):
-            raise ValueError(f"column {self.name!r} has {numbers[too_large[0]]} in row {too_large[0]}, beyond float32")
+            found = f"{numbers[too_large[0]]} in row {too_large[0]} (counted from 0)"
+            raise ValueError(f"column {self.name!r} has {found}, beyond float32; correct it, or empty the cell")
         return numbers
 
     def encode(self, numbers: np.ndarray, out: np.ndarray) -> None:
@@ -127,8 +128,8 @@ class Column:
         if self.unit == "seconds" and (seconds := cells.to_duration(cell)) is not None:
             return f"{seconds:f}"
         number, unit = cells.split_unit(cell)
-        fits = unit == self.unit or (not self.unit and unit in cells.CURRENCIES)
-        return number if unit and fits else str(_ANSWERS.get(cell.lower(), cell))
+        fits = unit in ("", self.unit) or (not self.unit and unit in cells.CURRENCIES)
+        return number if number != cell and fits else str(_ANSWERS.get(cell.lower(), cell))
 
     def _numbers(self, plain: list[str], marks: list[str]) -> np.ndarray:
         doubtful = len(marks) > 1 and not self.decimal and next((cell for cell in plain if "," in cell), None)

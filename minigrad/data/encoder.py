@@ -160,7 +160,11 @@ class Encoder:
         try:
             return as_table(table, **options)
         except ValueError:  # the file alone leaves a doubt about its cells, which the training table may settle
-            return as_table(table, **options | {"text": True})
+            written = as_table(table, **options | {"text": True})
+            known = {category for column in self.columns + self.target_columns for category in column.categories}
+            if any(cells.is_total(values[-1]) and values[-1] not in known for values in written.values()):
+                raise
+            return written
 
     def inputs(self, table: Any) -> np.ndarray:
         """Give `x`: float32, of shape (rows, len(feature_names)). `table` may also be a path, or records."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from minigrad.data.cells import GAPS, are_codes, clean_all, decimal_marks, is_number, numeric_gaps, to_numbers
+from minigrad.data.cells import GAPS, are_codes, clean_all, decimal_marks, is_number, is_total, numeric_gaps, to_numbers
 from minigrad.data.frames import Coded
 
 
@@ -70,7 +70,7 @@ def _check_text(cells: list[str], codes: np.ndarray) -> None:
     """Refuse a text column that looks like numbers with a few faults, or that ends in a row of totals."""
     counts = np.bincount(codes, minlength=len(cells))
     last = cells[codes[-1]]
-    if counts[codes[-1]] == 1 and last.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+    if counts[codes[-1]] == 1 and is_total(last):
         raise _CellError(last, "seems to start a row of totals; pass skip_lines=[{line}] to leave it out")
 
     most_words = max(2, len(codes) // 20)

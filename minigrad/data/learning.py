@@ -57,11 +57,12 @@ def _spelled_kind(column: Column, written: list[str]) -> Column | None:
         return replace(column, kind="number", decimal=marks[0] if len(marks) == 1 else column.decimal)
     if all(cells.to_duration(cell) is not None for cell in present):
         return replace(column, kind="number", unit="seconds")
-    if all(cells.split_unit(cell)[1] or cells.is_number(cell) for cell in present):
+    if all(cells.is_number(cells.split_unit(cell)[0]) for cell in present):
         plain, units = zip(*map(cells.split_unit, present), strict=True)
-        if len(set(units) - {""}) == 1 and (marks := cells.decimal_marks(list(plain))):
+        is_amount = len(set(units) - {""}) == 1 if any(units) else any(map(cells.is_number, present))  # not (1), (2)
+        if is_amount and (marks := cells.decimal_marks(list(plain))):
             unit = max(units)
-            usual = "." if unit[-1] in "$£¥₹₩" else column.decimal
+            usual = "." if unit.endswith(tuple("$£¥₹₩")) else column.decimal
             return replace(column, kind="number", unit=unit, decimal=marks[0] if len(marks) == 1 else usual)
     orders = cells.date_orders(present)
     order = column.date_order or (orders[0] if len(orders) == 1 else "")

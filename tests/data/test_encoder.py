@@ -132,3 +132,15 @@ def test_gaps_are_marked_only_in_columns_that_had_some_in_training():
     encoder = Encoder.from_config(encoder.to_config())
     assert encoder.feature_names == ["a", "a: gap", "b", "c=x"]
     assert encoder.inputs({"a": [None, 7], "b": [None, 1], "c": ["x", ""]}).tolist() == [[2, 1, 5, 1], [7, 0, 1, 0]]
+
+
+def test_an_accountants_negative_numbers_are_numbers_but_bracketed_labels_are_not():
+    table = {"a": ["1.5", "(2.5)", "3.5-"], "b": ["$1", "($2)", "$3-"], "c": ["(1)", "(2)", "(1)"]}
+    assert Encoder().fit(table).inputs(table).tolist() == [[1.5, 1, 1, 0], [-2.5, -2, 0, 1], [-3.5, -3, 1, 0]]
+
+
+def test_a_row_of_totals_is_no_new_row_unless_training_had_that_category(tmp_path):
+    (path := tmp_path / "new.csv").write_text("plan,cost\nbasic,1\nbasic,2\nTotal,3\n")
+    assert len(Encoder().fit({"plan": ["basic", "Total"], "cost": [1, 2]}).inputs(path)) == 3
+    with pytest.raises(ValueError, match=r"line 4.*row of totals"):
+        Encoder().fit({"cost": [1, 2]}).inputs(path)
