@@ -14,7 +14,7 @@ MOST_RAMPS = 12  # for one number
 ALL_RAMPS = 1000  # a wide table has fewer for each number, so that it has at most this many in all
 FLAG_HEIGHT, RAMP_HEIGHT = 0.7, 0.8
 REACH = 3.0  # a scaled number stays within this distance of its median
-GAIN_SPEED = 5.0  # gains learn this many times faster than weights
+GAIN_SPEED = 10.0  # gains learn this many times faster than weights
 DROPOUT = 0.1
 
 
@@ -102,12 +102,8 @@ class Network(nn.Module):
         return cls(features, Members(shapes), nn.Standardize(offset.size, inverted=True, dtype=offset.dtype))
 
     def each(self, x: TensorLike) -> Tensor:
-        """Each member's answers, before `output` scales them: (members, rows, outputs)."""
+        """Each member's answers, before `output` scales them. `x` may have other rows for each, as in `Members`."""
         return self.members(self.features(as_tensor(x, np.dtype("float32"), self.features.means.backend)))
-
-    def each_on_its_own(self, x: Tensor) -> Tensor:
-        """As `each`, with other rows for each member: from (rows, members, inputs) to (rows, members, outputs)."""
-        return self.each(x.swapaxes(0, 1)).swapaxes(0, 1)
 
     def forward(self, x: TensorLike) -> Tensor:
         return self.output(self.each(x).mean(axis=0).astype(self.output.offset.dtype))

@@ -11,7 +11,7 @@ from minigrad import Tensor, nn
 from minigrad.data import Encoder
 from minigrad.tabular.network import Features, Members, Network
 
-MEMBERS, HIDDEN = 8, (64, 64)
+MEMBERS, HIDDEN, BATCH_SIZE = 8, (48, 32, 32), 128
 RATE, WEIGHT_DECAY, BETAS, WARMUP = 0.012, 0.05, (0.9, 0.95), 20
 SPARSITY = 0.015  # how hard features are pushed to switch off, over the root of the number of rows
 AVERAGED_STEPS = 50
@@ -94,8 +94,9 @@ class Learner(nn.Module):
 def held_out_outputs(network: Network, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """For each row, the outputs of the one member that did not train on it."""
     rows = side_by_side([np.flatnonzero(folds == member) for member in range(MEMBERS)])
-    found, is_own = mg.predict(network.each_on_its_own, x[rows]), folds[rows] == np.arange(MEMBERS)
-    outputs = np.empty((len(x), found.shape[-1]))
+    with mg.no_grad():
+        found = network.each(x[rows.T]).numpy().swapaxes(0, 1)
+    outputs, is_own = np.empty((len(x), found.shape[-1])), folds[rows] == np.arange(MEMBERS)
     outputs[rows[is_own]] = found[is_own]
     return outputs
 
@@ -114,7 +115,7 @@ def new_network(x: np.ndarray, y: np.ndarray, classes: int) -> Network:
 
 def train(learner: Learner, folds: np.ndarray, random: np.random.Generator, verbose: bool) -> mg.History:
     """Train until the held-out loss, pooled over the members, has stopped falling; then go back to its lowest."""
-    batch_size = min(128, len(folds) - len(folds) // MEMBERS)
+    batch_size = min(BATCH_SIZE, len(folds) - len(folds) // MEMBERS)
     seen = [random.permutation(np.flatnonzero(folds != member)) for member in range(MEMBERS)]
     unseen = [random.permutation(np.flatnonzero(folds == member))[:SAMPLE] for member in range(MEMBERS)]
     rows = side_by_side(seen, multiple=batch_size)

@@ -23,7 +23,7 @@ def sharpness(outputs: np.ndarray, log_shares: np.ndarray, labels: np.ndarray) -
         logits = factor * outputs + log_shares
         return mg.losses.cross_entropy(logits, labels, label_smoothing=1 / len(labels)).item()
 
-    return min(np.geomspace(0.1, 4, 41).tolist(), key=loss)
+    return min(np.geomspace(0.1, 4, 33).tolist(), key=loss)
 
 
 @dataclass(frozen=True)
