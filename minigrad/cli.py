@@ -1,5 +1,6 @@
 """The command line."""
 
+import codecs
 import io
 import re
 import sys
@@ -62,8 +63,8 @@ def _plain_messages() -> Iterator[None]:
         except BrokenPipeError:  # as with `| head`; typer ends quietly
             raise
         except (ValueError, OSError, DeviceError, ModuleNotFoundError, MemoryError) as error:
-            names_file = isinstance(error, OSError) and error.filename
-            _say("error", f"{error.filename}: {error.strerror}" if names_file else str(error) or "out of memory")
+            file = error.filename if isinstance(error, OSError) else None
+            _say("error", f"{file}: {error.args[-1]}" if file else str(error) or "out of memory")
             raise typer.Exit(1) from None
 
 
@@ -196,10 +197,10 @@ def predict(
         answers = answer_columns(loaded, table)
         content = as_csv(table.origin.read(text=True), answers)
         if output:  # Excel takes a file for UTF-8 only if it starts with the mark
-            mg.storage.write_atomically(output, content.encode("utf-8" if content.isascii() else "utf-8-sig"))
+            mg.storage.write_atomically(output, content if content.isascii() else codecs.BOM_UTF8 + content)
             print(f"Wrote the answers for {len(answers[loaded.target]):,} rows to {output}.")
         else:
-            print(content.replace("\r\n", "\n"), end="")
+            print(content.decode(), end="")
 
 
 @app.command()

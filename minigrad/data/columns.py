@@ -75,8 +75,8 @@ class Column:
             numbers = np.where(np.isin(numbers, cells.numeric_gaps(self.missing)), np.nan, numbers)
         too_large = np.flatnonzero(np.abs(numbers) > FLOAT32_MAX)
         if len(too_large):
-            found = f"{numbers[too_large[0]]} in row {too_large[0]} (counted from 0)"
-            raise ValueError(f"column {self.name!r} has {found}, beyond float32; correct it, or empty the cell")
+            place = f"{numbers[too_large[0]]} in row {too_large[0]} (counted from 0)"
+            raise ValueError(f"column {self.name!r} has {place}, beyond float32; correct it, or empty the cell")
         return numbers
 
     def encode(self, numbers: np.ndarray, out: np.ndarray) -> None:

@@ -84,7 +84,8 @@ class Encoder:
             start = columns[-1].inputs.stop
         if not start:
             reasons = "".join(f"; {column.name!r} {column.note}" for column in columns[:5])
-            raise ValueError(f"there is no column left to be a feature{reasons}")
+            advice = "; pass features=[...] to use a column anyway" if self.drop_useless else ""
+            raise ValueError(f"there is no column left to be a feature{reasons}{advice}")
         target_columns = [self._learn_target(table, name, name in categorical) for name in targets]
         if len(targets) > 1 and any(column.categories for column in target_columns):
             raise ValueError(f"several targets must all be numeric; got {targets}")

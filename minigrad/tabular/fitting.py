@@ -12,7 +12,7 @@ from minigrad.backends import get_backend
 from minigrad.data import Encoder
 from minigrad.data.encoder import as_table
 from minigrad.data.frames import as_names, column_keys
-from minigrad.tabular.importance import importance, sample_size
+from minigrad.tabular.importance import ROWS, importance
 from minigrad.tabular.model import Model, Numbers, labelled_rows, take
 from minigrad.tabular.network import Network
 from minigrad.tabular.report import Report
@@ -31,7 +31,7 @@ from minigrad.tabular.uncertainty import Intervals, sharpness
 
 TASKS = ("classification", "regression")
 LEAST_ROWS = 10
-MOST_CATEGORIES = 100  # of a feature; the rarer ones become one
+LEAST_CATEGORIES, MOST_CATEGORIES = 100, 300  # that a feature keeps, the commonest; more rows allow more
 MOST_NUMBERED_CLASSES = 10
 MOST_LISTED = 100  # columns
 
@@ -67,10 +67,19 @@ def fit(
     say = partial(print, flush=True) if verbose else lambda text: None
 
     table = as_table(table)
-    options = {"exclude": exclude, "day_first": day_first, "max_categories": MOST_CATEGORIES}
-    encoder = Encoder(target, features, categorical=categorical, drop_useless=True, mark_gaps=True, **options)
+    rows = max((len(table[key]) for key in column_keys(table).values()), default=0)
+    encoder = Encoder(
+        target,
+        features,
+        categorical=categorical,
+        exclude=exclude,
+        day_first=day_first,
+        drop_useless=True,
+        max_categories=int(np.clip(rows // 200, LEAST_CATEGORIES, MOST_CATEGORIES)),
+        mark_gaps=True,
+    )
     numbers, y = _read(encoder, table, task)
-    say(_describe(encoder, y, len(table[column_keys(table)[encoder.targets[0]]])))
+    say(_describe(encoder, y, rows))
 
     random = np.random.default_rng(seed)
     folds, sample = stratified_folds(y, random), random.permutation(len(y))[:SAMPLE]
@@ -135,15 +144,15 @@ def _calibrated(network: Network, encoder: Encoder, numbers: Numbers, y: np.ndar
     def answers_from(outputs: np.ndarray) -> np.ndarray:
         return model._from_outputs(outputs * network.output.scale.numpy() + network.output.offset.numpy())
 
-    answers, first = answers_from(outputs), slice(sample_size(len(numbers)))
+    answers, x = answers_from(outputs), x[:ROWS].copy()
     if not encoder.class_names:
         # All members together err less than one does: in squares, by the variance among them.
-        variance = network.each(x[first]).numpy().var(axis=0).mean() * network.output.scale.item() ** 2
+        variance = network.each(x).var(axis=0).mean().item() * network.output.scale.item() ** 2
         shrink = np.sqrt(max(1 - variance / np.mean((y - answers) ** 2), 1 / MEMBERS))
         model.intervals = Intervals.from_errors(answers, shrink * (y - answers))
 
     def answer(x: np.ndarray) -> np.ndarray:
-        return answers_from(held_out_outputs(network, x, folds[first]))
+        return answers_from(held_out_outputs(network, x, folds[:ROWS]))
 
-    model.report = Report(model, y, answers, partial(importance, answer, encoder, take(numbers, first), y[first]))
+    model.report = Report(model, y, answers, partial(importance, answer, network, encoder, x, y[:ROWS]))
     return model

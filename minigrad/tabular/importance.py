@@ -1,27 +1,27 @@
 """Which columns matter: how much worse the answers get when one column is shuffled."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
 from minigrad.data import Encoder
+from minigrad.tabular.network import Network
 from minigrad.tabular.report import error_of
 
-ROWS, LEAST_ROWS = 2000, 64
-CELLS = 200_000  # a wide table is tried on fewer rows
-
-
-def sample_size(columns: int) -> int:
-    return int(np.clip(CELLS // columns, LEAST_ROWS, ROWS))
+ROWS, COLUMNS = 2000, 100  # the most that are tried
 
 
 def importance(
-    answer: Callable[[np.ndarray], np.ndarray], encoder: Encoder, numbers: Mapping[str, np.ndarray], y: np.ndarray
+    answer: Callable[[np.ndarray], np.ndarray], network: Network, encoder: Encoder, x: np.ndarray, y: np.ndarray
 ) -> dict[str, float]:
-    """The rise in log loss or RMSE for each column, from the largest down. `answer` takes the encoder's `x`."""
-    x, random = encoder.encode(numbers), np.random.default_rng(0)
+    """The rise in log loss or RMSE for each column, from the largest down. `answer` takes the encoder's `x`.
+
+    Of a wide table, only the columns to which the network gives the most weight are tried.
+    """
+    strengths, random, x = network.strengths(), np.random.default_rng(0), x.copy()
+    used = [column for column in encoder.columns if column.kind != "left out"]
     usual, rises = error_of(y, answer(x)), {}
-    for column in (column for column in encoder.columns if column.name in numbers):
+    for column in sorted(used, key=lambda column: -strengths[column.inputs].sum())[:COLUMNS]:
         kept = x[:, column.inputs].copy()
         x[:, column.inputs] = random.permutation(kept)
         rises[column.name] = error_of(y, answer(x)) - usual

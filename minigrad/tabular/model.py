@@ -13,7 +13,7 @@ from minigrad.autodiff.mode import using
 from minigrad.autodiff.random import Streams
 from minigrad.data import Encoder
 from minigrad.storage.archive import read
-from minigrad.tabular.importance import importance, sample_size
+from minigrad.tabular.importance import ROWS, importance
 from minigrad.tabular.network import Network
 from minigrad.tabular.report import LEVEL, Report
 from minigrad.tabular.uncertainty import Intervals
@@ -108,8 +108,8 @@ class Model:
         return numbers, y
 
     def _importance(self, numbers: Numbers, y: np.ndarray) -> dict[str, float]:
-        rows = np.random.default_rng(0).permutation(len(y))[: sample_size(len(numbers))]
-        return importance(self._answer, self.encoder, take(numbers, rows), y[rows])
+        rows = np.random.default_rng(0).permutation(len(y))[:ROWS]
+        return importance(self._answer, self.network, self.encoder, self.encoder.encode(take(numbers, rows)), y[rows])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one safetensors file. If that fails, a file that was at `path` stays as it was."""

@@ -8,9 +8,9 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import Tensor, nn
-from minigrad.autodiff.operands import TensorLike, as_tensor
+from minigrad.autodiff.operands import FLOAT32, TensorLike, as_tensor
 
-MOST_RAMPS = 12  # for one number
+LEAST_RAMPS, MOST_RAMPS = 12, 32  # for one number; more rows allow more
 ALL_RAMPS = 1000  # a wide table has fewer for each number, so that it has at most this many in all
 FLAG_HEIGHT, RAMP_HEIGHT = 0.7, 0.8
 REACH = 3.0  # a scaled number stays within this distance of its median
@@ -34,7 +34,7 @@ class Features(nn.Module):
     def from_data(cls, x: np.ndarray) -> Self:
         levels = [np.unique(values) for values in x.T]
         numbers = [place for place, distinct in enumerate(levels) if len(distinct) > 2]
-        count = min(MOST_RAMPS, ALL_RAMPS // max(len(numbers), 1))
+        count = min(int(np.clip(np.sqrt(len(x)) / 4, LEAST_RAMPS, MOST_RAMPS)), ALL_RAMPS // max(len(numbers), 1))
         ramps = []
         for place in numbers if count > 1 else ():
             edges = levels[place]
@@ -51,7 +51,7 @@ class Features(nn.Module):
         scales[numbers] = np.where(high > low, high - low, spans / 2)[numbers]
         layer.scaler.offset.assign(median)
         layer.scaler.scale.assign(scales)
-        layer.means.assign(layer(x).mean(axis=0))
+        layer.means.assign(layer(x[:5000]).mean(axis=0))
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
@@ -101,9 +101,15 @@ class Network(nn.Module):
         offset = tensors["output.offset"]
         return cls(features, Members(shapes), nn.Standardize(offset.size, inverted=True, dtype=offset.dtype))
 
+    def strengths(self) -> np.ndarray:
+        """For each input, the sum of the squared weights that the first layer gives it and its ramps."""
+        squares = ((self.members.weights[0] * self.members.gains()) ** 2).sum(axis=(0, 2)).numpy()
+        inputs = np.arange(self.features.scaler.offset.size)
+        return np.bincount(np.concatenate([inputs, self.features.sources.numpy()]), squares)
+
     def each(self, x: TensorLike) -> Tensor:
         """Each member's answers, before `output` scales them. `x` may have other rows for each, as in `Members`."""
-        return self.members(self.features(as_tensor(x, np.dtype("float32"), self.features.means.backend)))
+        return self.members(self.features(as_tensor(x, FLOAT32, self.features.means.backend)))
 
     def forward(self, x: TensorLike) -> Tensor:
         return self.output(self.each(x).mean(axis=0).astype(self.output.offset.dtype))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import minigrad as mg
+from minigrad.autodiff.operands import FLOAT32, FLOAT64, INT64
 from minigrad.data import cells
 from minigrad.data.columns import CYCLES, WEEKDAYS, Column
 from minigrad.export.onnx_graph import BATCH
@@ -21,7 +22,7 @@ from minigrad.tabular.text import unused
 if TYPE_CHECKING:
     from minigrad.tabular.model import Model
 
-FLOAT32, FLOAT64, INT64, TEXT = map(np.dtype, ("float32", "float64", "int64", object))
+TEXT = np.dtype(object)
 INNER, OUTER = "minigrad/network/", "minigrad/columns/"  # keep our names apart from those of the columns
 ML = "ai.onnx.ml"
 
@@ -50,7 +51,7 @@ def write_onnx(model: Model, path: str | os.PathLike[str]) -> None:
     def declared(name: str, value: Value, shape: list[Any], meaning: str = "") -> Any:
         return onnx.helper.make_tensor_value_info(name, g.code(value.dtype), shape, meaning)
 
-    shapes = [[BATCH], [BATCH, len(model.class_names)]] if model.class_names else [[BATCH]] * 3
+    shapes: list[list[Any]] = [[BATCH], [BATCH, len(model.class_names)]] if model.class_names else [[BATCH]] * 3
     graph = onnx.helper.make_graph(
         [*g.nodes[:before], *inner.node, *g.nodes[before:]],
         "model",

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from minigrad import Tensor, nn
 from minigrad.data import Encoder
 from minigrad.tabular.network import Features, Members, Network
 
-MEMBERS, HIDDEN, BATCH_SIZE = 8, (48, 32, 32), 128
+MEMBERS, HIDDEN = 8, (48, 32, 32)
+BATCH_SIZE, LARGEST_BATCH, STEPS_AN_EPOCH = 128, 512, 100  # a batch grows when an epoch would take more steps than this
 RATE, WEIGHT_DECAY, BETAS, WARMUP = 0.012, 0.05, (0.9, 0.95), 20
 SPARSITY = 0.015  # how hard features are pushed to switch off, over the root of the number of rows
+FEW_ROWS = 2000  # with more, dropout is less needed and is lowered
 AVERAGED_STEPS = 50
-LEAST_STEPS, LEAST_EPOCHS = 2500, 10  # the longer of the two is planned
+LEAST_STEPS, LEAST_EPOCHS = 2500, 5  # the longer of the two is planned
 PATIENCE_STEPS = 150
 SAMPLE = 20_000  # rows that are enough to find quantiles, to stop in time and to calibrate
 
@@ -63,6 +66,7 @@ class Learner(nn.Module):
 
     def __init__(self, network: Network, rows: StoredRows, y: np.ndarray) -> None:
         self.network, self.rows, self.members = network, rows, copy.deepcopy(network.members)
+        self.members.dropout.p *= min(1, math.sqrt(FEW_ROWS / len(y)))
         self.classifies = y.dtype.kind != "f"
         self.y = nn.Buffer(y if self.classifies else ((y - y.mean()) / y.std()).astype(np.float32))
         self.steps = nn.Buffer(0.0)
@@ -115,7 +119,8 @@ def new_network(x: np.ndarray, y: np.ndarray, classes: int) -> Network:
 
 def train(learner: Learner, folds: np.ndarray, random: np.random.Generator, verbose: bool) -> mg.History:
     """Train until the held-out loss, pooled over the members, has stopped falling; then go back to its lowest."""
-    batch_size = min(BATCH_SIZE, len(folds) - len(folds) // MEMBERS)
+    batch_size = int(np.clip(len(folds) // STEPS_AN_EPOCH // BATCH_SIZE * BATCH_SIZE, BATCH_SIZE, LARGEST_BATCH))
+    batch_size = min(batch_size, len(folds) - len(folds) // MEMBERS)
     seen = [random.permutation(np.flatnonzero(folds != member)) for member in range(MEMBERS)]
     unseen = [random.permutation(np.flatnonzero(folds == member))[:SAMPLE] for member in range(MEMBERS)]
     rows = side_by_side(seen, multiple=batch_size)
@@ -123,11 +128,15 @@ def train(learner: Learner, folds: np.ndarray, random: np.random.Generator, verb
     epochs = max(math.ceil(LEAST_STEPS / steps), LEAST_EPOCHS)
     rate = mg.optim.CosineDecay(RATE, epochs * steps, final=RATE / 10, warmup=WARMUP)
     members = learner.members
-    groups = [{"params": members.weights, "weight_decay": WEIGHT_DECAY}, *members.biases, members.gain_shifts]
+    groups: list[Any] = [
+        {"params": members.weights, "weight_decay": WEIGHT_DECAY},
+        *members.biases,
+        members.gain_shifts,
+    ]
     best = mg.callbacks.EarlyStopping(patience=epochs)
 
     def has_waited_enough(epoch: int, _: object) -> bool:
-        return epoch - best.best_epoch > max(PATIENCE_STEPS / steps, best.best_epoch / 2)
+        return epoch - best.best_epoch > max(PATIENCE_STEPS / steps, best.best_epoch / 2, 2)
 
     return mg.fit(
         learner,

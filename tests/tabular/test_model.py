@@ -69,6 +69,11 @@ def test_the_columns_that_matter_come_first(prices, houses):
         assert abs(rises["luck"]) < rises["size"] / 100
 
 
+def test_of_many_columns_those_with_the_largest_weights_are_tried(prices, houses, monkeypatch):
+    monkeypatch.setattr("minigrad.tabular.importance.COLUMNS", 3)
+    assert list(prices.importance(houses(500, 5))) == ["size", "town", "age"]
+
+
 def test_a_file_holds_everything_and_loading_draws_no_random_numbers(prices, states, houses, patients, tmp_path):
     prices.save(tmp_path / "prices")
     states.save(tmp_path / "states")
