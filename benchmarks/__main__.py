@@ -26,6 +26,8 @@ SUITES = {
     "search": "benchmarks.search:search",
     "estimators": "benchmarks.estimators:estimators",
     "per-example": "benchmarks.per_example:per_example",
+    "ops": "benchmarks.ops:ops",
+    "linalg": "benchmarks.ops:linalg",
     "web": "benchmarks.web:web",
     "examples": "benchmarks.training:examples",
     "sweep": "benchmarks.training:sweep",
