@@ -18,7 +18,7 @@ PYTHON = SHARED_BIN / "python"
 
 LINTERS = ["import-linter~=2.18", "mypy~=2.5", "ruff~=0.17.8"]
 TORCH = "torch==2.13.0"
-PEERS = [TORCH, "autograd", "jax", "optax", "playwright"]
+PEERS = [TORCH, "autograd", "diffrax", "jax", "optax", "playwright"]
 QUICKLY = ["-q", "--no-compile"]  # most of what is installed is never imported
 PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
 SUITE = [*PYTEST, "--ignore", "tests/oracle", "--ignore", "tests/browser"]

@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 import typer
 
 from benchmarks.harness import Options, call_named, isolated
+from benchmarks.layers import NAMES as LAYERS
 from benchmarks.loops import NAMES as LOOPS
 from benchmarks.workloads import FEATURES, WORKLOADS
 
@@ -21,6 +22,8 @@ SUITES = {
     "jit": "benchmarks.training:jit",
     "eager": "benchmarks.training:eager",
     "loops": "benchmarks.loops:loops",
+    "built-in-loops": "benchmarks.built_in_loops:built_in_loops",
+    "layers": "benchmarks.layers:layers",
     "predict": "benchmarks.prediction:predict",
     "script": "benchmarks.script:script",
     "search": "benchmarks.search:search",
@@ -37,7 +40,18 @@ SUITES = {
     "ranks": "benchmarks.ranks:ranks",
 }
 GPU_SUITES = ["fit", "loops", "examples", "sweep"]  # the default with --device gpu
-LIBRARIES = ("minigrad", "numpy", "llvmlite", "jax", "torch", "scikit-learn", "onnxruntime", "autograd", "cupy")
+LIBRARIES = (
+    "minigrad",
+    "numpy",
+    "llvmlite",
+    "jax",
+    "torch",
+    "scikit-learn",
+    "onnxruntime",
+    "autograd",
+    "diffrax",
+    "cupy",
+)
 
 
 def check_names(names: list[str], known: list[str]) -> None:
@@ -63,7 +77,7 @@ def main(
     """Time minigrad beside its peers. A ratio is the fastest peer's time over minigrad's."""
     options = Options(tuple(filter(None, only.split(","))), device)
     check_names(suites or [], list(SUITES))
-    check_names(list(options.only), [*WORKLOADS, *FEATURES, *LOOPS])
+    check_names(list(options.only), [*WORKLOADS, *FEATURES, *LOOPS, *LAYERS])
     try:
         isolated("benchmarks.runners.ours:check_device", device)
     except ValueError as error:

@@ -95,7 +95,7 @@ def propagate_all(
     def is_wanted(history: Any) -> bool:
         return history.serial > since if type(history) is History else history in ends
 
-    hook = mode.tracer  # on its way into a `vmap`, the pass sets another
+    hook = mode.hook  # on its way into a `vmap`, the pass sets another
     try:
         for output, seed in seeds:
             if output.history is not None and (not since or is_wanted(output.history)):
@@ -114,9 +114,9 @@ def propagate_all(
                 grad = grad.total()
             if callable(rules):  # one function for all inputs
                 wanted = [x.history is not None and (not since or is_wanted(x.history)) for x in inputs]
-                later, mode.tracer = mode.tracer, hook  # it may be foreign to any `vmap` that the pass has met
+                later, mode.hook = mode.hook, hook  # it may be foreign to any `vmap` that the pass has met
                 input_grads = rules(grad, result, wanted) if any(wanted) else ()
-                mode.tracer = later
+                mode.hook = later
                 for place, found in enumerate(input_grads):
                     if wanted[place] and found is not None:
                         send(inputs[place], found.value() if isinstance(found, Tensor) else found)
@@ -128,7 +128,7 @@ def propagate_all(
                 result.history = History(history.serial)
         return {key: grad.total() if type(grad) is Pieces else grad for key, grad in grads.items()}
     finally:
-        mode.tracer = hook
+        mode.hook = hook
 
 
 def _accumulate(x: Tensor, total: Any, grad: Any) -> Any:
@@ -164,8 +164,8 @@ def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = F
     so that its arrays are freed, unless `retain_graph` is set.
     """
     output = output.value()
-    if hasattr(mode.tracer, "before_backward"):
-        mode.tracer.before_backward(output)
+    if hasattr(mode.hook, "before_backward"):
+        mode.hook.before_backward(output)
     if output.history is None:
         raise ValueError("this value has no gradient: it depends on no parameter, or was computed under no_grad")
     if gradient is None and output.size != 1:

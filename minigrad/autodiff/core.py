@@ -127,7 +127,7 @@ class Tensor:
             raise TypeError("no gradient flows through DLPack; use mg.custom_gradient, or .detach() for a constant")
         array = self._for_others()
         backwards = min(getattr(array, "strides", ()), default=0) < 0  # PyTorch would abort the process
-        return (array if self.shape and not (mode.tracer or backwards) else self._fresh()).__dlpack__(**options)
+        return (array if self.shape and not (mode.hook or backwards) else self._fresh()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
         return (self.value().array if self.shape else self._fresh()).__dlpack_device__()
@@ -256,7 +256,7 @@ def attach(result: Tensor, inputs: Sequence[Tensor], rules: Any) -> Tensor:
         for x in inputs:
             if x.history is not None:
                 result = Tensor(result.array, result.dtype, result.backend, History(next_serial(), inputs, rules))
-                if mode.tracer is not None and hasattr(mode.tracer, "recorded"):
-                    mode.tracer.recorded(result)
+                if mode.hook is not None and hasattr(mode.hook, "recorded"):
+                    mode.hook.recorded(result)
                 break
     return result

@@ -31,7 +31,7 @@ _signature = functools.cache(inspect.signature)
 #: What NumPy calls for an operator with an array on its left and a tensor on its right.
 _OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul}
 _OPERATORS |= {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-_OPERATORS |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
+_OPERATORS |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift}
 
 #: Ops that we have under another spelling.
 _SYNONYMS: dict[Any, Callable[..., Any]] = {
@@ -147,9 +147,7 @@ def _call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], caller: Fr
     used = args[1:] if function.__name__.endswith("_like") else args  # the first gives only a shape
     at_risk = [x for x in _tensors_in([used, *kwargs.values()]) if _would_lose_gradient(x, caller)]
     # Under a hook, tensors may have no values to hand over: in a `vmap`, or in a loss, for validation too.
-    needs_ours = mode.tracer is not None and (
-        mode.floats_taken is not None or bool(getattr(mode.tracer, "batches", ()))
-    )
+    needs_ours = mode.hook is not None and (mode.floats_taken is not None or bool(getattr(mode.hook, "batches", ())))
     if (at_risk or needs_ours) and (result := _our_result(function, args, kwargs)) is not NotImplemented:
         if needs_ours or any(y.requires_grad for y in _tensors_in(result)):
             return result

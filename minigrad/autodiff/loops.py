@@ -43,7 +43,7 @@ def scan(
             first_y.append(_as_tensors((result[1], carry, row))[0])
         return _like(init, result[0], "the carry"), _like(first_y[0], result[1], "y")
 
-    carry, ys = (_scan_eagerly if mode.tracer is None or length < 2 else mode.tracer.scan)(
+    carry, ys = (_scan_eagerly if mode.hook is None or length < 2 else mode.hook.scan)(
         step, leaves(init), leaves(xs), length, bool(reverse)
     )
     return with_leaves(init, carry), with_leaves(first_y[0], ys) if length else None
@@ -83,8 +83,8 @@ def while_loop(cond: Callable[[Tree], TensorLike], body: Callable[[Tree], Tree],
         return RuntimeError(f"while_loop has not ended after {max_steps} steps; check its cond, or raise max_steps")
 
     carry, steps = leaves(init), 0
-    if mode.tracer is not None:
-        carry, needed = mode.tracer.while_loop(goes_on, step, carry, max_steps)
+    if mode.hook is not None:
+        carry, needed = mode.hook.while_loop(goes_on, step, carry, max_steps)
         require(needed <= filled((), max_steps, INT64, needed.backend), needed, too_long)
         return with_leaves(init, carry)
     while goes_on(carry):

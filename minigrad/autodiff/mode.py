@@ -15,7 +15,7 @@ class Mode(threading.local):
     values_read: list[Any] | None = None  # in a custom gradient: the tensors whose values other libraries got
     #: Takes over primitives, variables and loops while a function is being transformed or compiled.
     #: `transforms.hook.Transforming` has every method that ops call on it.
-    tracer: Any = None
+    hook: Any = None
     last_custom_gradient = 0  # the serial number at which one was last called
     streams: Any = None  # random streams that stand in for the global ones
 
@@ -53,5 +53,5 @@ def no_grad() -> Iterator[None]:
 
 def engine(backend: Backend) -> Any:
     """What runs primitives for a device: its backend, or what the hook puts in its place."""
-    hook = mode.tracer
+    hook = mode.hook
     return backend if hook is None else hook.on(backend)

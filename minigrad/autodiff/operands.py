@@ -125,7 +125,7 @@ def operand_for(x: Tensor, other: TensorLike) -> Tensor:
         dtype = x.dtype
         if dtype is not FLOAT32 and dtype is not FLOAT64:
             dtype = FLOAT32 if type(other) is float else dtype if other in _integers(dtype) else INT64
-        if mode.tracer is None and (other or type(other) is int):  # 0.0 and -0.0 would be one key
+        if mode.hook is None and (other or type(other) is int):  # 0.0 and -0.0 would be one key
             return _constant(other, dtype, x.backend, not x.shape)
         return filled((), other, dtype, x.backend)
     if type(other) is Tensor and other.backend is x.backend:
@@ -198,7 +198,7 @@ def apply(
     if last.dtype is BOOL and "b" not in PRIMITIVES[primitive].takes:
         return astype(apply(primitive, [astype(x, INT32) for x in inputs], (), settings, dtype), BOOL)
 
-    backend, hook = last.backend, mode.tracer
+    backend, hook = last.backend, mode.hook
     run = getattr(backend if hook is None else hook.on(backend), primitive)
     wanted = first.history is not None or last.history is not None
     try:

@@ -65,7 +65,7 @@ class Stream:
     def peek(self, device: str) -> Tensor:
         """The key of the next draw, without using it up."""
         if not self.key.device == self.counter.device == device:
-            with using(tracer=None):  # a stream follows its users from device to device
+            with using(hook=None):  # a stream follows its users from device to device
                 self.key.convert(device)
                 self.counter.convert(device)
         return _key_of(self.counter.value(), self.key.value())
@@ -84,7 +84,7 @@ class Streams(dict[str, Stream]):
     """One stream for each purpose, so that adding dropout changes neither the weights nor the shuffles."""
 
     def __init__(self, seed: int | None) -> None:
-        with using(tracer=None):
+        with using(hook=None):
             super().__init__({name: Stream() for name in STREAMS})
             self.restart(seed)
 
@@ -107,7 +107,7 @@ _global = Streams(None)
 def _differ_from_parent() -> None:
     on_host = all(stream.key.device == "cpu" for stream in _global.values())  # a forked process cannot use the GPU
     if on_host and not _global.is_seeded:
-        with using(tracer=None):
+        with using(hook=None):
             _global.restart(None)
 
 
@@ -351,7 +351,7 @@ def permutation(size: int, device: str | None = None) -> Tensor:
     [0, 1, 2]
     """
     size, backend, stream = operator.index(size), get_backend(device or "cpu"), streams()["shuffle"]
-    if mode.tracer is not None or not 0 < size <= SHUFFLED_AT_ONCE // 2:
+    if mode.hook is not None or not 0 < size <= SHUFFLED_AT_ONCE // 2:
         return _orders(stream.draw(backend.name), size)
     count = min(SHUFFLED_AT_ONCE // size, 256)
     draw = stream.counter.item()

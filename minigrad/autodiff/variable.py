@@ -28,15 +28,15 @@ class Leaf:
         self.stored: Tensor | None = None
 
     def get(self) -> Tensor | None:
-        return self.stored if mode.tracer is None else mode.tracer.read_grad(self)
+        return self.stored if mode.hook is None else mode.hook.read_grad(self)
 
     def set(self, grad: Tensor | None) -> None:
-        if mode.tracer is None:
+        if mode.hook is None:
             self.stored = grad
-        elif hasattr(mode.tracer, "write_grad"):
-            mode.tracer.write_grad(self, grad)
+        elif hasattr(mode.hook, "write_grad"):
+            mode.hook.write_grad(self, grad)
         else:
-            mode.tracer.grads[self] = grad
+            mode.hook.grads[self] = grad
 
 
 class Variable(Tensor):
@@ -55,8 +55,8 @@ class Variable(Tensor):
         self.leaf = Leaf()
         self.history = self._history(requires_grad, value)
         self._become(value)
-        if mode.tracer is not None:
-            mode.tracer.adopt(self)
+        if mode.hook is not None:
+            mode.hook.adopt(self)
 
     def _history(self, requires_grad: bool, value: Tensor) -> Leaf | None:
         if requires_grad and value.dtype.kind != "f":
@@ -75,8 +75,8 @@ class Variable(Tensor):
         clock.now = object()
 
     def value(self) -> Tensor:
-        if mode.tracer is not None:
-            return mode.tracer.read(self)
+        if mode.hook is not None:
+            return mode.hook.read(self)
         if self.private:
             self.private = False
             clock.now = object()
@@ -88,10 +88,10 @@ class Variable(Tensor):
             data = as_tensor(operand_for(self, data), self.dtype)
         if data.shape != self.shape:
             raise ValueError(f"cannot assign a value of shape {data.shape} to a tensor of shape {self.shape}")
-        if mode.tracer is None:
+        if mode.hook is None:
             self.store(data.array)
         else:
-            mode.tracer.assign(self, data)
+            mode.hook.assign(self, data)
 
     def convert(self, device: str | None = None, dtype: Any = None) -> None:
         """Move or cast this very variable and its gradient, so that all who hold it see the change."""
@@ -106,8 +106,8 @@ class Variable(Tensor):
         self.grad = None if self.grad is None else self.grad.detach().to(backend.name)
 
     def _refuse_under_hook(self, what: str) -> None:
-        if mode.tracer is not None:
-            mode.tracer.refuse(what)
+        if mode.hook is not None:
+            mode.hook.refuse(what)
 
     @property
     def requires_grad(self) -> bool:

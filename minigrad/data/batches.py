@@ -39,7 +39,7 @@ def _batches_of(x: Tensor, order: Tensor | None, rows: int, size: int) -> Iterat
     dtype, backend = x.dtype, x.backend
     if order is not None and order.backend is not backend:
         order = order.to(x.device)
-    if x.history is not None or mode.tracer is not None:
+    if x.history is not None or mode.hook is not None:
         for start in range(0, rows, size):
             yield x[start : start + size] if order is None else take_rows(x, order[start : start + size])
         return

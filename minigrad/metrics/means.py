@@ -118,7 +118,7 @@ class _RunningMeans:
     def _add(self, totals: Mapping[str, Tensor], count: TensorLike) -> None:
         device = next(iter(totals.values())).device
         if device != self.count.device:
-            with using(tracer=None):
+            with using(hook=None):
                 for buffer in (*self.totals.values(), self.count):
                     buffer.convert(device)
         for name, total in totals.items():

@@ -106,14 +106,14 @@ def measuring(afresh: bool = True) -> Iterator[None]:
     if afresh:
         _this_thread.binary_logits = _this_thread.class_axis = None
     try:
-        _this_thread.measured_by = mode.tracer
+        _this_thread.measured_by = mode.hook
         yield
     finally:
         _this_thread.measured_by = outer
 
 
 def is_measuring() -> bool:
-    return _this_thread.measured_by is mode.tracer
+    return _this_thread.measured_by is mode.hook
 
 
 def note_binary_logits(logits: Tensor) -> None:

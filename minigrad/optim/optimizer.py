@@ -184,9 +184,9 @@ class Optimizer(HoldsVariables):
             for value in state.values():
                 is_cast = value.dtype is not parameter.dtype and value.dtype.kind == "f"
                 if is_cast or value.backend is not parameter.backend:
-                    with using(tracer=None):
+                    with using(hook=None):
                         value.convert(parameter.device, parameter.dtype if is_cast else None)
         if self.steps.backend is not self.parameters[0].backend:
-            with using(tracer=None):
+            with using(hook=None):
                 for value in (self.steps, self._rate, *(x for group in self.groups for x in group.state.values())):
                     value.convert(self.parameters[0].device)

@@ -17,7 +17,7 @@ def whole_or_none(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def guarded(optimizer: Any, /, *args: Any, **options: Any) -> Any:
         optimizer._follow()
-        if mode.tracer is not None:
+        if mode.hook is not None:
             return step(optimizer, *args, **options)
         attributes = dict(vars(optimizer))
         variables = _variables_of(optimizer)
@@ -64,7 +64,7 @@ class IdleSteps:
             return
         self.count += 1
         # A traced step is repeated with no further call, so it cannot be counted.
-        limit = IDLE_LATER if self.has_learned else IDLE_AT_THE_START if mode.tracer is None else 1
+        limit = IDLE_LATER if self.has_learned else IDLE_AT_THE_START if mode.hook is None else 1
         if self.count >= limit and not self.has_warned:
             self.has_warned = True
             advice = "call loss.backward() before it, and make the optimizer from this model's parameters"

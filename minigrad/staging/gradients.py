@@ -76,7 +76,7 @@ class Gradients:
             outputs[place].activation = y.activation
 
     def _pull_back(self, place: int, saved: list[Array], grad: Tensor, *_: Any) -> list[Tensor | None]:
-        if mode.grad_enabled or mode.tracer:
+        if mode.grad_enabled or mode.hook:
             raise RuntimeError("the gradient of a jitted call cannot be differentiated or traced; call it unjitted")
         seeds = [grad if i == place else filled(y.shape, 0, y.dtype, y.backend) for i, y in self.live.items()]
         arrays = self._program(*(seed.array for seed in seeds), *saved)

@@ -49,7 +49,7 @@ class Jitted(Staged):
         """As a method, each instance has traces of its own."""
         if instance is None:
             return self
-        if mode.tracer is not None or not hasattr(instance, "__dict__"):
+        if mode.hook is not None or not hasattr(instance, "__dict__"):
             return MethodType(self, instance)
         methods = attached(instance)
         if self not in methods:

@@ -58,7 +58,7 @@ class Staged:
         self.latest = Entry()  #: the entry that served the latest call; comparing with it is quicker than a search
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if mode.tracer is None:  # inside another trace, the function is inlined
+        if mode.hook is None:  # inside another trace, the function is inlined
             signature: list[Any] = [mode.grad_enabled, mode.may_nest]
             tensors: dict[int, Tensor] = {}
             arrays: list[np.ndarray] = []

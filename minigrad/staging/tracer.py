@@ -56,11 +56,11 @@ class Tracer:
         self.unrolling = UnrollingWatch()
 
     def __enter__(self) -> Tracer:
-        self._outer, mode.tracer = mode.tracer, self
+        self._outer, mode.hook = mode.hook, self
         return self
 
     def __exit__(self, *exception: object) -> None:
-        mode.tracer = self._outer
+        mode.hook = self._outer
 
     def refuse(self, cause: str) -> NoReturn:
         """Give up, and blame the innermost line of the user's code."""

@@ -38,8 +38,8 @@ def evaluate(
 
 
 def evaluate_on(processes: OneProcess, call: SimpleNamespace) -> Logs:
-    if mode.tracer is not None:
-        mode.tracer.refuse("mg.evaluate is called")
+    if mode.hook is not None:
+        mode.hook.refuse("mg.evaluate is called")
     task = Task(call.model, call.loss, call.objective, call.metrics)
     rows = processes.rows(task, call.x, call.y, call.sample_weight)
     processes.weigh(task, {"rows": rows}, call.class_weight)

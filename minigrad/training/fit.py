@@ -72,8 +72,8 @@ def fit(
 
 def fit_on(processes: OneProcess, call: SimpleNamespace) -> History:
     """`call` has the arguments of `fit`."""
-    if mode.tracer is not None:
-        mode.tracer.refuse("mg.fit is called")
+    if mode.hook is not None:
+        mode.hook.refuse("mg.fit is called")
     epochs, batch_size = count_of("epochs", call.epochs), count_of("batch_size", call.batch_size)
     model, optimizer = call.model, checked_optimizer(call.optimizer)
     given = [call.callbacks] if callable(call.callbacks) else list(call.callbacks)

@@ -30,7 +30,7 @@ def backend_of(model: Any) -> Backend:
     return variables[0].backend if variables else CPU
 
 
-def modules_to_tell(model: Any) -> list[Module]:
+def modules_with_own_eval(model: Any) -> list[Module]:
     """Those of its outermost modules whose own `train` or `eval` may do more than set the mode."""
     modules = [model] if isinstance(model, Module) else modules_of(model)
     return [module for module in modules if (type(module).train, type(module).eval) != (Module.train, Module.eval)]
@@ -46,7 +46,7 @@ def eval_mode(model: Any) -> Iterator[None]:
     if is_evaluating(model):
         yield
         return
-    told, outer = [(module, module.training) for module in modules_to_tell(model)], this_thread.evaluated
+    told, outer = [(module, module.training) for module in modules_with_own_eval(model)], this_thread.evaluated
     with OwnModes(lambda module: False):
         try:
             this_thread.evaluated = model

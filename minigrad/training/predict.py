@@ -23,7 +23,7 @@ from minigrad.staging.stage import NOT_REPLAYED, Entry, Staged, attached
 from minigrad.staging.trace import Trace
 from minigrad.training.blocks import BLOCK_BYTES, bytes_in, placeholders
 from minigrad.training.columns import inputs_in_order
-from minigrad.training.model import backend_of, eval_mode, in_eval_mode, modules_to_tell
+from minigrad.training.model import backend_of, eval_mode, in_eval_mode, modules_with_own_eval
 
 BLOCKS = (2, 4, 8, 16, 128)  # the numbers of rows that are compiled, beside one; under 16 only for large rows
 DEVICE_BLOCKS = (2048, 32768)  # it takes many rows to fill a GPU
@@ -38,7 +38,7 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
     >>> mg.predict(mg.nn.Dense(4, 3), np.ones((5, 4))).shape
     (5, 3)
     """
-    if type(x) is np.ndarray and mode.tracer is None:  # the same as below, in as few steps as can be
+    if type(x) is np.ndarray and mode.hook is None:  # the same as below, in as few steps as can be
         try:
             kept = model._traces  # type: ignore[attr-defined]
             if kept.owner() is model:
@@ -52,13 +52,15 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
         except _NOT_READY:
             pass
 
-    if mode.tracer is not None:
-        mode.tracer.refuse("mg.predict gives NumPy arrays; call the model instead")
+    if mode.hook is not None:
+        mode.hook.refuse("mg.predict gives NumPy arrays; call the model instead")
     owner, method = (model.__self__, model.__func__) if type(model) is MethodType else (model, None)
     x = inputs_in_order(model, x)
     arrays = [_read(part, owner) for part in (x if isinstance(x, tuple) else (x,))]
     predictors = attached(owner)
-    if method not in predictors and modules_to_tell(owner):  # their own `eval` must run at each call, outside the trace
+    if method not in predictors and modules_with_own_eval(
+        owner
+    ):  # their own `eval` must run at each call, outside the trace
         with eval_mode(owner):  # under another key, which the short way above does not find
             return predictors.setdefault((method, "own eval"), _Predictor(model, owner)).answer(arrays)
     return (predictors.get(method) or predictors.setdefault(method, _Predictor(model, owner))).answer(arrays)

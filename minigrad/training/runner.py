@@ -117,7 +117,7 @@ class Runner:
 
 def _take(steps: Sequence[Step], variables: Callable[[], list[Variable]], number: int) -> None:
     """An eager step is undone if an error or Ctrl-C cuts it short. Arrays never change, so none is copied."""
-    before = {x: x.value() for x in variables()} if steps[number].undone and mode.tracer is None else {}
+    before = {x: x.value() for x in variables()} if steps[number].undone and mode.hook is None else {}
     try:
         steps[number].run()
     except BaseException:

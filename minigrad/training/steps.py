@@ -51,7 +51,7 @@ class Steps:
         """With a column for each log. The terms of an objective become known only at its first call."""
         names = [prefix + name for prefix in ("", VALIDATION)[: len(self.sweeps)] for name in self.task.names]
         if names != self.names:
-            with using(tracer=None):
+            with using(hook=None):
                 self.names, self.log = names, Buffer(filled((LOG_EPOCHS, len(names)), 0, FLOAT64, self.task.backend))
 
     def epoch(self, compile: bool) -> list[Step]:
@@ -74,7 +74,7 @@ class Steps:
     def train(self, count: int) -> None:
         custom_gradient = mode.last_custom_gradient
         loss = self.measure(self.training.next_batch(count)).value()
-        is_all_ours = mode.tracer and custom_gradient == mode.last_custom_gradient and _is_built_in(self.optimizer)
+        is_all_ours = mode.hook and custom_gradient == mode.last_custom_gradient and _is_built_in(self.optimizer)
         with unfollowed() if is_all_ours else nullcontext():
             self.require_finite(loss)
             self.update(self.gradients(loss))

@@ -21,7 +21,7 @@ from minigrad.staging.bytecode import unfollowed
 from minigrad.staging.stage import Staged
 from minigrad.staging.tracer import Tracer
 from minigrad.training.blocks import BLOCK_BYTES, bytes_in, placeholders
-from minigrad.training.model import eval_mode, in_eval_mode, modules_to_tell
+from minigrad.training.model import eval_mode, in_eval_mode, modules_with_own_eval
 from minigrad.training.predict import predict
 from minigrad.training.rows import Rows
 from minigrad.training.task import Task
@@ -69,7 +69,7 @@ class Sweep:
         if not self.task.logs:
             return []
         plan = self.batches(self.evaluate, self._evaluation_rows)
-        if modules_to_tell(self.task.model):  # their own `eval` may change Python's state, which no trace can do
+        if modules_with_own_eval(self.task.model):  # their own `eval` may change Python's state, which no trace can do
             return [step._replace(setting=lambda: eval_mode(self.task.model)) for step in plan]
         return plan
 
@@ -94,16 +94,16 @@ class Sweep:
         self.cursor.assign(start + count)
         chosen = self._shuffled(start, count) if self.shuffle else _run_from(start, count)
         chosen = chosen if part is None else chosen[part]
-        return (self.rows if mode.tracer is None else self.rows.map(mode.tracer.table)).take(chosen)
+        return (self.rows if mode.hook is None else self.rows.map(mode.hook.table)).take(chosen)
 
     def _shuffled(self, start: Tensor, count: int) -> Tensor:
         """The rows of a batch. One key serves the whole pass, though the model may draw from the stream meanwhile."""
         stream, backend = random.streams()["shuffle"], start.backend
         self.key.assign(where(start == 0, stream.peek(backend.name), self.key))
-        if mode.tracer is not None:
+        if mode.hook is not None:
             inputs = [x.value().array for x in (start, self.key, *self.shuffle_sizes)]
             with unfollowed():
-                (rows,), _ = _shuffle_graph(count).interpret(mode.tracer, inputs)
+                (rows,), _ = _shuffle_graph(count).interpret(mode.hook, inputs)
             return Tensor(rows, INT64, backend)
         if (key := self.key.item()) not in self._orders:  # the whole order costs little more than one batch of it
             places = positions(len(self.rows), backend, UINT32)

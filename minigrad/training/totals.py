@@ -111,7 +111,7 @@ class Total:
 
     def buffer(self, name: str) -> Buffer:
         if name not in self.sums:
-            with using(tracer=None):  # it is state that outlives the step
+            with using(hook=None):  # it is state that outlives the step
                 self.sums[name] = Buffer(filled((), 0, FLOAT64, self.backend))
         return self.sums[name]
 

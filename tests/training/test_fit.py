@@ -463,6 +463,6 @@ def test_ctrl_c_leaves_a_whole_step(compile):
             classify(model, optimizer, 10**9, **options)
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert mode.grad_enabled and mode.tracer is None
+    assert mode.grad_enabled and mode.hook is None
     classify(model, optimizer, 1, **options)
     assert state(model).tolist() == [optimizer.steps.item()] * 5

@@ -62,7 +62,7 @@ def result_type(*operands: Any) -> DType:
 
 def _copied(x: Tensor) -> Tensor:
     """Another library may hold the memory of `x`, through DLPack. A cast always makes a new array."""
-    return x.value() if mode.tracer else apply("astype", (x.value(),), (pass_through,), (x.dtype,))
+    return x.value() if mode.hook else apply("astype", (x.value(),), (pass_through,), (x.dtype,))
 
 
 def _stacked(data: Any) -> Any:

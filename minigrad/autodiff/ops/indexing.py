@@ -96,8 +96,8 @@ def index(x: TensorLike, key: Any) -> Tensor:
             shape += x.shape[axis : axis + x.ndim - used]
             axis += x.ndim - used
         elif isinstance(entry, slice):
-            if isinstance(entry.start, Tensor) and mode.tracer is not None:
-                x, entry = mode.tracer.moving_slice(x, entry, axis)
+            if isinstance(entry.start, Tensor) and mode.hook is not None:
+                x, entry = mode.hook.moving_slice(x, entry, axis)
                 ranges[axis] = range(x.shape[axis])
             ranges[axis] = ranges[axis][entry]
             shape.append(len(ranges[axis]))

@@ -87,7 +87,7 @@ def result_tangent(y: Tensor, rules: Any, given: list[Any], primitive: str | Non
 def _by_transposing(y: Tensor, rules: Any, given: list[Any]) -> Any:
     """A rule is linear in the gradient that it gets, so a backward pass through the rule leads forward."""
     since, wanted = next_serial(), [tangent is not None for tangent in given]
-    with mode.tracer.changed(keeps_graph=True):
+    with mode.hook.changed(keeps_graph=True):
         if isinstance(rules, Joint):
             seeds = {place: _seed_for(value) for place, value in enumerate(rules.values) if value.dtype.kind == "f"}
             grads = rules(list(seeds.items()), y, wanted)

@@ -39,7 +39,7 @@ class Transforming:
 
     @staticmethod
     def now() -> Transforming:
-        return mode.tracer if type(mode.tracer) is Transforming else Transforming(mode.tracer)
+        return mode.hook if type(mode.hook) is Transforming else Transforming(mode.hook)
 
     def but(self, **fields: Any) -> Transforming:
         """A copy with some other fields."""
@@ -47,13 +47,13 @@ class Transforming:
 
     def changed(self, **fields: Any) -> AbstractContextManager[None]:
         """A block under such a copy."""
-        return using(tracer=self.but(**fields))
+        return using(hook=self.but(**fields))
 
     @staticmethod
     def resume_batching() -> None:
         """For the rest of a backward pass, which has come to the results of a `vmap`."""
-        if not getattr(mode.tracer, "batching", False):
-            mode.tracer = Transforming.now().but(batching=True)
+        if not getattr(mode.hook, "batching", False):
+            mode.hook = Transforming.now().but(batching=True)
 
     def has_tangent(self, x: Tensor) -> bool:
         return any(tangent_of(x, tangents) is not None for tangents in self.tangents)
@@ -133,12 +133,12 @@ class Transforming:
 
 def _under(hook: Any, function: Callable[..., Any], *args: Any) -> Any:
     """One call under another hook, in less time than `using` takes."""
-    before = mode.tracer
+    before = mode.hook
     try:
-        mode.tracer = hook
+        mode.hook = hook
         return function(*args)
     finally:
-        mode.tracer = before
+        mode.hook = before
 
 
 def _shared(value: Tensor) -> Tensor:

@@ -79,20 +79,20 @@ def evaluate(f: Callable[[Tree], Any], x: Tree, has_aux: bool) -> tuple[Tree, An
 
 
 def wants_graph() -> bool:
-    return mode.grad_enabled and getattr(mode.tracer, "keeps_graph", True)
+    return mode.grad_enabled and getattr(mode.hook, "keeps_graph", True)
 
 
 def _keeping_graph() -> contextlib.AbstractContextManager[None]:
     """A block that records its graph, even under `no_grad`. That still cuts it off from the tangents of a `jvp`."""
-    hook = mode.tracer
+    hook = mode.hook
     if type(hook) is Transforming:
         hook = hook.but(keeps_graph=True, tangents=hook.tangents if mode.grad_enabled else ())
-    return using(grad_enabled=True, tracer=hook)
+    return using(grad_enabled=True, hook=hook)
 
 
 def _keeping_no_graph() -> contextlib.AbstractContextManager[None]:
     """As `no_grad`, but the tangents of a `jvp` go on."""
-    return mode.tracer.changed(keeps_graph=False) if is_pushing() else using(grad_enabled=False)
+    return mode.hook.changed(keeps_graph=False) if is_pushing() else using(grad_enabled=False)
 
 
 def _is_result(x: Any) -> bool:
@@ -111,4 +111,4 @@ def without_graph(y: Any) -> Any:
 
 def is_pushing() -> bool:
     """Whether a `jvp` is under way."""
-    return bool(getattr(mode.tracer, "tangents", ()))
+    return bool(getattr(mode.hook, "tangents", ()))

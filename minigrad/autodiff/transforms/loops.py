@@ -43,7 +43,7 @@ def while_loop(
         if not batches_of(running):
             new = step(old)
             return [is_running(new), *new], []
-        with mode.tracer.changed(running=running):
+        with mode.hook.changed(running=running):
             new = [x if x is y else where(running, x, y) for x, y in zip(step(old), old, strict=True)]
             return [running & goes_on(new), *new], []
 
@@ -74,16 +74,16 @@ def _any_running(carry: Tensors) -> Tensor:
 
 def plain_loop(loop: Loop, body: Body, init: Tensors, xs: Tensors) -> tuple[Tensors, Tensors]:
     """`loop(body, init, xs)`, with the transforms that are under way hidden from `loop`."""
-    if getattr(mode.tracer, "tangents", ()):
+    if getattr(mode.hook, "tangents", ()):
         return _carrying_tangents(loop, body, init, xs)
-    if getattr(mode.tracer, "batching", False):
+    if getattr(mode.hook, "batching", False):
         return _carrying_members(loop, body, init, xs)
     return loop(body, init, xs)
 
 
 def _carrying_tangents(loop: Loop, body: Body, init: Tensors, xs: Tensors) -> tuple[Tensors, Tensors]:
     """The tangents of the innermost `jvp` follow their values in each list."""
-    hook = mode.tracer
+    hook = mode.hook
     tangents = hook.tangents[-1]
 
     def moving(values: Tensors) -> list[int]:
@@ -104,7 +104,7 @@ def _carrying_tangents(loop: Loop, body: Body, init: Tensors, xs: Tensors) -> tu
     in_ys: list[int] = []
 
     def plain_body(carry: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
-        with using(tracer=hook):
+        with using(hook=hook):
             carry, ys = body(together(carry, in_carry), together(row, in_xs))
         in_ys[:] = moving(ys)
         return apart(carry, in_carry), apart(ys, in_ys)
@@ -134,7 +134,7 @@ def _settled_batches(body: Body, init: Tensors, xs: Tensors) -> list[list[Batch]
     """The batches of each carry, which may gain some in any step. Trial steps find them, and have no effect."""
     found = list(map(batches_of, init))
     while True:
-        with mode.tracer.outer.set_aside():
+        with mode.hook.outer.set_aside():
             carry = [_member(_whole(x, batches), batches) for x, batches in zip(init, found, strict=True)]
             following, _ = body(carry, [x[0] for x in xs])
         both = [{*old, *batches_of(x)} for old, x in zip(found, following, strict=True)]

@@ -76,8 +76,8 @@ class Batcher:
 
     def require(self, ok: Array, values: Array, error: Callable[[Any], Exception]) -> None:
         """A member that has left a `while_loop` still goes through the body, and passes every check there."""
-        if mode.tracer.running is not None and type(ok) is Batched:
-            ok = self.bitwise_or(ok, (~mode.tracer.running).array)  # type: ignore[attr-defined]
+        if mode.hook.running is not None and type(ok) is Batched:
+            ok = self.bitwise_or(ok, (~mode.hook.running).array)  # type: ignore[attr-defined]
         while batch := _newest((ok, values)):
             ok, values = self.joined(ok, batch), self.joined(values, batch)
         self.engine.require(ok, values, error)
@@ -128,20 +128,20 @@ for _op in PRIMITIVES:
 
 def split(x: Tensor, batch: Batch) -> Tensor:
     """Each member gets one entry of the first axis of `x`."""
-    member = Tensor(mode.tracer.on(x.backend).split(x.array, batch), x.dtype, x.backend)
+    member = Tensor(mode.hook.on(x.backend).split(x.array, batch), x.dtype, x.backend)
     member.activation = x.activation
     return attach(member, (x,), (lambda g, y: joined(g, batch),))
 
 
 def joined(x: Tensor, batch: Batch) -> Tensor:
     """All members of `x`, along a new first axis."""
-    resume_batching = mode.tracer.resume_batching
+    resume_batching = mode.hook.resume_batching
 
     def rule(g: Tensor, y: Tensor) -> Tensor:
         resume_batching()
         return for_input(split(g, batch), x)
 
-    whole = Tensor(mode.tracer.on(x.backend).joined(x.array, batch), x.dtype, x.backend)
+    whole = Tensor(mode.hook.on(x.backend).joined(x.array, batch), x.dtype, x.backend)
     whole.activation = x.activation
     return attach(whole, (x,), (rule,))
 
@@ -158,7 +158,7 @@ def moved(x: Tensor, old: int, new: int) -> Tensor:
 
 
 def _to_add_up(grad: Tensor, x: Tensor) -> list[Batch]:
-    return [batch for batch in batches_of(grad) if batch not in mode.tracer.batches and batch not in batches_of(x)]
+    return [batch for batch in batches_of(grad) if batch not in mode.hook.batches and batch not in batches_of(x)]
 
 
 def _merged(x: Tensor, batch: Batch, axis: int) -> Tensor:
@@ -183,7 +183,7 @@ def for_input(grad: Any, x: Tensor) -> Any:
 
 def adding_up(rules: Any, primitive: str | None) -> Callable[..., list[Any]]:
     """The rules of an op with a batched result, as one function that applies `for_input` to all that they give."""
-    resume_batching = mode.tracer.resume_batching
+    resume_batching = mode.hook.resume_batching
 
     def all_rules(g: Any, y: Tensor, wanted: list[bool]) -> list[Any]:
         resume_batching()
