@@ -76,9 +76,8 @@ def _numbers(column: Column, numbers: np.ndarray) -> Column:
     # float32 keeps seven digits, too few for numbers that differ only in their last ones.
     is_far = 0 < spread < abs(median) and (np.abs(numbers).max() > 2**24 or abs(median) > 1e4 * spread)
     note += f", less {median:.15g}" * bool(is_far)
-    return replace(
-        column, fill=median, offset=median if is_far else 0.0, note=f"{note}; a gap is {median:.{15 if is_far else 6}g}"
-    )
+    note += f"; a gap counts as {median:.15g}" if is_far else f"; a gap counts as {median:.6g}"
+    return replace(column, fill=median, offset=median if is_far else 0.0, note=note)
 
 
 def _dates(column: Column, seconds: np.ndarray) -> Column:

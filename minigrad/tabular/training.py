@@ -19,7 +19,8 @@ SPARSITY = 0.015  # how hard features are pushed to switch off, over the root of
 FEW_ROWS = 2000  # with more, dropout is less needed and is lowered
 AVERAGED_STEPS = 50
 LEAST_STEPS, LEAST_EPOCHS = 2500, 5  # the longer of the two is planned
-PATIENCE_STEPS = 150
+PATIENCE_STEPS, PATIENCE_EPOCHS = 150, 2
+NEARLY = 0.002  # a loss within this share of the best is as good
 SAMPLE = 20_000  # rows that are enough to find quantiles, to stop in time and to calibrate
 
 
@@ -136,7 +137,9 @@ def train(learner: Learner, folds: np.ndarray, random: np.random.Generator, verb
     best = mg.callbacks.EarlyStopping(patience=epochs)
 
     def has_waited_enough(epoch: int, _: object) -> bool:
-        return epoch - best.best_epoch > max(PATIENCE_STEPS / steps, best.best_epoch / 2, 2)
+        is_nearly_best = np.array(best.run.history["val_loss"]) <= best.best * (1 + NEARLY)
+        reached = int(is_nearly_best.argmax()) + 1
+        return epoch - reached > max(PATIENCE_STEPS / steps, reached / 2, PATIENCE_EPOCHS)
 
     return mg.fit(
         learner,

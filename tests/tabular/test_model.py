@@ -30,6 +30,12 @@ def test_intervals_cover_their_share_of_both_calm_and_noisy_rows(prices, houses,
     assert inside[new["size"] > 180].mean() == pytest.approx(level, abs=0.1)
 
 
+def test_intervals_hold_their_share_where_there_is_no_noise_and_the_members_differ_most():
+    x = np.random.default_rng(0).normal(size=(3600, 4))
+    table = pd.DataFrame(x).assign(y=np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2])
+    assert fit(table[:600], "y").evaluate(table[600:])["coverage"] == pytest.approx(0.9, abs=0.04)
+
+
 def test_probabilities_are_near_the_true_ones_and_calibrated(states, patients):
     new = patients(20_000, 1)
     chances = states.predict_proba(new)
