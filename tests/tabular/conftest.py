@@ -28,6 +28,12 @@ def make_patients(rows, seed, shift=0.0):
     return pd.DataFrame({"a": a, "b": b, "c": c, "chance": chance, "state": state})
 
 
+@pytest.fixture
+def short_training(monkeypatch):
+    """For tests that also run on the stand-in for a GPU, where a step is slow."""
+    monkeypatch.setattr("minigrad.tabular.training.LEAST_STEPS", 40)
+
+
 @pytest.fixture(scope="session")
 def houses():
     return make_houses

@@ -32,6 +32,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.usefixtures("short_training")
 def test_train_says_what_it_did_and_writes_a_model_and_plots(device, patients):
     patients(150, 0).rename(columns={"c": "$c^$"}).to_csv("patients.csv", sep=";", decimal=",")
     result = run(f"train patients.csv --target State --exclude chance --output m.safetensors --device {device}")

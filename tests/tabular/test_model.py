@@ -115,6 +115,7 @@ def test_stored_rows_are_the_encoders_inputs(prices, houses):
     assert np.array_equal(StoredRows(prices.encoder, numbers)(mg.arange(50)).numpy(), prices.encoder.encode(numbers))
 
 
+@pytest.mark.usefixtures("short_training")
 def test_numbered_classes_stay_numbers_a_seed_repeats_and_rows_with_no_target_are_left_out(device, capsys):
     x = np.linspace(0, 3, 60, endpoint=False)
     table = {"x": x, "grade": np.where(np.arange(60) % 20 == 7, np.nan, [2, 10, 30] @ np.eye(3)[x.astype(int)].T)}
