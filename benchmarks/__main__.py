@@ -15,6 +15,7 @@ import typer
 from benchmarks.harness import Options, call_named, isolated
 from benchmarks.layers import NAMES as LAYERS
 from benchmarks.loops import NAMES as LOOPS
+from benchmarks.tabular import NAMES as TABLES
 from benchmarks.workloads import FEATURES, WORKLOADS
 
 SUITES = {
@@ -31,6 +32,7 @@ SUITES = {
     "per-example": "benchmarks.per_example:per_example",
     "ops": "benchmarks.ops:ops",
     "linalg": "benchmarks.ops:linalg",
+    "tabular": "benchmarks.tabular:tabular",
     "web": "benchmarks.web:web",
     "examples": "benchmarks.training:examples",
     "sweep": "benchmarks.training:sweep",
@@ -50,6 +52,9 @@ LIBRARIES = (
     "onnxruntime",
     "autograd",
     "diffrax",
+    "catboost",
+    "lightgbm",
+    "pytabkit",
     "cupy",
 )
 
@@ -77,7 +82,7 @@ def main(
     """Time minigrad beside its peers. A ratio is the fastest peer's time over minigrad's."""
     options = Options(tuple(filter(None, only.split(","))), device)
     check_names(suites or [], list(SUITES))
-    check_names(list(options.only), [*WORKLOADS, *FEATURES, *LOOPS, *LAYERS])
+    check_names(list(options.only), [*WORKLOADS, *FEATURES, *LOOPS, *LAYERS, *TABLES])
     try:
         isolated("benchmarks.runners.ours:check_device", device)
     except ValueError as error:

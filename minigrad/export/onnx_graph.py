@@ -84,7 +84,9 @@ class Translation:
         more = g.Less(g.Add(step, 1), ends[0]) if loop.counted else goes_on
         inputs = [helper.make_tensor_value_info(x.name, g.code(x.dtype), []) for x in (step, goes_on)]
         inputs += [helper.make_tensor_value_info(x.name, g.code(x.dtype), None) for x in carries.values()]
-        outputs = [helper.make_tensor_value_info(g.Identity(y).name, g.code(y.dtype), None) for y in (more, *ends)]
+        outputs = [helper.make_tensor_value_info(g.Identity(more).name, g.code(BOOL), None)]
+        for y in (*body.carries.values(), *body.outputs):  # after no steps, only this tells the shape of a stack
+            outputs.append(self._declare(y, g.Identity(self.values[y]).name))
         inside = helper.make_graph(g.nodes, g.new_name("body"), inputs, outputs)
         g.nodes, self.values = outside
 

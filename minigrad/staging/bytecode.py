@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -135,6 +135,12 @@ class _Thread:
         raise _Stop
 
 
+class _Super(NamedTuple):
+    """The result of `super()`."""
+
+    instance: Any
+
+
 class _Frame:
     """The trace function of one frame. Python's library and NumPy may do as they like with their own globals."""
 
@@ -237,7 +243,7 @@ class _Frame:
         op, name = instruction.opname, instruction.argval
         only_pushes = op.startswith(("LOAD_", "BUILD_")) and effect == 1 and op != "LOAD_SPECIAL"
         taken = 3 if op == "LOAD_SUPER_ATTR" else 0 if only_pushes else max(1, 1 - effect)
-        for value in self.pop(taken):
+        for value in (operands := self.pop(taken)):
             self.watch.use(value)
             if type(value) is SimpleNamespace and op.startswith(("COMPARE_", "FORMAT_")):  # which it does natively
                 self.watch.all_attributes(value)
@@ -245,8 +251,10 @@ class _Frame:
         if op == "IMPORT_NAME":
             for module in (name, name.partition(".")[0], f"{frame.f_globals.get('__package__')}.{name}".rstrip(".")):
                 self.watch.use(sys.modules.get(module))
-        elif op in ("IMPORT_FROM", "LOAD_SUPER_ATTR"):
+        elif op == "IMPORT_FROM":
             self.watch.attribute(UNKNOWN, name)
+        elif op == "LOAD_SUPER_ATTR":
+            self.watch.inherited(operands[-1], name)
         elif op == "MATCH_CLASS":
             self.watch.all_attributes(UNKNOWN)
         elif instruction.opcode in _NAMES_SOMETHING and op != "LOAD_CLOSURE":
@@ -260,6 +268,8 @@ class _Frame:
         return self.watch.variable(frame.f_globals, frame.f_builtins, name)
 
     def attribute(self, owner: Any, name: str) -> Any:
+        if type(owner) is _Super:
+            return self.watch.inherited(owner.instance, name)
         if self.is_pythons and type(owner) is ModuleType and is_fixed(owner):
             return self.pythons_global(vars(owner).get(name, UNKNOWN), name)
         return self.watch.attribute(owner, name)
@@ -315,8 +325,8 @@ class _Frame:
             return UNKNOWN if value is MISSING else value
         elif function is globals:
             return watch.know(frame.f_globals, "globals()")
-        elif function is super and not arguments:
-            arguments = [frame.f_locals.get(frame.f_code.co_varnames[0])]
+        elif function is super:
+            return _Super(arguments[-1] if arguments else frame.f_locals.get(frame.f_code.co_varnames[0], UNKNOWN))
         elif is_a(function, type) and native_base(function):
             watch.use_native(function)
         elif arguments and changes_first_argument(function):

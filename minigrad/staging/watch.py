@@ -37,7 +37,15 @@ from minigrad.staging.objects import (
     names_in_our_code,
     namespace_of,
 )
-from minigrad.staging.origins import CHANGING_METHODS, hides_state, is_fixed, is_ours, is_repeatable, native_base
+from minigrad.staging.origins import (
+    CHANGING_METHODS,
+    changes_first_argument,
+    hides_state,
+    is_fixed,
+    is_ours,
+    is_repeatable,
+    native_base,
+)
 
 UNKNOWN: Any = object()  #: stands for a value that cannot be worked out without running code
 
@@ -182,6 +190,16 @@ class Watch:
                     self.guards.expect(vars(base)[name], "{0}.__dict__[{1}]", base, name)
                 return self.know(vars(base)[name], name)
         return MISSING
+
+    def inherited(self, owner: Any, name: str) -> Any:
+        """For `super().name`, which may come from any of the owner's classes."""
+        self.use(owner)
+        for cls in () if owner is UNKNOWN else (owner if is_a(owner, type) else type(owner)).__mro__:
+            if name in vars(cls):
+                self.use(member := self.attribute(cls, name))
+                if changes_first_argument(member):
+                    self.write(owner)
+        return self.attribute(owner, name) if owner is UNKNOWN else UNKNOWN
 
     def _attribute_of_unknown(self, name: str) -> None:
         """Its owner may be any object that has been used."""

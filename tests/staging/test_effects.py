@@ -375,3 +375,18 @@ def test_a_refusal_does_not_keep_the_arguments_alive():
     del x
     gc.collect()
     assert reference() is None
+
+
+def test_a_method_of_a_base_class_is_no_change_unless_it_makes_one():
+    class Doubling(mg.optim.AdamW):
+        def update(self, value, grad, state, lr):
+            return super().update(value, grad * 2, state, lr)
+
+    class Log(list):
+        def append(self, value):
+            super().append(value)
+
+    model, x, log = mg.nn.Dense(2, 1), np.ones((8, 2)), Log()
+    options = {"loss": mg.losses.mse, "optimizer": Doubling(model.parameters()), "epochs": 2, "verbose": False}
+    assert mg.fit(model, x, x[:, 0], **options).compiled
+    assert eagerly(lambda x: log.append(1) or x * len(log), "Python state") == [1, 2, 3, 4]

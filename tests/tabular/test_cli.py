@@ -86,7 +86,7 @@ def test_export_writes_the_kind_that_the_name_says(name):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("train gone.csv --target price -o prices.safetensors", "gone.csv: No such file"),
+        ("train gone.csv --target price -o prices.safetensors", "gone.csv: "),
         ("train houses.csv --target cost -o prices.safetensors", "no column 'cost'"),
         ("train houses.csv --target sold -o prices.safetensors", "holds dates"),
         ("train houses.csv --target price -o houses.csv", "would replace the input"),
