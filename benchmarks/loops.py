@@ -109,7 +109,7 @@ def loops(options: Options) -> None:
     compare("Models with loops", "mg.scan", ["lax.scan", "PyTorch RNN"], goals, options.device)
     columns = ["", "times", "µs a step", "compile s", "peak MiB", "carries MiB"]
     print_head("The same models at ten times the length", columns)
-    for workload in goals:
+    for workload in (each for each in goals if not each.name.startswith("odd")):  # odd-ode's orbit would overflow
         for scaled in (workload, replace(workload, times=10 * workload.times)):
             timing = measure("mg.scan", scaled, options.device)
             width = {"gru": 1, "lstm": 2}.get(scaled.kind, 0) * scaled.hidden or scaled.inputs
