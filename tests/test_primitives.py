@@ -7,6 +7,7 @@ import minigrad as mg
 from minigrad.backends import get_backend
 from minigrad.compiler.codegen.primitives import LOWERINGS
 from minigrad.export.onnx_graph import Translation
+from minigrad.export.onnx_ops import Builder, Value
 from minigrad.ir.graph import Graph, Node
 from minigrad.ir.primitives import ELEMENTWISE, PRIMITIVES
 from minigrad.ir.types import BOOL, FLOAT32, INT64
@@ -30,11 +31,8 @@ def test_the_onnx_exporter_lacks_no_primitive():
     for case, dtype in TYPED_CASES:
         traced = trace(case.value_and_gradients, *map(mg.tensor, case.samples(dtype)))
         if lacking & (reached := {node.op for node in traced.graph.nodes}) and not traced.graph.updates:
-            names = [
-                [f"{side}{i}" for i in range(count)]
-                for side, count in (("x", len(traced.arguments)), ("y", len(traced.graph.outputs)))
-            ]
-            Translation({0: traced}, {}).graph(*names)
+            inputs = [Value(f"x{i}", x.dtype) for i, x in enumerate(traced.arguments)]
+            Translation(Builder(), {0: traced}, {}).outputs(inputs, [f"y{i}" for i in range(len(traced.graph.outputs))])
             lacking -= reached
         if not lacking:
             break

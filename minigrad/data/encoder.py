@@ -140,7 +140,9 @@ class Encoder:
                 raise ValueError(f"the classes {alike} of {name!r} may be the same; {fix}")
         return replace(column, offset=0.0, note=column.note if column.categories else "a number")
 
-    def _used(self) -> list[Column]:
+    @property
+    def feature_columns(self) -> list[Column]:
+        """The `columns` that are not left out."""
         if not self.columns:
             raise ValueError("the encoder is not fitted; call encoder.fit(training_table) first")
         return [column for column in self.columns if column.kind != "left out"]
@@ -148,7 +150,7 @@ class Encoder:
     @property
     def feature_names(self) -> list[str]:
         """The name of each column of `x`."""
-        return [name for column in self._used() for name in column.feature_names]
+        return [name for column in self.feature_columns for name in column.feature_names]
 
     @property
     def class_names(self) -> list[str] | None:
@@ -157,7 +159,7 @@ class Encoder:
 
     def rows(self, table: Any, **options: Any) -> Any:
         """Give new rows as a table or frame. A path is read as in training, with any `options` of `read_table`."""
-        options = {"missing": self._used()[0].missing, "keep_empty_rows": True} | options
+        options = {"missing": self.feature_columns[0].missing, "keep_empty_rows": True} | options
         try:
             return as_table(table, **options)
         except ValueError:  # the file alone leaves a doubt about its cells, which the training table may settle
@@ -173,7 +175,7 @@ class Encoder:
 
     def read(self, table: Any, columns: Iterable[Column] | None = None) -> dict[str, np.ndarray]:
         """Give each of `columns`, by default the features, as `Column.read` does: before gaps are filled."""
-        columns = self._used() if columns is None else list(columns)
+        columns = self.feature_columns if columns is None else list(columns)
         found = {}
         for column, values in zip(columns, _values(self.rows(table), columns), strict=True):
             found[column.name] = numbers = column.read(values)
@@ -186,7 +188,7 @@ class Encoder:
 
     def encode(self, numbers: Mapping[str, np.ndarray]) -> np.ndarray:
         """Give `x` for what `read` gave."""
-        used = self._used()
+        used = self.feature_columns
         x = np.zeros((len(numbers[used[0].name]), used[-1].inputs.stop), np.float32)
         for column in used:
             column.encode(numbers[column.name], x[:, column.inputs])
@@ -197,7 +199,7 @@ class Encoder:
 
         Classes give int64 labels of shape (rows,). Numbers give float32, (rows,) or (rows, targets).
         """
-        table = as_table(table, missing=self._used()[0].missing)
+        table = as_table(table, missing=self.feature_columns[0].missing)
         x = self.inputs(table)
         features = {column.name for column in self.columns}
         others = {cells.fold(name) for name in column_keys(table) if name not in features}
@@ -232,7 +234,7 @@ class Encoder:
 
     def to_config(self) -> dict[str, Any]:
         """Give everything that was learned, as plain JSON data."""
-        self._used()  # refuses an encoder that is not fitted
+        _ = self.feature_columns  # refuses an encoder that is not fitted
         usual = asdict(Column("", ""))
 
         def fields(column: Column) -> dict[str, Any]:

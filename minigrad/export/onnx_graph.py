@@ -11,7 +11,7 @@ import numpy as np
 from minigrad.autodiff.operands import BOOL, FLOAT32, INT32, INT64
 from minigrad.autodiff.variable import Variable
 from minigrad.backends import DType
-from minigrad.export.onnx_ops import LOGICAL, OPERATORS, Builder, Value
+from minigrad.export.onnx_ops import DIRECT, OPERATORS, Builder, Value
 from minigrad.ir.graph import SCANNED
 from minigrad.ir.primitives import accumulator
 from minigrad.ir.rows import FreeRows, RowsMatter, TwinBodies, Twins
@@ -24,37 +24,37 @@ BEFORE_FIRST = -(2**63)  # where a reversed slice ends, since -1 would mean the 
 
 
 class Translation:
-    """`traces` are by their number of rows, and `names` holds the name of each variable by its `id`."""
+    """Adds traces to a builder's graph. They are by their number of rows; `names` has each variable's by its `id`."""
 
-    def __init__(self, traces: Mapping[int, Trace], names: Mapping[int, str]) -> None:
+    def __init__(self, g: Builder, traces: Mapping[int, Trace], names: Mapping[int, str]) -> None:
         first = next(iter(traces.values()))
         self.free = FreeRows({count: trace.graph for count, trace in traces.items()}, len(first.arguments))
-        self.g, self.backend, self.counts, self.names = Builder(), first.backend, self.free.counts, names
+        self.g, self.backend, self.counts, self.names = g, first.backend, self.free.counts, names
         self.sources = {node: source for trace in traces.values() for node, source in trace.sources.items()}
         self.values: dict[Any, Value] = {}  # of twins, and of numbers that differ between the traces
 
-    def graph(self, input_names: Sequence[str], output_names: Sequence[str]) -> Any:
-        g, inputs, outputs = self.g, self.free.arguments, self.free.outputs
-        for x, name in zip(inputs, input_names, strict=True):
-            self.values[x] = Value(name, x[0].dtype)
-        self.rows_of = next((self.values[x] for x in inputs if x.sizes[:1] == [self.counts]), None)
+    def outputs(self, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        """Add the nodes that lead from these inputs to outputs of these names."""
+        g = self.g
+        self.values |= zip(self.free.arguments, inputs, strict=True)
+        self.rows_of = next((self.values[x] for x in self.free.arguments if x.sizes[:1] == [self.counts]), None)
         self._translate_all(self.free.nodes)
 
         failures = None
         for ok in self.free.checks:
             count = g.ReduceSum(g.cast(g.Not(self.values[ok]), INT64), keepdims=0)
             failures = count if failures is None else g.Add(failures, count)
-        for y, name in zip(outputs, output_names, strict=True):
+        outputs = []
+        for y, name in zip(self.free.outputs, names, strict=True):
             value = self.values[y]
             if failures is not None:  # ONNX has no assertion, but an index beyond an axis of one is an error
                 value = g.Gather(g.Unsqueeze(value, [0]), failures, name=f"{name}: {FAILED_CHECK}")
-            g.Identity(value, name=name)
-        ends = [list(map(self._declare, *side)) for side in ((inputs, input_names), (outputs, output_names))]
-        return g.onnx.helper.make_graph(g.nodes, "model", *ends, g.constants.values())
+            outputs.append(g.Identity(value, name=name))
+        return outputs
 
-    def _declare(self, x: Twins, name: str) -> Any:
+    def declare(self, value: Value, x: Twins) -> Any:
         shape = [size[0] if len(set(size)) == 1 else BATCH if size == self.counts else None for size in x.sizes]
-        return self.g.onnx.helper.make_tensor_value_info(name, self.g.code(x[0].dtype), shape)
+        return self.g.declare(value, shape)
 
     def _translate_all(self, nodes: Sequence[Twins]) -> None:
         results: dict[Twins, list[Value]] = {}
@@ -82,11 +82,10 @@ class Translation:
         self._translate_all(body.nodes)
         ends = [self.values[y] for y in (*body.carries.values(), *body.outputs)]
         more = g.Less(g.Add(step, 1), ends[0]) if loop.counted else goes_on
-        inputs = [helper.make_tensor_value_info(x.name, g.code(x.dtype), []) for x in (step, goes_on)]
-        inputs += [helper.make_tensor_value_info(x.name, g.code(x.dtype), None) for x in carries.values()]
-        outputs = [helper.make_tensor_value_info(g.Identity(more).name, g.code(BOOL), None)]
+        inputs = [g.declare(step, []), g.declare(goes_on, []), *(g.declare(x, None) for x in carries.values())]
+        outputs = [g.declare(g.Identity(more), None)]
         for y in (*body.carries.values(), *body.outputs):  # after no steps, only this tells the shape of a stack
-            outputs.append(self._declare(y, g.Identity(self.values[y]).name))
+            outputs.append(self.declare(g.Identity(self.values[y]), y))
         inside = helper.make_graph(g.nodes, g.new_name("body"), inputs, outputs)
         g.nodes, self.values = outside
 
@@ -132,13 +131,13 @@ class Translation:
             return g.Transpose(args[0], perm=settings[0][0]) if node.sizes else args[0]
         if op == "concat":
             return g.Concat(*args, axis=settings[0][0])
-        if op in LOGICAL and dtype == BOOL:
-            return g.append(LOGICAL[op], *args)
+        if op.startswith("bitwise") and dtype == BOOL:  # ONNX has And, Or and Xor for truth values
+            return g.append(DIRECT[op].removeprefix("Bitwise"), *args)
         args = [x if op == "where" and not place else self._computable(x, op) for place, x in enumerate(args)]
         if op == "sum" and dtype == FLOAT32:
             terms = max(math.prod(x.shape[axis] for axis in settings[0][0]) for x in node.args[0])
             args = [g.cast(args[0], accumulator(op, dtype, terms))]
-        return OPERATORS[op](g, *args, *node[0].settings)
+        return g.append(DIRECT[op], *args) if op in DIRECT else OPERATORS[op](g, *args, *node[0].settings)
 
     def _computable(self, x: Value, op: str) -> Value:
         """Runtimes compute on few dtypes. The others fit in int64, and wrap round when they are cast back."""
@@ -179,7 +178,7 @@ class Translation:
         if len(set(map(repr, samples))) == 1:
             return g.constant(samples[0], dtype)
         if samples == self.counts and samples not in self.values:
-            self.values[samples] = g.Gather(Value(g.Shape(self.rows_of).name, INT64), 0)
+            self.values[samples] = g.Gather(g.Shape(self.rows_of, gives=INT64), 0)
         if samples not in self.values:
             rows, (square, slope, offset) = self._number(self.counts), self.free.growth(samples)
             factor = g.Add(g.Mul(rows, square), slope) if square else slope

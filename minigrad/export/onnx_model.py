@@ -8,15 +8,13 @@ from typing import Any
 import minigrad as mg
 from minigrad.autodiff.operands import as_tensor
 from minigrad.export.onnx_graph import Translation
-from minigrad.export.onnx_ops import OPSET
-from minigrad.extras import require
+from minigrad.export.onnx_ops import Builder, Value
 from minigrad.ir.graph import Graph
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
 from minigrad.ir.rows import RowsMatter
 from minigrad.staging.refusal import Untraceable
 from minigrad.staging.stage import Staged
 from minigrad.staging.trace import Trace
-from minigrad.storage import write_atomically
 from minigrad.storage.models import variables_of
 from minigrad.training.blocks import placeholders
 from minigrad.training.model import backend_of, eval_mode, in_eval_mode
@@ -36,19 +34,15 @@ def onnx(model: Callable[..., Any], example: Any, path: str | os.PathLike[str], 
     >>> onnxruntime.InferenceSession(path).run(None, {"input": x})[0].shape
     (5, 3)
     """
-    library = require("onnx", "onnx")
-    owner = getattr(model, "__self__", model)
-    variables = variables_of(owner) if isinstance(owner, mg.nn.Module) else {}
+    g, owner = Builder(), getattr(model, "__self__", model)
     parts = example if isinstance(example, tuple) else (example,)
     arrays = [part if isinstance(part, list | float) else mg.data.to_array(part, "the example") for part in parts]
     inputs = [as_tensor(array, backend=backend_of(owner)) for array in arrays]
     try:
-        with eval_mode(owner):
-            traces = _traces(Staged(in_eval_mode(model, owner), roots=[model]), inputs, free_batch)
-        names = {id(variable): f"model.{name}" for name, variable in variables.items()}
-        outputs = next(iter(traces.values())).graph.outputs
-        translation = Translation(traces, names)
-        graph = translation.graph(_numbered("input", len(inputs)), _numbered("output", len(outputs)))
+        translation = translate(g, model, inputs, free_batch)
+        free = translation.free
+        given = [Value(name, x.dtype) for name, x in zip(_numbered("input", len(inputs)), inputs, strict=True)]
+        outputs = translation.outputs(given, _numbered("output", len(free.outputs)))
     except RowsMatter as error:
         raise ValueError(
             f"cannot export to ONNX, because {error} depends on the number of rows in a way that one graph cannot "
@@ -56,13 +50,17 @@ def onnx(model: Callable[..., Any], example: Any, path: str | os.PathLike[str], 
         ) from error
     except Untraceable as error:
         raise ValueError(f"cannot export to ONNX, because {error}") from error
-    result = library.helper.make_model_gen_version(  # the oldest format that will do, so that most runtimes read it
-        graph,
-        opset_imports=[library.helper.make_opsetid("", OPSET)],
-        producer_name="minigrad",
-        producer_version=mg.__version__,
-    )
-    write_atomically(path, result.SerializeToString())
+    declare = translation.declare
+    g.write(path, list(map(declare, given, free.arguments)), list(map(declare, outputs, free.outputs)))
+
+
+def translate(g: Builder, model: Callable[..., Any], inputs: Sequence[mg.Tensor], free_batch: bool) -> Translation:
+    """Trace the model in eval mode, ready to be added to a graph."""
+    owner = getattr(model, "__self__", model)
+    variables = variables_of(owner) if isinstance(owner, mg.nn.Module) else {}
+    with eval_mode(owner):
+        traces = _traces(Staged(in_eval_mode(model, owner), roots=[model]), inputs, free_batch)
+    return Translation(g, traces, {id(variable): f"model.{name}" for name, variable in variables.items()})
 
 
 def _numbered(name: str, count: int) -> list[str]:
@@ -77,24 +75,21 @@ def _traces(model: Staged, inputs: Sequence[mg.Tensor], free_batch: bool) -> dic
         return {0: given}
 
     def trace(count: int) -> Trace:
-        return _trace(
-            model, [placeholders([x], x.backend, count if x.shape[:1] == (rows,) else None)[0] for x in inputs]
-        )
+        rows_of = [count if x.shape[:1] == (rows,) else None for x in inputs]
+        return _trace(model, [placeholders([x], x.backend, n)[0] for x, n in zip(inputs, rows_of, strict=True)])
 
     try:
         traces = {count: trace(count) for count in COUNTS}
     except (ValueError, IndexError, AssertionError) as error:
         raise RowsMatter(f"the model, which refuses another length of the first axis ({error}),") from error
+    # One row needs fewer reshapes, so its graph has no twins, and only its arithmetic is compared.
     try:
         single = given if rows == 1 else trace(1)
     except (ValueError, IndexError, AssertionError, ZeroDivisionError):  # then there is no answer to be true to
-        single = traces[COUNTS[0]]
-    loops = [[x.settings[0].length for x in traces[count].graph.nodes if x.op == "loop"] for count in COUNTS[:2]]
-    if loops[0] != loops[1]:  # a scan over one row is no loop, so it cannot be compared
-        single = traces[COUNTS[0]]
-    if _arithmetic(single.graph) != _arithmetic(
-        traces[COUNTS[0]].graph
-    ):  # one row needs fewer reshapes, so it has no twin
+        single = traces[2]
+    loops = [[x.settings[0].length for x in traces[count].graph.nodes if x.op == "loop"] for count in (2, 3)]
+    scans_rows = loops[0] != loops[1]  # a scan over one row is no loop, so it cannot be compared
+    if not scans_rows and _arithmetic(single.graph) != _arithmetic(traces[2].graph):
         raise RowsMatter("the choice of ops, at one row,")
     return traces | ({rows: given} if rows > 1 else {})
 

@@ -1,17 +1,21 @@
 """The primitives that need no shape, as ONNX operators with NumPy's results for NaN, infinity and division by zero."""
 
 import itertools
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad import __version__
 from minigrad.autodiff.operands import BOOL, INT64
 from minigrad.backends import DType, Shape
 from minigrad.extras import require
+from minigrad.storage import write_atomically
 
-OPSET = 18  # the first with bitwise operators
+ML = "ai.onnx.ml"
+OPSETS = {"": 18, ML: 2}  # by domain; 18 is the first with bitwise operators
 _TESTS = ("Equal", "Less", "LessOrEqual", "IsNaN")
 
 
@@ -23,8 +27,8 @@ class Value(NamedTuple):
 class Builder:
     """The nodes and constants of an ONNX graph. `builder.Add(x, 1)` appends that operator, and gives its result."""
 
-    def __init__(self) -> None:
-        self.onnx = require("onnx", "onnx")
+    def __init__(self, prefix: str = "") -> None:
+        self.onnx, self.prefix = require("onnx", "onnx"), prefix  # which starts every name that the builder chooses
         self.nodes: list[Any] = []
         self.constants: dict[str, Any] = {}
         self.numbers = itertools.count()
@@ -32,22 +36,22 @@ class Builder:
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         return partial(self.append, operator)
 
-    def append(self, operator: str, *operands: Any, name: str = "", **attributes: Any) -> Value:
-        """Numbers take the dtype of the first value, as the result does. A list holds sizes or axes."""
+    def append(self, operator: str, *operands: Any, name: str = "", gives: Any = None, **attributes: Any) -> Value:
+        """Numbers take the dtype of the first value, as the result does unless it `gives` another. Lists are int64."""
         dtype = next(x.dtype for x in operands[operator == "Where" :] if isinstance(x, Value))
         inputs = [
             x if isinstance(x, Value) else self.constant(x, INT64 if type(x) is list else dtype) for x in operands
         ]
         name = name or self.new_name(operator)
         self.nodes.append(self.onnx.helper.make_node(operator, [x.name for x in inputs], [name], name, **attributes))
-        return Value(name, BOOL if operator in _TESTS else dtype)
+        return Value(name, BOOL if operator in _TESTS else dtype if gives is None else gives)
 
     def new_name(self, kind: str) -> str:
-        return f"{kind}_{next(self.numbers)}"
+        return f"{self.prefix}{kind}_{next(self.numbers)}"
 
     def constant(self, value: Any, dtype: DType, name: str = "") -> Value:
         """Without a `name`, a constant is called by its value, and so is stored once."""
-        name = name or f"{dtype}({value})"
+        name = self.prefix + (name or f"{dtype}({value})")
         if name not in self.constants:
             self.constants[name] = self.onnx.numpy_helper.from_array(np.asarray(value, dtype), name)
         return Value(name, dtype)
@@ -56,7 +60,23 @@ class Builder:
         return self.onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
     def cast(self, x: Value, dtype: DType) -> Value:
-        return x if x.dtype == dtype else Value(self.Cast(x, to=self.code(dtype)).name, dtype)
+        return x if x.dtype == dtype else self.Cast(x, to=self.code(dtype), gives=dtype)
+
+    def declare(self, x: Value, shape: list[Any] | None, meaning: str = "") -> Any:
+        """Describe an input or an output of a graph."""
+        return self.onnx.helper.make_tensor_value_info(x.name, self.code(x.dtype), shape, meaning)
+
+    def write(self, path: str | os.PathLike[str], inputs: list[Any], outputs: list[Any]) -> None:
+        """Write the model in the oldest format that will do, so that most runtimes read it."""
+        helper = self.onnx.helper
+        domains = sorted({node.domain for node in self.nodes})
+        model = helper.make_model_gen_version(
+            helper.make_graph(self.nodes, "model", inputs, outputs, self.constants.values()),
+            opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in domains],
+            producer_name="minigrad",
+            producer_version=__version__,
+        )
+        write_atomically(path, model.SerializeToString())
 
 
 def _expm1(g: Builder, x: Value) -> Value:
@@ -112,37 +132,23 @@ def _extreme(operator: str, g: Builder, x: Value, *settings: Any) -> Value:
     return g.Add(extreme, _sum(g, g.Where(g.IsNaN(x), x, 0), *settings)) if x.dtype.kind == "f" else extreme
 
 
-def _operator(name: str) -> Callable[..., Value]:
-    return lambda g, *operands: g.append(name, *operands)
+#: The primitives that are simply one operator.
+DIRECT = {name: name.title() for name in ("abs", "floor", "sqrt", "exp", "log", "sin", "cos", "tanh", "pow", "add")}
+DIRECT |= {"negative": "Neg", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "matmul": "MatMul"}
+DIRECT |= {"maximum": "Max", "minimum": "Min", "where": "Where"}
+DIRECT |= {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
+DIRECT |= {"bitwise_and": "BitwiseAnd", "bitwise_or": "BitwiseOr", "bitwise_xor": "BitwiseXor"}
 
-
-#: From a builder, the operands and the settings of a primitive to its result.
+#: The others: from a builder, the operands and the settings to the result.
 OPERATORS: dict[str, Callable[..., Value]] = {
-    **{name: _operator(name.title()) for name in ("abs", "floor", "sqrt", "exp", "log", "sin", "cos", "tanh", "pow")},
-    "negative": _operator("Neg"),
     "expm1": _expm1,
     "log1p": _log1p,
-    "add": _operator("Add"),
-    "subtract": _operator("Sub"),
-    "multiply": _operator("Mul"),
-    "divide": _operator("Div"),
     "floor_divide": _floor_divide,
     "fmod": lambda g, a, b: g.Mod(a, b, fmod=1),
-    "maximum": _operator("Max"),
-    "minimum": _operator("Min"),
     "chain": lambda g, a, b: g.Where(g.Or(g.Equal(a, 0), g.Equal(b, 0)), 0, g.Mul(a, b)),
-    "bitwise_and": _operator("BitwiseAnd"),
-    "bitwise_or": _operator("BitwiseOr"),
-    "bitwise_xor": _operator("BitwiseXor"),
     "bitwise_right_shift": _shift_right,
-    "equal": _operator("Equal"),
     "not_equal": lambda g, a, b: g.Not(g.Equal(a, b)),
-    "less": _operator("Less"),
-    "less_equal": _operator("LessOrEqual"),
-    "where": _operator("Where"),
     "sum": _sum,
     "max": partial(_extreme, "ReduceMax"),
     "min": partial(_extreme, "ReduceMin"),
-    "matmul": _operator("MatMul"),
 }
-LOGICAL = {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor"}

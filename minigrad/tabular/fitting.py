@@ -12,21 +12,12 @@ from minigrad.backends import get_backend
 from minigrad.data import Encoder
 from minigrad.data.encoder import as_table
 from minigrad.data.frames import as_names, column_keys
+from minigrad.tabular import training
 from minigrad.tabular.importance import ROWS, importance
 from minigrad.tabular.model import Model, Numbers, labelled_rows, take
 from minigrad.tabular.network import Network
 from minigrad.tabular.report import Report
 from minigrad.tabular.text import aligned, printable
-from minigrad.tabular.training import (
-    MEMBERS,
-    SAMPLE,
-    Learner,
-    StoredRows,
-    held_out_outputs,
-    new_network,
-    stratified_folds,
-    train,
-)
 from minigrad.tabular.uncertainty import Intervals, sharpness
 
 TASKS = ("classification", "regression")
@@ -82,10 +73,12 @@ def fit(
     say(_describe(encoder, y, rows))
 
     random = np.random.default_rng(seed)
-    folds, sample = stratified_folds(y, random), random.permutation(len(y))[:SAMPLE]
+    folds, sample = training.stratified_folds(y, random), random.permutation(len(y))[: training.SAMPLE]
     with using(streams=streams):
-        network = new_network(encoder.encode(take(numbers, sample)), y, len(encoder.class_names or ()))
-        train(Learner(network, StoredRows(encoder, numbers), y).to(device), folds, random, verbose)
+        network = training.new_network(encoder.encode(take(numbers, sample)), y, len(encoder.class_names or ()))
+        training.train(
+            training.Learner(network, training.StoredRows(encoder, numbers), y).to(device), folds, random, verbose
+        )
     model = _calibrated(network.eval(), encoder, take(numbers, sample), y[sample], folds[sample])
     if verbose:
         say(f"\nScores on {len(sample):,} rows, each answered by the network that did not train on it:\n{model.report}")
@@ -136,7 +129,7 @@ def _describe(encoder: Encoder, y: np.ndarray, rows: int) -> str:
 def _calibrated(network: Network, encoder: Encoder, numbers: Numbers, y: np.ndarray, folds: np.ndarray) -> Model:
     """Learn how sure the model may be, and score it, on the answer of each row's own member, which never saw it."""
     x, model = encoder.encode(numbers), Model(network, encoder, None)
-    outputs = held_out_outputs(network, x, folds)
+    outputs = training.held_out_outputs(network, x, folds)
     if encoder.class_names:
         log_shares = network.output.offset.numpy()
         network.output.scale.assign(np.full(log_shares.shape, sharpness(outputs, log_shares, y)))
@@ -148,11 +141,11 @@ def _calibrated(network: Network, encoder: Encoder, numbers: Numbers, y: np.ndar
     if not encoder.class_names:
         # All members together err less than one does: in squares, by the variance among them.
         variance = network.each(x).var(axis=0).mean().item() * network.output.scale.item() ** 2
-        shrink = np.sqrt(max(1 - variance / np.mean((y - answers) ** 2), 1 / MEMBERS))
+        shrink = np.sqrt(max(1 - variance / np.mean((y - answers) ** 2), 1 / training.MEMBERS))
         model.intervals = Intervals.from_errors(answers, shrink * (y - answers))
 
     def answer(x: np.ndarray) -> np.ndarray:
-        return answers_from(held_out_outputs(network, x, folds[:ROWS]))
+        return answers_from(training.held_out_outputs(network, x, folds[:ROWS]))
 
     model.report = Report(model, y, answers, partial(importance, answer, network, encoder, x, y[:ROWS]))
     return model

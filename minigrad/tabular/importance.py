@@ -19,9 +19,8 @@ def importance(
     Of a wide table, only the columns to which the network gives the most weight are tried.
     """
     strengths, random, x = network.strengths(), np.random.default_rng(0), x.copy()
-    used = [column for column in encoder.columns if column.kind != "left out"]
     usual, rises = error_of(y, answer(x)), {}
-    for column in sorted(used, key=lambda column: -strengths[column.inputs].sum())[:COLUMNS]:
+    for column in sorted(encoder.feature_columns, key=lambda column: -strengths[column.inputs].sum())[:COLUMNS]:
         kept = x[:, column.inputs].copy()
         x[:, column.inputs] = random.permutation(kept)
         rises[column.name] = error_of(y, answer(x)) - usual

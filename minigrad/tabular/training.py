@@ -45,7 +45,7 @@ class StoredRows(nn.Module):
         stored: list[np.ndarray] = []
         sources: list[int] = []
         levels: list[int] = []  # for each input, the category that it stands for, or -1
-        for column in (column for column in encoder.columns if column.name in numbers):
+        for column in encoder.feature_columns:
             values, width = numbers[column.name], len(column.feature_names)
             if column.categories:
                 sources, levels = sources + [len(stored)] * width, [*levels, *range(width)]
@@ -129,11 +129,8 @@ def train(learner: Learner, folds: np.ndarray, random: np.random.Generator, verb
     epochs = max(math.ceil(LEAST_STEPS / steps), LEAST_EPOCHS)
     rate = mg.optim.CosineDecay(RATE, epochs * steps, final=RATE / 10, warmup=WARMUP)
     members = learner.members
-    groups: list[Any] = [
-        {"params": members.weights, "weight_decay": WEIGHT_DECAY},
-        *members.biases,
-        members.gain_shifts,
-    ]
+    decayed = {"params": members.weights, "weight_decay": WEIGHT_DECAY}
+    groups: list[Any] = [decayed, *members.biases, members.gain_shifts]
     best = mg.callbacks.EarlyStopping(patience=epochs)
 
     def has_waited_enough(epoch: int, _: object) -> bool:
