@@ -96,12 +96,13 @@ class Recurrence(NamedTuple):
 class Kernel:
     """For each index of the kept axes: perhaps reduce `inner` over the other axes, then evaluate `outer` and store.
 
-    A `scatter_add` kernel stores nothing else; a `transpose` kernel is a copy whose source lies along `row_axis`.
+    A `scatter` kernel stores just a `scatter_add` or a `put`, by rows.
+    A `transpose` kernel is a copy whose source lies along `row_axis`.
     A `recurrence` loads `outer`, and then evaluates `inner` for each step along its last axis. It makes the stores
     that are nodes of `inner` in every step, and the others at the end.
     """
 
-    kind: Literal["map", "reduce", "scatter_add", "transpose", "recurrence"]
+    kind: Literal["map", "reduce", "scatter", "transpose", "recurrence"]
     shape: Shape  #: the kept axes, then the reduced ones
     kept: int
     outer: Expression
@@ -151,7 +152,8 @@ class Kernel:
 
     @property
     def reads(self) -> list[MemoryBuffer]:
-        return [view.buffer for part in (self.inner, self.outer) for view in part.loads.values() if view.buffer]
+        kept = [view for node, view in self.stores.items() if node.op == "put"]  # it leaves the other rows as they are
+        return [view.buffer for view in (*self.inner.loads.values(), *self.outer.loads.values(), *kept) if view.buffer]
 
     @property
     def writes(self) -> list[MemoryBuffer]:

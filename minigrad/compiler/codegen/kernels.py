@@ -65,7 +65,7 @@ class Emitter:
                 self.transpose(cursor(kernel.outer.loads, kernel.stores))
             elif kernel.kind == "recurrence":
                 self.sweep(cursor(kernel.inner.loads, kernel.outer.loads, kernel.stores), width, self.recur)
-            elif kernel.kind == "scatter_add":
+            elif kernel.kind == "scatter":
                 self.scatter(cursor(kernel.inner.loads, kernel.stores), width)
             else:
                 reducer = kernel.reduction and Reducer(kernel, self.whole, self.evaluate, width)
@@ -200,22 +200,24 @@ class Emitter:
             store(cursor, dict(zip(carries, loop.carried, strict=True)), is_stacked=False)
 
     def scatter(self, cursor: Cursor, width: int) -> None:
-        """Clear this item's columns, then add each row to them in turn: no two items touch the same element."""
+        """Add or put each row into this item's columns in turn: no two items touch the same element."""
         kernel, code = self.kernel, self.code
         ((node, target),) = kernel.stores.items()
 
         def clear(at: Cursor, lanes: Lanes) -> None:
             lanes.store(target, at.addresses[target], code.constant(0, node.dtype, lanes.lanes))
 
-        def add(at: Cursor, lanes: Lanes) -> None:
+        def write(at: Cursor, lanes: Lanes) -> None:
             values = self.evaluate(kernel.inner, at, lanes, {}, {})
             row = self.row(target, at.addresses[target], values[node.args[1]], 0, node.shape[0])
-            lanes.store(target, row, lanes.load(target, row, node.dtype) + values[node.args[0]])
+            value = values[node.args[0]]
+            lanes.store(target, row, value if node.op == "put" else lanes.load(target, row, node.dtype) + value)
 
-        with code.loop(0, node.shape[0]) as loop:
-            self.sweep(Cursor(code, {target: cursor.addresses[target]}).moved(-1, loop.index), width, clear)
+        if node.op == "scatter_add":
+            with code.loop(0, node.shape[0]) as loop:
+                self.sweep(Cursor(code, {target: cursor.addresses[target]}).moved(-1, loop.index), width, clear)
         with code.loop(0, math.prod(kernel.shape[kernel.kept :])) as loop:
-            self.sweep(cursor.moved(kernel.kept if len(kernel.shape) > kernel.kept else None, loop.index), width, add)
+            self.sweep(cursor.moved(kernel.kept if len(kernel.shape) > kernel.kept else None, loop.index), width, write)
 
     def transpose(self, cursor: Cursor) -> None:
         """Load a tile along one axis and store it along the other. Each round of interleaving moves an index bit."""

@@ -17,12 +17,8 @@ from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
 STRIDED = ("view", "reshape", "result")  # these compute nothing, and only say where to look in memory
-OWN_KERNEL = (
-    *REDUCTIONS,
-    "scatter_add",
-    "concat",
-    "loop",
-)  # these read at other indices than they write
+ALONE = ("scatter_add", "put", "concat")  # nothing else joins their kernels
+OWN_KERNEL = (*REDUCTIONS, *ALONE, "loop")  # these read at other indices than they write
 MOST_INSTRUCTIONS = 600  # in an expression or a group, since LLVM's time grows faster than a kernel's length
 MOST_SEARCHED = 200  # groups, in looking for a cycle: past that, one is assumed, so that compile time stays linear
 
@@ -44,7 +40,7 @@ class Group:
 class Fused:
     groups: list[Group]
     roots: set[Node]
-    #: For each `store` node: ("input", i) to update a state, ("output", i), or ("ok", 0) for the check.
+    #: For each `store` or `put`: ("input", i) to update a state, ("output", i), or ("ok", 0) for the check.
     destinations: dict[Node, tuple[str, int]]
 
 
@@ -65,14 +61,19 @@ def fuse(graph: Graph) -> Fused:
     results = {_like("store", node): ("output", i) for i, node in enumerate(graph.outputs) if 0 not in node.shape}
     verdict = [_like("store", check.ok) for check in graph.checks]
     results.update(dict.fromkeys(verdict, ("ok", 0)))
+    # A `put` into a table is that table stored in the state, and then some rows written over it.
+    new_states = {state: x.args[2] if x.op == "put" else x for state, x in graph.updates.items()}
+    puts = {Node(x.op, x.args[:2], (), x.shape, x.dtype): state for state, x in graph.updates.items() if x.op == "put"}
     # A new state is always computed first and stored second, so that `a, b = b, a` can be ordered.
     updates = {
         _like("store", _like("copy", value) if value.op in (*STRIDED, "input", "full", "arange") else value): state
-        for state, value in graph.updates.items()
+        for state, value in new_states.items()
         if 0 not in state.shape and value is not state
     }
+    updates |= puts
     nodes = [node for node in in_order([*results, *updates]) if node not in updates]
-    grouper = _Grouper(_roots(nodes, [store.args[0] for store in updates]), bases(nodes))
+    first = [arg for store in updates for arg in store.args]
+    grouper = _Grouper(_roots(nodes, first), bases(nodes))
     for node in nodes:
         if node in grouper.roots:
             grouper.place(node)
@@ -81,6 +82,7 @@ def fuse(graph: Graph) -> Fused:
     for store, state in updates.items():
         readers = grouper.readers[state]
         grouper.place(store, readers, checks | {group for group in readers if state in group.reads_elsewhere})
+        grouper.readers[state].add(grouper.group_of[store])  # a `put` must follow
     places = {node: i for i, node in enumerate(graph.inputs)}
     results.update({store: ("input", places[state]) for store, state in updates.items()})
     return Fused(grouper.ordered(), {*grouper.roots, *updates}, results)
@@ -136,6 +138,10 @@ class _Grouper:
         if home is None:
             home = Group(len(self.groups))
             self.groups.append(home)
+        for other in candidates:
+            if _can_merge(other, home):
+                needs = (needs | other.needs) - {other}
+                self.merge(other, home)
         home.roots.append(root)
         home.instructions += self.roots.get(root, 1)
         home.reads |= here | elsewhere
@@ -147,17 +153,40 @@ class _Grouper:
             home.needs.add(group)
             group.needed_by.append(home)
 
+    def merge(self, group: Group, home: Group) -> None:
+        """Move the roots of a group that nothing waits for into another, which leaves the first empty."""
+        home.roots += group.roots
+        home.instructions += group.instructions
+        home.reads |= group.reads
+        home.reads_elsewhere |= group.reads_elsewhere
+        self.group_of |= dict.fromkeys(group.roots, home)
+        for node in group.reads:
+            self.readers[node] = self.readers[node] - {group} | {home}
+        for needed in group.needs:
+            needed.needed_by.remove(group)
+        group.roots = []
+
     def ordered(self) -> list[Group]:
         """Each group after those that it needs."""
         depths: dict[Group, int] = {}
         for group in TopologicalSorter({group: group.needs for group in self.groups}).static_order():
             depths[group] = 1 + max([depths[needed] for needed in group.needs], default=0)
-        return sorted(self.groups, key=depths.__getitem__)
+        return sorted((group for group in self.groups if group.roots), key=depths.__getitem__)
+
+
+def _can_merge(group: Group, home: Group) -> bool:
+    """Whether two elementwise branches that meet in one root can share a kernel, so that neither is stored."""
+    if group is home or group.needed_by or home in group.needs or not home.roots:
+        return False
+    is_elementwise = not any(each.roots[0].op in OWN_KERNEL for each in (group, home))
+    return (
+        is_elementwise and home.instructions + group.instructions < MOST_INSTRUCTIONS and _can_join(home, group.needs)
+    )
 
 
 def _can_join(group: Group, needs: set[Group]) -> bool:
     """Whether a group has room for a root with these needs, none of which may in turn wait for the group."""
-    if group.roots[0].op in ("scatter_add", "concat") or group.instructions >= MOST_INSTRUCTIONS:
+    if group.roots[0].op in ALONE or group.instructions >= MOST_INSTRUCTIONS:
         return False
     if needs <= {group, *group.needs}:
         return True

@@ -132,7 +132,7 @@ class Lowering:
             return lower_loop(self, first, self.loop_results[first])
         if first.op == "concat":
             return self.concat(first)
-        if first.op == "scatter_add":
+        if first.op in ("scatter_add", "put"):
             return self.scatter(first)
         stores = {node: self.destination(node) for node in group.roots if node in self.fused.destinations}
         if len(group.roots) == 1 and first in stores and self.joined_in_place.get(first.args[0]) is stores[first]:
@@ -187,14 +187,14 @@ class Lowering:
             offset += size * whole.strides[axis]
 
     def scatter(self, node: Node) -> None:
-        """The columns are the kept axes, and the rows that are added are the reduced one, if there are several."""
+        """The columns are the kept axes, and the rows that are written are the reduced one, if there are several."""
         source, columns = node.args[0], len(node.shape) - 1
         rank = len(source.shape)
         inner = self.expression(node.args, (), [*range(columns, rank), *range(columns)], rank)
-        whole = self.views[node] = _dense(node)
+        whole = self.views[node] = self.destination(node) if node in self.fused.destinations else _dense(node)
         store = View(whole.buffer, (*whole.strides[1:], *[0] * (rank - columns), whole.strides[0]))
         shape = (*node.shape[1:], *source.shape[: rank - columns])
-        self.finish(*self.tiled(Kernel("scatter_add", shape, columns, Expression([], {}), {node: store}, inner, node)))
+        self.finish(*self.tiled(Kernel("scatter", shape, columns, Expression([], {}), {node: store}, inner, node)))
 
     def tiled(self, kernel: Kernel) -> tuple[Kernel, list[JoinedAxes]]:
         joined = _join_axes(kernel)

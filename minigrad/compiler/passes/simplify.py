@@ -14,6 +14,7 @@ import numpy as np
 
 from minigrad.backends import DType, Shape, get_backend
 from minigrad.compiler.passes.loop_sums import call_loop
+from minigrad.compiler.passes.row_updates import update_by_rows
 from minigrad.ir.graph import SCANNED, Check, Graph, Loop, Node
 from minigrad.ir.primitives import ELEMENTWISE
 from minigrad.ir.pruning import prune_loops
@@ -24,7 +25,7 @@ Walk: TypeAlias = tuple[int | None, int, int]
 
 def simplify(graph: Graph, stacked_bytes: int) -> Graph:
     """The same function in normal form. It has at most one check, a single truth value."""
-    return prune_loops(_normal_form(prune_loops(graph), {}, stacked_bytes))
+    return prune_loops(_normal_form(update_by_rows(prune_loops(graph)), {}, stacked_bytes))
 
 
 def _normal_form(graph: Graph, constants: dict[Node, Any], stacked_bytes: int) -> Graph:
@@ -151,6 +152,10 @@ class Rewriter:
             if node.shape[0] == 1:
                 return self.reduce("sum", x, range(old.shape[0] != 1))
             return self.make(op, (x, self.spread(rows, [0], x.shape)), (), shape, dtype)
+        if op == "put":  # it runs after states are overwritten, so it reads copies and never a state
+            x, picked = (self.make("copy", (a,), (), a.shape, a.dtype) for a in (x, self.normal[rows]))
+            picked = self.view(picked, [(0, 0, 1)] * len(picked.shape), x.shape)
+            return self.make(op, (x, picked, *[self.normal[table] for table in node.args[2:]]), (), shape, dtype)
         raise NotImplementedError(f"the primitive {op} has no lowering")
 
     def view(self, x: Node, walks: Sequence[Walk], shape: Shape) -> Node:

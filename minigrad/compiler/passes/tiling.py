@@ -37,7 +37,7 @@ def is_product(kernel: Kernel) -> bool:
 
 def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View, int], float | None]) -> None:
     """Set the cheapest tile. `turning` gives the cost of transposing a view to lie along an axis, or None."""
-    axes = range(kernel.kept if kernel.kind == "scatter_add" else len(kernel.shape))
+    axes = range(kernel.kept if kernel.kind == "scatter" else len(kernel.shape))
     if not machine.vector_bytes:  # neighbouring items should then touch neighbouring memory
         axes = range(kernel.kept)[-1:]
     floats = [node.dtype.itemsize for node in kernel.inner.nodes or kernel.outer.nodes if node.dtype.kind == "f"]

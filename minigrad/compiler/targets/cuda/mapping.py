@@ -91,7 +91,7 @@ def _lines(team: int, along: int, across: int) -> int:
 
 def is_sequential(kernel: Kernel) -> bool:
     """Whether one thread does all of an item in order: a recurrence, or a scatter in a loop, which was not cut up."""
-    return kernel.kind == "recurrence" or (kernel.kind == "scatter_add" and kernel.reduction is not None)
+    return kernel.kind == "recurrence" or (kernel.kind == "scatter" and kernel.reduction is not None)
 
 
 def _options(kernel: Kernel) -> list[ThreadMapping]:

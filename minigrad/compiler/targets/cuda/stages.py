@@ -86,7 +86,7 @@ class Stages(list[Stage]):
         return [[rest]]
 
     def _cut(self, kernel: Kernel) -> list[list[Kernel]]:
-        if kernel.kind == "scatter_add":
+        if kernel.kind == "scatter":
             return self._scatter(kernel)
         results, terms = math.prod(kernel.shape[: kernel.kept]), math.prod(kernel.shape[kernel.kept :])
         is_long = kernel.reduction and terms > LONG and results < FEW_RESULTS
@@ -118,13 +118,15 @@ class Stages(list[Stage]):
     def _scatter(self, kernel: Kernel) -> list[list[Kernel]]:
         """Clear, add atomically with a thread for each element, and round. In float64 the order hardly matters."""
         ((node, target),) = kernel.stores.items()
+        if node.op == "put":  # of threads with the same row, any one may win
+            return [[Kernel("scatter", kernel.shape, len(kernel.shape), kernel.inner, kernel.stores)]]
         size = math.prod(node.shape)
         sums = View(self._scratch(FLOAT64, size), (1,))
         zero = Node("full", (), ((), 0, FLOAT64), (), FLOAT64)
         rounded = Node("astype", (zero,), (), (), node.dtype)
         stores = {node: target._replace(buffer=sums.buffer)}
         clear = Kernel("map", (size,), 1, Expression([zero], {}), {zero: sums})
-        add = Kernel("scatter_add", kernel.shape, len(kernel.shape), kernel.inner, stores)
+        add = Kernel("scatter", kernel.shape, len(kernel.shape), kernel.inner, stores)
         rounding = Expression([zero, rounded], {zero: sums})
         copy = Kernel("map", (size,), 1, rounding, {rounded: View(target.buffer, (1,))})
         return [[clear], [add], [copy]]

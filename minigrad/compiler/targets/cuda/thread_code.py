@@ -77,11 +77,14 @@ class Thread:
         known = {kernel.reduction: total[0]} if kernel.reduction else {}
         values = self.emitter.evaluate(kernel.outer, at, self.lane, known, {})
         for node, view in kernel.stores.items():
-            if kernel.kind == "scatter_add":
-                row = self.emitter.row(view, at.addresses[view], values[node.args[1]], 0, node.shape[0])
-                add_atomically(self.code, row.pointer(self.code), values[node.args[0]].cast(FLOAT64))
-            else:
+            if kernel.kind != "scatter":
                 self.lane.store(view, at.addresses[view], values[node])
+                continue
+            row = self.emitter.row(view, at.addresses[view], values[node.args[1]], 0, node.shape[0])
+            if node.op == "put":
+                self.lane.store(view, row, values[node.args[0]])
+            else:
+                add_atomically(self.code, row.pointer(self.code), values[node.args[0]].cast(FLOAT64))
 
     def reduce(self) -> list[Value]:
         """The results of the tile, which every member of the team gets."""
