@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.harness import Options, Timing, call_named, isolated, print_head, print_row, timed, verdict
+from benchmarks.harness import Options, Timing, call_named, print_head, print_row, race, timed, verdict
 from benchmarks.loops import GATES, GOALS, TIME_STEP, LoopWorkload, rates
 from benchmarks.runners import Train
-from benchmarks.training import describe_losses, measure
+from benchmarks.training import TIME_TRAINING, describe_losses
 
 ADAPTIVE_GOAL = 5
 TOLERANCES = {"rtol": 1e-6, "atol": 1e-8}
@@ -88,21 +88,20 @@ def built_in_loops(options: Options) -> None:
     for workload, goal in GOALS.items():
         if not options.chosen(workload.name):
             continue
-        own = isolated("benchmarks.built_in_loops:time_fit", "ours", workload, options.device)
+        job, time_fit = (workload, options.device), "benchmarks.built_in_loops:time_fit"
         if workload.kind in GATES:
-            peers = {peer: measure(peer, workload, options.device) for peer in ("lax.scan", "PyTorch RNN")}
+            peers = {peer: (TIME_TRAINING, peer, *job) for peer in ("lax.scan", "PyTorch RNN")}
         else:
-            goal = ADAPTIVE_GOAL
-            peers = {
-                "Diffrax": isolated("benchmarks.built_in_loops:time_fit", "with_diffrax", workload, options.device)
-            }
-        name, peer = min(peers.items(), key=lambda item: item[1].best)
+            goal, peers = ADAPTIVE_GOAL, {"Diffrax": (time_fit, "with_diffrax", *job)}
+        result = race({"minigrad": (time_fit, "ours", *job), **peers})
+        own, name = result.own, min(peers, key=lambda peer: result.timings[peer].best)
+        peer = result.timings[name]
         print_row(
             workload.name,
             own.best / workload.steps * 1e6,
             name,
             peer.best / workload.steps * 1e6,
-            *verdict(peer.best / own.best, goal),
+            *verdict(result.ratio, goal),
             f"{own.compiling:.2f} ({peer.compiling:.2f})",
             describe_losses({"minigrad": own.result, name: peer.result}),
         )

@@ -3,9 +3,10 @@
 import pkgutil
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from benchmarks.harness import Options, isolated, print_head, print_row, timed, verdict
+from benchmarks.harness import Options, Timing, print_head, print_row, race, timed, verdict
 from benchmarks.search import ESTIMATORS
 
 GOALS = {"partial_fit": 2, "sparse adam": 1, "sparse lbfgs": 1}
@@ -36,22 +37,21 @@ def _sparse_fit(estimator: Any, solver: str) -> Callable[[], Any]:
     return lambda: estimator.set_params(hidden_layer_sizes=(32,), solver=solver, max_iter=5).fit(x, y)
 
 
-def measure(library: str, workload: str, device: str) -> tuple[float, float]:
-    """The seconds of the best call after a warm-up, and the last loss."""
+def measure(library: str, workload: str, device: str) -> Timing:
+    """The result is the last loss."""
     from sklearn.exceptions import ConvergenceWarning
 
     warnings.simplefilter("ignore", ConvergenceWarning)
     settings = {"device": device} if library == "minigrad" else {}
     estimator = pkgutil.resolve_name(ESTIMATORS[library])(random_state=0, **settings)
     run = _partial_fit(estimator) if workload == "partial_fit" else _sparse_fit(estimator, workload.split()[1])
-    return timed(run).best, float(estimator.loss_)
+    return replace(timed(run), result=float(estimator.loss_))
 
 
 def estimators(options: Options) -> None:
     columns = [f"{library} {what}" for what in ("s", "loss") for library in ESTIMATORS]
     print_head("MLPClassifier on small batches and on sparse input", ["workload", *columns, "ratio", "goal"])
     for workload in options.chosen(*GOALS):
-        (ours, our_loss), (theirs, their_loss) = (
-            isolated("benchmarks.estimators:measure", library, workload, options.device) for library in ESTIMATORS
-        )
-        print_row(workload, ours, theirs, our_loss, their_loss, *verdict(theirs / ours, GOALS[workload]))
+        result = race({name: ("benchmarks.estimators:measure", name, workload, options.device) for name in ESTIMATORS})
+        ours, theirs = result.timings.values()
+        print_row(workload, ours.best, theirs.best, ours.result, theirs.result, *verdict(result.ratio, GOALS[workload]))

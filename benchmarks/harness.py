@@ -7,14 +7,17 @@ import multiprocessing
 import os
 import pkgutil
 import resource
+import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-REPEATS = 3
+REPEATS = 3  # calls in one process, of which the best counts
+ROUNDS = 3  # processes for each runner
+OUTRUN = 2  # a peer that takes this many times as long as another in the first round runs no more
 BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # they would hold NumPy below its best kernels
 RSS_UNITS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
@@ -74,6 +77,37 @@ def isolated(function: str, *arguments: Any) -> Any:
     os.environ["MINIGRAD_CACHE"] = ""  # so that compile times are those of a first run
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(call_named, function, *arguments).result()
+
+
+@dataclass(frozen=True)
+class Race:
+    """The result of runners that took turns, since the machine's speed drifts. The first runner is ours."""
+
+    timings: dict[str, Timing]  #: each runner's median round
+    ratio: float  #: the median over the rounds of the fastest peer's time over ours
+
+    @property
+    def own(self) -> Timing:
+        return next(iter(self.timings.values()))
+
+    @property
+    def fastest_peer(self) -> Timing:
+        return min(list(self.timings.values())[1:], key=lambda timing: timing.best)
+
+
+def race(runners: Mapping[str, Sequence[Any]]) -> Race:
+    """Each runner is given as the arguments of `isolated`, for a function that returns a `Timing`."""
+    ours, *peers = runners
+    rounds: dict[str, list[Timing]] = {name: [] for name in runners}
+    ratios = []
+    for _ in range(ROUNDS):
+        for name in (ours, *peers):
+            rounds[name].append(isolated(*runners[name]))
+        fastest = min(rounds[peer][-1].best for peer in peers)
+        ratios.append(fastest / rounds[ours][-1].best)
+        peers = [peer for peer in peers if rounds[peer][-1].best < OUTRUN * fastest]
+    medians = {name: sorted(own, key=lambda timing: timing.best)[len(own) // 2] for name, own in rounds.items()}
+    return Race(medians, statistics.median(ratios))
 
 
 def figure(value: float) -> str:

@@ -5,25 +5,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks.harness import Options, Timing, figure, isolated, print_head, print_row, verdict
+from benchmarks.harness import Options, Timing, figure, isolated, print_head, print_row, race, verdict
 from benchmarks.workloads import FEATURES, WORKLOADS, Workload, random_workload
 
-FIT_GOALS = {"iris": 5, "cars": 3, "tabular": 2, "mnist": 1.5, "wide": 1, "odd": 3}
+FIT_GOALS = {"iris": 9, "odd": 3, "cars": 2.5, "tabular": 2.4, "odd-tabular": 2.2, "mnist": 1.8, "wide": 1.2}
+FIT_GOALS |= {"ratings": 5, "ratings-large": 5, "ratings-adam": 1, "images": 2, "colour": 1.5, "transformer": 3}
 GPU_GOALS = {"iris": 2, "cars": 2, "tabular": 2, "mnist": 1, "wide": 1, "odd": 2}
-JIT_GOALS = {"iris": 3, "cars": 2, "tabular": 2}
-EAGER_GOALS = {"iris": 1.5, "cars": 1, "tabular": 0.8, "mnist": 0.8}
+JIT_GOALS = {"iris": 6, "cars": 7, "tabular": 2.5}
+EAGER_GOALS = {"iris": 2, "cars": 1.2, "tabular": 1.2, "mnist": 1, "gelu": 1, "batch-norm": 1}
 EXAMPLE_GOALS = {"digits": 2, "oscillator": 2}
 MAIN_PEERS = {"cpu": ["JAX scan", "PyTorch"], "gpu": ["JAX scan", "PyTorch graphs"]}
 ONLY_ON = {
     "torch.compile": ["wide"],  # it loses to eager PyTorch on smaller networks, and is slow to start
+    "scikit-learn": ["iris", "odd", "cars", "tabular", "odd-tabular", "mnist", "wide"],  # it has only Dense layers
     "PyTorch RNN": ["gru", "lstm", "odd-gru", "odd-lstm"],  # equations would need a Python loop, far slower than JAX
 }
+TIME_TRAINING = "benchmarks.runners:time_training"
 SWEEP_SEEDS = range(2 * len(FEATURES))
 
 
 @functools.cache
 def measure(runner: str, workload: Workload, device: str) -> Timing:
-    return isolated("benchmarks.runners:time_training", runner, workload, device)
+    return isolated(TIME_TRAINING, runner, workload, device)
 
 
 def microseconds(runner: str, workload: Workload, device: str) -> float:
@@ -55,12 +58,11 @@ def compare(
     ratios = {}
     for workload, goal in goals.items():
         rivals = [peer for peer in peers if workload.name in ONLY_ON.get(peer, [workload.name])]
-        timings = {runner: measure(runner, workload, device) for runner in (ours, *rivals)}
-        own, fastest = timings[ours], min((timings[peer] for peer in rivals), key=lambda timing: timing.best)
-        ratios[workload] = fastest.best / own.best
+        result = race({runner: (TIME_TRAINING, runner, workload, device) for runner in (ours, *rivals)})
+        timings, own, fastest, ratios[workload] = result.timings, result.own, result.fastest_peer, result.ratio
         print_row(
             workload.name,
-            *(microseconds(runner, workload, device) if runner in timings else "" for runner in (ours, *peers)),
+            *(timings[runner].best / workload.steps * 1e6 if runner in timings else "" for runner in (ours, *peers)),
             *verdict(ratios[workload], goal),
             f"{own.compiling:.2f} ({fastest.compiling:.2f})",
             f"{own.peak:.0f} ({fastest.peak:.0f})",

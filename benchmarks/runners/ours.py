@@ -15,11 +15,46 @@ def check_device(device: str) -> None:
     mg.zeros((), device=device)
 
 
+class Ratings(mg.nn.Module):
+    def __init__(self, users: int, items: int, size: int) -> None:
+        self.users, self.items = mg.nn.Embedding(users, size), mg.nn.Embedding(items, size)
+
+    def forward(self, x: mg.Tensor) -> mg.Tensor:
+        return (self.users(x[:, 0]) * self.items(x[:, 1])).sum(1, keepdims=True)
+
+
+class Positions(mg.nn.Module):
+    def __init__(self, context: int, size: int) -> None:
+        self.weight = mg.nn.Parameter(mg.zeros((context, size)))
+
+    def forward(self, x: mg.Tensor) -> mg.Tensor:
+        return x + self.weight
+
+
+class Block(mg.nn.Module):
+    def __init__(self, size: int, heads: int) -> None:
+        self.attend = mg.nn.Sequential(mg.nn.LayerNorm(size), mg.nn.MultiHeadAttention(size, heads, causal=True))
+        self.mix = mg.nn.Sequential(
+            mg.nn.LayerNorm(size), mg.nn.Dense(size, 4 * size, "gelu"), mg.nn.Dense(4 * size, size)
+        )
+
+    def forward(self, x: mg.Tensor) -> mg.Tensor:
+        x = x + self.attend(x)
+        return x + self.mix(x)
+
+
+OWN_LAYERS = {"Ratings": Ratings, "Positions": Positions, "Block": Block, "GRU": partial(mg.nn.GRU, last=True)}
+
+
 def build_model(workload: Workload, device: str) -> mg.nn.Module:
     mg.seed(0)
     model = mg.nn.Sequential()
     for kind, arguments, activation in workload.layers:
-        model.append(getattr(mg.nn, kind)(*arguments, **({"activation": activation} if activation else {})))
+        make = OWN_LAYERS.get(kind) or getattr(mg.nn, kind)
+        if kind == "BatchNorm" and activation:
+            model.append(mg.nn.Sequential(make(*arguments), getattr(mg, activation)))
+        else:
+            model.append(make(*arguments, **({"activation": activation} if activation else {})))
     model.astype(workload.dtype)
     weights = [array for layer in workload.weights() for array in layer]
     for parameter, array in zip(model.parameters(), weights, strict=True):
@@ -38,6 +73,8 @@ def loss_setting(workload: Workload) -> dict[str, Callable]:
         from examples.oscillator.lesson import physics_loss
 
         return {"objective": physics_loss}
+    if workload.loss == "next_token":
+        return {"loss": partial(mg.losses.cross_entropy, axis=-1)}
     return {"loss": getattr(mg.losses, workload.loss)}
 
 

@@ -10,12 +10,15 @@ import numpy as np
 import optax
 from jax import lax
 
+from benchmarks.loops import cell
 from benchmarks.runners import Train
+from benchmarks.runners.loops_jax import OPS
 from benchmarks.workloads import DAMPING, Layer, Workload
 
 ACTIVATIONS = {None: lambda x: x, "gelu": partial(jax.nn.gelu, approximate=False)}
 LOSSES = {
     "cross_entropy": optax.softmax_cross_entropy_with_integer_labels,
+    "next_token": optax.softmax_cross_entropy_with_integer_labels,
     "binary_cross_entropy": optax.sigmoid_binary_cross_entropy,
     "mse": optax.squared_error,
     "huber": optax.huber_loss,
@@ -27,6 +30,25 @@ OPTIMIZERS = {
     "AdamW": partial(optax.adamw, weight_decay=0.01),
     "RMSprop": partial(optax.rmsprop, decay=0.99, eps_in_sqrt=False),
 }
+
+
+def block(weights: list, x: jax.Array, heads: int) -> jax.Array:
+    scale, shift, in_weight, in_bias, out_weight, out_bias, mix_scale, mix_shift, up, up_bias, down, down_bias = weights
+    projected = (jax.nn.standardize(x) * scale + shift) @ in_weight.T + in_bias
+    queries, keys, values = (part.reshape(*x.shape[:2], heads, -1) for part in jnp.split(projected, 3, -1))
+    x += jax.nn.dot_product_attention(queries, keys, values, is_causal=True).reshape(x.shape) @ out_weight.T + out_bias
+    return x + ACTIVATIONS["gelu"]((jax.nn.standardize(x) * mix_scale + mix_shift) @ up + up_bias) @ down + down_bias
+
+
+def last_state(weights: list, x: jax.Array) -> jax.Array:
+    """Of a GRU, with the input's products before the loop."""
+    from_input, from_hidden, input_bias, hidden_bias = weights
+
+    def step(state: tuple, a: jax.Array) -> tuple:
+        return cell(OPS, "gru", state, a, state[0] @ from_hidden.T + hidden_bias), None
+
+    zeros = jnp.zeros((len(x), from_hidden.shape[1]))
+    return lax.scan(step, (zeros,), x.transpose(1, 0, 2) @ from_input.T + input_bias)[0][0]
 
 
 def apply_layer(layer: Layer, weights: list, x: jax.Array, key: Any, by_patches: bool) -> jax.Array:
@@ -46,7 +68,16 @@ def apply_layer(layer: Layer, weights: list, x: jax.Array, key: Any, by_patches:
             x = x[:, : height // size * size, : width // size * size]
             return x.reshape(rows, height // size, size, width // size, size, channels).max(axis=(2, 4))
         case "BatchNorm" | "LayerNorm", _:  # keeping no running statistics is in JAX's favour
-            return jax.nn.standardize(x, axis=0 if layer.kind == "BatchNorm" else 1) * weights[0] + weights[1]
+            axes = tuple(range(x.ndim - 1)) if layer.kind == "BatchNorm" else -1
+            return jax.nn.standardize(x, axis=axes) * weights[0] + weights[1]
+        case "Ratings", _:
+            return (weights[0][x[:, 0]] * weights[1][x[:, 1]]).sum(1, keepdims=True)
+        case "Positions", _:
+            return x + weights[0]
+        case "Block", (_, heads):
+            return block(weights, x, heads)
+        case "GRU", _:
+            return last_state(weights, x)
         case "Dropout", (p,):
             return jnp.where(jax.random.bernoulli(key, p, x.shape), 0, x / (1 - p))
         case "Embedding", _:
