@@ -1,11 +1,12 @@
 """The command line."""
 
 import codecs
+import inspect
 import io
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,16 +22,18 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 File = Annotated[str, Argument(metavar="FILE", help="A table: CSV or other text, Excel, JSON or Parquet; or its URL.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `train` wrote.")]
 Device = Annotated[str, Option(help="cpu, gpu, auto, or another that `devices` lists.")]
-Separator = Annotated[str | None, Option(help="The character between fields, if it is not found.")]
-Header = Annotated[bool | None, Option(help="Whether the first row holds the names, if that is not found.")]
-Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark of numbers like 1,234.")]
-Missing = Annotated[list[str] | None, Option(metavar="CELL", help="A cell that means a gap. May be repeated.")]
-Text = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to keep as text. May be repeated.")]
-SkipLines = Annotated[list[int] | None, Option(metavar="LINE", help="A line to leave out. May be repeated.")]
-Encoding = Annotated[str | None, Option(help="The file's encoding, such as cp1251.")]
-Sheet = Annotated[str | None, Option(help="A workbook's sheet, if not the first.")]
 
-READING = ("separator", "header", "decimal", "missing", "text", "skip_lines", "encoding", "sheet")
+#: The options of `read_table`, for every command that reads a table.
+READING = {
+    "separator": Annotated[str | None, Option(help="The character between fields, if it is not found.")],
+    "header": Annotated[bool | None, Option(help="Whether the first row holds the names, if that is not found.")],
+    "decimal": Annotated[Literal[".", ","] | None, Option(help="The decimal mark of numbers like 1,234.")],
+    "missing": Annotated[list[str] | None, Option(metavar="CELL", help="A cell that means a gap. May be repeated.")],
+    "text": Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to keep as text. May be repeated.")],
+    "skip_lines": Annotated[list[int] | None, Option(metavar="LINE", help="A line to leave out. May be repeated.")],
+    "encoding": Annotated[str | None, Option(help="The file's encoding, such as cp1251.")],
+    "sheet": Annotated[str | None, Option(help="A workbook's sheet, if not the first.")],
+}
 _KEYWORDS = "|".join([*READING, "exclude", "features", "categorical", "day_first", "task", "device"])
 _ADVICE = re.compile(rf"""(?<=\s)({_KEYWORDS})=(?:\[((?:'[^']*'|"[^"]*"|[^\]])*)\]|('[^']*'|"[^"]*"|\w*))""")
 
@@ -68,8 +71,16 @@ def _plain_messages() -> Iterator[None]:
             raise typer.Exit(1) from None
 
 
-def _reading(context: typer.Context) -> dict[str, Any]:
-    return {name: context.params[name] for name in READING if context.params[name] not in (None, (), [])}
+def _reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the options in `READING` in place of the command's `**reading`."""
+    *own, last = inspect.signature(command).parameters.values()
+    added = [inspect.Parameter(name, last.KEYWORD_ONLY, default=None, annotation=READING[name]) for name in READING]
+    vars(command)["__signature__"] = inspect.Signature([*own, *added])
+    return command
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _check_output(output: Path, *inputs: str | Path) -> None:
@@ -100,8 +111,8 @@ def main(
 
 
 @app.command()
+@_reads_a_table
 def train(
-    context: typer.Context,
     file: File,
     target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Such as model.safetensors.")],
@@ -112,77 +123,48 @@ def train(
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None,
     seed: Annotated[int, Option(help="The same seed gives the same model.")] = 0,
     device: Device = "cpu",
-    separator: Separator = None,
-    header: Header = None,
-    decimal: Decimal = None,
-    missing: Missing = None,
-    text: Text = None,
-    skip_lines: SkipLines = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
+    **reading: Any,
 ) -> None:
     """Learn to predict a column of a table, and score the model on rows that it did not see."""
     with _plain_messages():
         _check_output(output, file)
         _check_output(plots := output.expanduser().with_suffix(".report.png"), file)
-        model = mg.tabular.fit(
-            mg.data.read_table(file, **_reading(context)),
-            target,
-            features=features or None,
-            exclude=exclude or (),
-            categorical=categorical or (),
-            task=task,
-            day_first=day_first,
-            seed=seed,
-            device=device,
-        )
+        table = mg.data.read_table(file, **_given(reading))
+        columns = _given({"features": features, "exclude": exclude, "categorical": categorical})
+        model = mg.tabular.fit(table, target, **columns, task=task, day_first=day_first, seed=seed, device=device)
         model.save(output)
         model.report.plot(plots)
         print(f"\nWrote the model to {output}, and its plots to {plots}.")
 
 
 @app.command()
+@_reads_a_table
 def evaluate(
-    context: typer.Context,
     model: ModelFile,
     file: File,
     plots: Annotated[Path | None, Option(metavar="IMAGE", help="Draw the plots, as in plots.png.")] = None,
     device: Device = "cpu",
-    separator: Separator = None,
-    header: Header = None,
-    decimal: Decimal = None,
-    missing: Missing = None,
-    text: Text = None,
-    skip_lines: SkipLines = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
+    **reading: Any,
 ) -> None:
     """Score a model on the rows of a table that have its target."""
     with _plain_messages():
         if plots:
             _check_output(plots, model, file)
         loaded = mg.tabular.load(model, device)
-        report = loaded.evaluate(loaded.encoder.rows(file, **_reading(context)))
+        report = loaded.evaluate(loaded.encoder.rows(file, **_given(reading)))
         print(f"Scores on {len(report.y):,} rows, which are honest only if training did not see them:\n{report}")
         if plots:
             report.plot(plots.expanduser())
 
 
 @app.command()
+@_reads_a_table
 def predict(
-    context: typer.Context,
     model: ModelFile,
     file: File,
     output: Annotated[Path | None, Option("--output", "-o", metavar="CSV", help="By default, print them.")] = None,
     device: Device = "cpu",
-    separator: Separator = None,
-    header: Header = None,
-    decimal: Decimal = None,
-    missing: Missing = None,
-    text: Text = None,
-    skip_lines: SkipLines = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
+    **reading: Any,
 ) -> None:
     """Write each row of a table with its answer, and its probabilities or 90% interval."""
     from minigrad.tabular.answers import answer_columns, as_csv
@@ -193,7 +175,7 @@ def predict(
             if output.suffix.lower() not in ("", ".csv", ".txt"):
                 raise ValueError(f"the answers are written as CSV; name the file {output.with_suffix('.csv')}")
         loaded = mg.tabular.load(model, device)
-        table = loaded.encoder.rows(file, **_reading(context))
+        table = loaded.encoder.rows(file, **_given(reading))
         answers = answer_columns(loaded, table)
         content = as_csv(table.origin.read(text=True), answers)
         if output:  # Excel takes a file for UTF-8 only if it starts with the mark

@@ -76,9 +76,8 @@ def fit(
     folds, sample = training.stratified_folds(y, random), random.permutation(len(y))[: training.SAMPLE]
     with using(streams=streams):
         network = training.new_network(encoder.encode(take(numbers, sample)), y, len(encoder.class_names or ()))
-        training.train(
-            training.Learner(network, training.StoredRows(encoder, numbers), y).to(device), folds, random, verbose
-        )
+        learner = training.Learner(network, training.StoredRows(encoder, numbers), y).to(device)
+        training.train(learner, folds, random, verbose)
     model = _calibrated(network.eval(), encoder, take(numbers, sample), y[sample], folds[sample])
     if verbose:
         say(f"\nScores on {len(sample):,} rows, each answered by the network that did not train on it:\n{model.report}")
