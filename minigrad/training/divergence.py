@@ -26,7 +26,8 @@ class Diverged(FloatingPointError, ValueError):
 
 def are_finite(variables: Iterable[Variable]) -> bool:
     """Whether there is no NaN and no infinity. The device finds out, so that only one answer comes to the host."""
-    answers = [abs(x.detach()).max() < math.inf for x in variables if x.dtype.kind == "f" and x.size]
+    arrays = [x.detach() for x in variables if x.dtype.kind == "f" and x.size]
+    answers = [abs(extreme) < math.inf for x in arrays for extreme in (x.min(), x.max())]  # no copy of a large table
     return not answers or bool(functools.reduce(operator.and_, answers))
 
 
