@@ -5,11 +5,12 @@ be lost in one of llvmlite's `__del__` methods. So LLVM works on a thread of its
 """
 
 import atexit
+import functools
 import queue
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -24,25 +25,43 @@ hold_during_fork(lock)
 
 def in_llvm(work: Callable[[], Result]) -> Result:
     """What `work` returns or raises. If the caller is interrupted, `work` still runs to its end."""
-    outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
-    def run() -> None:
+    def locked() -> Result:
         with lock:
-            try:
-                outcomes.put((work(), None))
-            except BaseException as error:
-                traceback.clear_frames(error.__traceback__)  # or a module might be freed after its context
-                outcomes.put((None, error))
+            return _let_go_on_error(work)
 
-    if not _start_thread(run):
-        run()
-    while True:
+    return side_by_side([locked])[0]
+
+
+def side_by_side(works: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Run each on a thread of its own, and wait for all. Inside `in_llvm`, they must share no object of LLVM's."""
+    outcomes: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
+
+    def run(place: int) -> None:
+        try:
+            outcomes.put((place, _let_go_on_error(works[place]), None))
+        except BaseException as error:
+            outcomes.put((place, None, error))
+
+    for place in range(len(works)):
+        if not _start_thread(start := functools.partial(run, place)):
+            start()
+    ended = []
+    while len(ended) < len(works):
         with suppress(queue.Empty):
-            result, error = outcomes.get(timeout=WAKE_SECONDS)
-            break
-    if error:
-        raise error
-    return result
+            ended.append(outcomes.get(timeout=WAKE_SECONDS))
+    for _, _, error in ended:
+        if error:
+            raise error
+    return [result for _, result, _ in sorted(ended)]
+
+
+def _let_go_on_error(work: Callable[[], Result]) -> Result:
+    try:
+        return work()
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # or a module might be freed after its context
+        raise
 
 
 def _start_thread(run: Callable[[], None]) -> bool:

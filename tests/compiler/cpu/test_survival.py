@@ -1,5 +1,6 @@
 """LLVM never ends the process, and never keeps Ctrl-C waiting."""
 
+import ctypes
 import itertools
 import os
 import subprocess
@@ -51,16 +52,17 @@ print(mg.jit(lambda x: x // 1)(mg.tensor([-2.5, 2.5])).tolist())
 """
 
 EXIT_IN_LLVM = """
-import llvmlite.binding as llvm
+from minigrad.compiler.targets.cpu import native
+mg.set_num_threads(1)
 compiled_sum(1)
-inside, emit_object = threading.Event(), llvm.TargetMachine.emit_object
+inside, object_code = threading.Event(), native.object_code
 def slowly(*arguments):
     inside.set()
     time.sleep(0.3)
-    code = emit_object(*arguments)
+    code = object_code(*arguments)
     os.write(1, b"done ")
     return code
-llvm.TargetMachine.emit_object = slowly
+native.object_code = slowly
 threading.Thread(target=compile_for_ever, daemon=True).start()
 inside.wait()
 """
@@ -121,7 +123,7 @@ def test_a_child_forked_beside_a_compiling_thread_compiles():
     assert output_of(FORK_IN_LLVM) == ["40", "41", "42", "43"]
 
 
-@pytest.mark.parametrize(("owner", "method"), [(llvm.TargetMachine, "emit_object"), (llvm.ModuleRef, "_dispose")])
+@pytest.mark.parametrize(("owner", "method"), [(native, "object_code"), (llvm.ModuleRef, "_dispose")])
 def test_ctrl_c_is_neither_kept_waiting_nor_lost(owner, method, ctrl_c, monkeypatch):
     answered, waits, real = threading.Event(), [], getattr(owner, method)
 
@@ -148,6 +150,19 @@ def test_a_large_program_is_compiled_in_pieces(monkeypatch):
     found = mg.jit(lambda x: [mg.exp(x[:size] * 0) * 4321 for size in range(1, 30)])(mg.ones(30))
     assert [y.tolist() for y in found] == [[4321] * size for size in range(1, 30)]
     assert len(lines) > 2 and max(lines) < 400
+
+
+def test_pieces_are_compiled_side_by_side(monkeypatch):
+    both, object_code = threading.Barrier(2, timeout=30), native.object_code
+
+    def with_the_other(*given):
+        both.wait()
+        return object_code(*given)
+
+    monkeypatch.setattr(native, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(native, "object_code", with_the_other)
+    functions = compile_bodies([lambda code, number=number: code.leave(number) for number in range(7000, 7020)])
+    assert [ctypes.CFUNCTYPE(ctypes.c_int64)(function.address)() for function in functions] == [*range(7000, 7020)]
 
 
 def test_code_that_nothing_uses_is_freed(monkeypatch):

@@ -54,9 +54,9 @@ def _private_folder() -> Path | None:
 
 def _trim(folder: Path) -> None:
     """Keep the newest entries that fit the bounds."""
-    entries = [(path.stat(), path) for path in folder.glob("?" * 2 * DIGEST_BYTES + ".o")]
+    entries = [(file.stat(), file) for file in os.scandir(folder) if file.name[2 * DIGEST_BYTES :] == ".o"]
     total = 0
-    for count, (status, path) in enumerate(sorted(entries, key=lambda entry: -entry[0].st_mtime_ns)):
+    for count, (status, file) in enumerate(sorted(entries, key=lambda entry: -entry[0].st_mtime_ns)):
         total += status.st_size
         if total > MOST_BYTES or count >= MOST_FILES:
-            path.unlink(missing_ok=True)
+            Path(file).unlink(missing_ok=True)
