@@ -21,7 +21,7 @@ from minigrad.autodiff.ops.probabilities import is_softmax
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of
-from minigrad.nn.pooled import note_binary_logits, note_class_axis, summed, weighted_mean
+from minigrad.nn.pooled import note_binary_logits, note_class_logits, summed, weighted_mean
 
 __all__ = ["binary_cross_entropy", "cross_entropy", "huber", "mae", "mse"]
 
@@ -116,8 +116,7 @@ def cross_entropy(
     tensor(0.6931472)
     """
     logits, labels, axis = classified(logits, labels, axis)
-    if len(logits.shape) > 2:
-        note_class_axis(axis)
+    note_class_logits(logits, axis)
     if is_softmax(logits):
         raise ValueError("cross_entropy takes logits and applies softmax itself; remove the model's last softmax")
     classes = logits.shape[axis]

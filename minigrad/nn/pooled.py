@@ -5,6 +5,7 @@ Most losses are means over rows, and their batches pool by their numbers of rows
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -90,10 +91,18 @@ class SummedLoss(WeightedLoss):
     __radd__ = __add__
 
 
+class Logits(NamedTuple):
+    """What a cross-entropy took."""
+
+    are_binary: bool
+    width: int  #: of a row
+
+
 class _ThisThread(threading.local):
     measured_by: Any = False  # inside `measuring`, the tracer or None
     binary_logits: Any = None  # a weak reference
     class_axis: int | None = None
+    logits: Logits | None = None
 
 
 _this_thread = _ThisThread()
@@ -104,7 +113,7 @@ def measuring(afresh: bool = True) -> Iterator[None]:
     """A block in which `fit` or `evaluate` measures a batch. Anywhere else, a loss is a plain tensor."""
     outer = _this_thread.measured_by
     if afresh:
-        _this_thread.binary_logits = _this_thread.class_axis = None
+        _this_thread.binary_logits = _this_thread.class_axis = _this_thread.logits = None
     try:
         _this_thread.measured_by = mode.hook
         yield
@@ -119,6 +128,8 @@ def is_measuring() -> bool:
 def note_binary_logits(logits: Tensor) -> None:
     """Accuracy cannot always tell logits from probabilities by their values, but a loss knows which it takes."""
     _this_thread.binary_logits = weakref.ref(logits)
+    if is_measuring():
+        _this_thread.logits = Logits(True, math.prod(logits.shape[1:]))
 
 
 def are_binary_logits(outputs: Any) -> bool:
@@ -127,8 +138,16 @@ def are_binary_logits(outputs: Any) -> bool:
     return noted is not None and (is_measuring() or noted() is outputs)
 
 
-def note_class_axis(axis: int) -> None:
-    _this_thread.class_axis = axis
+def note_class_logits(logits: Tensor, axis: int) -> None:
+    if len(logits.shape) > 2:
+        _this_thread.class_axis = axis
+    if is_measuring():
+        _this_thread.logits = Logits(False, logits.shape[axis])
+
+
+def noted_logits() -> Logits | None:
+    """Those of the last cross-entropy in the batch that was measured last, even if a loss of the user's called it."""
+    return _this_thread.logits
 
 
 def noted_class_axis() -> int | None:
