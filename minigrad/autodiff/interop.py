@@ -185,8 +185,7 @@ def _our_op(function: Any) -> Any:
     """Our op for a function of NumPy's, or None. It is found by name, so a new op needs no entry here."""
     ops = sys.modules["minigrad.autodiff"]
     if getattr(function, "__module__", None) == "numpy.linalg":  # some of these differ from their namesakes
-        linalg = getattr(sys.modules["minigrad"], "linalg", None)
-        return getattr(linalg, function.__name__, ops.norm if function is np.linalg.norm else None)
+        return getattr(ops.linalg, function.__name__, None)
     for name in ops.__all__:
         if vars(np).get(name) is function or (isinstance(function, np.ufunc) and name == function.__name__):
             return getattr(ops, name)

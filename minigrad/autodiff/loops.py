@@ -43,13 +43,13 @@ def scan(
             first_y.append(_as_tensors((result[1], carry, row))[0])
         return _like(init, result[0], "the carry"), _like(first_y[0], result[1], "y")
 
-    carry, ys = (_scan_eagerly if mode.hook is None or length < 2 else mode.hook.scan)(
+    carry, ys = (scan_eagerly if mode.hook is None or length < 2 else mode.hook.scan)(
         step, leaves(init), leaves(xs), length, bool(reverse)
     )
     return with_leaves(init, carry), with_leaves(first_y[0], ys) if length else None
 
 
-def _scan_eagerly(
+def scan_eagerly(
     step: Callable[..., Any], carry: list[Tensor], xs: list[Tensor], length: int, reverse: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
     ys: list[Any] = [None] * length

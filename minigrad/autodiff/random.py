@@ -51,7 +51,7 @@ def _mix(x: Any) -> Any:
     return x ^ (x >> 16)
 
 
-def _key_of(draw: Any, stream_key: Any) -> Any:
+def key_of(draw: Any, stream_key: Any) -> Any:
     return _mix(_mix(draw) ^ stream_key)
 
 
@@ -68,7 +68,7 @@ class Stream:
             with using(hook=None):  # a stream follows its users from device to device
                 self.key.convert(device)
                 self.counter.convert(device)
-        return _key_of(self.counter.value(), self.key.value())
+        return key_of(self.counter.value(), self.key.value())
 
     def advance(self) -> None:
         self.counter.assign(self.counter.value() + 1)
@@ -369,4 +369,4 @@ def _orders(keys: Tensor, size: int) -> Tensor:
 def _next_orders(stream_key: int, first: int, count: int, size: int, backend: Backend) -> Tensor:
     """The permutations of `count` draws from number `first` on, one in each row."""
     draws = positions(count, backend, UINT32).reshape(count, 1) + first
-    return _orders(_key_of(draws, stream_key), size)
+    return _orders(key_of(draws, stream_key), size)

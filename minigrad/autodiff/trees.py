@@ -21,9 +21,24 @@ def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree, depth: int
     if isinstance(tree, dict):
         return {key: map_tree(function, tree[key], *[x[key] for x in others], depth=depth + 1) for key in tree}
     if isinstance(tree, tuple | list):
-        children = [map_tree(function, *parts, depth=depth + 1) for parts in zip(tree, *others, strict=True)]
-        return getattr(type(tree), "_make", type(tree))(children)  # a named tuple has `_make`
+        return refilled(tree, [map_tree(function, *each, depth=depth + 1) for each in zip(tree, *others, strict=True)])
     return None if tree is None else function(tree, *others)
+
+
+def map_like(function: Callable[[Any, Tree], Tree], outline: Tree, tree: Tree) -> Tree:
+    """`tree` with `function(leaf, part)` for each whole part of it that lies where `outline` has a leaf or None."""
+    if not isinstance(outline, dict | tuple | list):
+        return function(outline, tree)
+    if _outline(outline) != _outline(tree):
+        raise ValueError(f"{_described(outline)} does not match {_described(tree)}")
+    if isinstance(tree, dict):
+        return {key: map_like(function, outline[key], part) for key, part in tree.items()}
+    return refilled(tree, [map_like(function, *pair) for pair in zip(outline, tree, strict=True)])
+
+
+def refilled(sequence: Any, members: list[Any]) -> Any:
+    """A list, tuple or named tuple of the same type, with other members."""
+    return getattr(type(sequence), "_make", type(sequence))(members)
 
 
 def leaves(tree: Tree) -> list[Any]:

@@ -1,7 +1,5 @@
 """What ranks do together around the steps: finding out whose rows are whose, starting alike, and stopping as one."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """A training step cut in two: each rank's gradients, one all-reduce, and the same update on every rank."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections import defaultdict
@@ -90,7 +88,7 @@ class SharedSteps(Steps):
             count_rows(world, sweep, "validation rows")
 
     def epoch(self, compile: bool) -> list[Step]:
-        """This makes no call of MPI, since one rank may have to trace again while the others do not."""
+        """The steps of an epoch. Planning them calls no MPI, as one rank may plan again while the others do not."""
         self._sent = [place for place, parameter in enumerate(self.optimizer.parameters) if parameter.requires_grad]
         # The loss's weight and total, whether each parameter has a gradient, and the gradients of that total.
         sizes = [1, 1, *[1] * len(self._sent), *(self.optimizer.parameters[place].size for place in self._sent)]

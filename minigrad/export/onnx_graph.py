@@ -1,7 +1,5 @@
 """Traces of one model at several numbers of rows, as one ONNX graph that computes its sizes from its input's shape."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -16,17 +16,9 @@ import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.variable import Variable
+from minigrad.nn import reading
 from minigrad.nn.fields import TRACES, fields_of
-from minigrad.nn.reading import (
-    is_numerical,
-    is_plain_op,
-    mentions,
-    methods_of,
-    origin,
-    read_by_minigrad,
-    user_classes,
-    wrapped_by,
-)
+from minigrad.nn.reading import origin, user_classes
 
 #: A dotted name; a value; and the attribute, if any, that code must mention for the walk to enter that value.
 Entry: TypeAlias = tuple[str, Any, str | None]
@@ -78,9 +70,10 @@ class Walk:
 
     def reads(self, holder: Any, field: str) -> bool:
         """Whether the model's code may read this field of one of the `holders`."""
-        if isinstance(holder, FunctionType | functools.partial) or field in self._mentioned or is_numerical(holder):
+        if isinstance(holder, FunctionType | functools.partial) or reading.is_numerical(holder):
             return True
-        return not _is_foreign(holder) and (_ANY in self._mentioned or field in read_by_minigrad(type(holder)))
+        reads_unnamed = _ANY in self._mentioned or field in reading.read_by_minigrad(type(holder))
+        return field in self._mentioned or (reads_unnamed and not _is_foreign(holder))
 
     def _release(self) -> bool:
         """Queue each waiting value whose attribute has turned up in the code. Tells whether there was one."""
@@ -104,7 +97,7 @@ class Walk:
                 if user_classes(type(value)):  # so it may have slots, class attributes and methods
                     self._queue += [entry for entry in _fields(name, value) if entry[2] not in vars(value)]
                     self._read_methods(name, type(value))
-            elif not is_plain_op(value):
+            elif not reading.is_plain_op(value):
                 self._queue.append(entry)
 
     def _visit(self, name: str, value: Any, attribute: str | None) -> None:
@@ -137,9 +130,9 @@ class Walk:
         elif isinstance(value, ModuleType | type):
             if origin(value) == "user":
                 self._enter_object(name, value)
-        elif wrapped_by(value) is not None and not user_classes(type(value)):
-            self._queue.append((name, wrapped_by(value), None))
-        elif is_numerical(value):
+        elif reading.wrapped_by(value) is not None and not user_classes(type(value)):
+            self._queue.append((name, reading.wrapped_by(value), None))
+        elif reading.is_numerical(value):
             self.holders.append((name, value))
             self._queue += [(field_name, held, None) for field_name, held, _ in _fields(name, value)]
         elif isinstance(value, (*_RECORDS, Composite)) or origin(type(value)) in ("user", "library"):
@@ -151,7 +144,7 @@ class Walk:
             self.holders.append((name, function))
         elif origin(function) == "user":
             self.holders.append((name, function))
-            found = mentions(function.__code__)
+            found = reading.mentions(function.__code__)
             self._called |= found.attributes
             self._mentioned |= found.attributes
             if not _READS_ANY_ATTRIBUTE.isdisjoint((*found.globals, *found.attributes)):
@@ -160,7 +153,7 @@ class Walk:
         self._queue += [(dotted(name, field), value, None) for field, value in fields.items()]
 
     def _enter_object(self, name: str, thing: Any) -> None:
-        """A trainer or a parent module holds the model. It is no part, but `forward` may use a part of it."""
+        """Queue an object's fields. Of a trainer or another owner of the model, only what `forward` reads counts."""
         is_foreign = _is_foreign(thing)
         is_owner = thing is not self._model and not is_foreign and self._holds_model(name, fields_of(thing))
         names = self._called if is_owner or is_foreign else self._mentioned
@@ -176,7 +169,7 @@ class Walk:
         if kind in self._seen:
             return
         self._seen.add(kind)
-        methods, is_module = methods_of(user_classes(kind)), issubclass(kind, Composite)
+        methods, is_module = reading.methods_of(user_classes(kind)), issubclass(kind, Composite)
         calls_all = is_module and not any(field in ("forward", "__call__") for field, _ in methods)
         for field, function in methods:
             if calls_all or field.startswith("__"):
@@ -184,7 +177,7 @@ class Walk:
             else:
                 self._waiting.append((dotted(name, field), function, field, self._called))
                 if is_module and not self._forward_only:
-                    self._mentioned |= mentions(function.__code__).attributes
+                    self._mentioned |= reading.mentions(function.__code__).attributes
 
     def _holds_model(self, name: str, value: Any) -> bool:
         """Whether the model, or a module on the way to `name`, is this value or is held directly by it."""
@@ -205,7 +198,7 @@ def _held_directly(name: str, root: Any, seen: set[Any]) -> Iterator[Entry]:
             seen.add(id(value))
             yield entry
             if isinstance(value, Composite):
-                known, prefix = read_by_minigrad(type(value)), name and name + "."
+                known, prefix = reading.read_by_minigrad(type(value)), name and name + "."
                 for field, held in reversed(vars(value).items()):
                     if type(held) not in _PLAIN and field != TRACES:
                         stack.append((prefix + field, held, None if field in known else field))

@@ -18,6 +18,7 @@ LAYERS: dict[str, Any] = {name: getattr(nn, name) for name in nn.__all__ if hasa
 MAX_DEPTH = 100  # a layer and a list are one level each
 MAX_VALUES = 100_000  # layers and settings, those of a shared layer counted at each use
 USE_INTO = "build the model in code, and fill it with mg.load(path, into=model)"
+NO_CODE = f"and a file holds no code; {USE_INTO}"
 
 
 def is_built_in(module: Any) -> bool:
@@ -82,9 +83,8 @@ def changes(saved: dict[str, Any], modules: Mapping[str, nn.Module], variables: 
                 raise ValueError(f"{_label(name)} differs: its {key} is {values}")
     trainable = set(saved["trainable"])
     modes = [(module, "training", bool(theirs[name]["training"])) for name, module in modules.items()]
-    return modes + [
-        (x, "requires_grad", name in trainable) for name, x in variables.items() if isinstance(x, Parameter)
-    ]
+    flags = [(x, "requires_grad", name in trainable) for name, x in variables.items() if isinstance(x, Parameter)]
+    return modes + flags
 
 
 def rebuild(description: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> nn.Module:
@@ -102,15 +102,13 @@ def rebuild(description: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> n
             case {"module": name}:
                 entry = description["modules"][name]
                 if entry["type"] not in LAYERS:
-                    raise ValueError(f"{_label(name)} is no built-in layer, and a file holds no code; {USE_INTO}")
+                    raise ValueError(f"{_label(name)} is no built-in layer, {NO_CODE}")
                 config = {key: decode(setting, depth + 1) for key, setting in entry["config"].items()}
                 if name not in modules:
                     modules[name] = _layer(entry, config, tensors, variables)
                 return modules[name]
             case dict():
-                raise ValueError(
-                    f"its model uses a function that is not built in, and a file holds no code; {USE_INTO}"
-                )
+                raise ValueError(f"its model uses a function that is not built in, {NO_CODE}")
         return value
 
     return decode({"module": ""}, 0)

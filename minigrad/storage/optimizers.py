@@ -48,15 +48,11 @@ def variables_of(optimizer: Optimizer, description: dict[str, Any], seeded: Stre
     return variables
 
 
-def settings_to_restore(saved: Any, ours: dict[str, Any]) -> dict[str, Any]:
+def settings_to_restore(saved: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
     """The attributes to set, if both descriptions are of the same kind of optimizer on the same parameters."""
-    if isinstance(saved, dict) and (theirs := saved.get("groups")) != ours.get("groups"):
-        raise ValueError(f"its optimizer has the groups {theirs!r:.300}, but this one {ours.get('groups')!r:.300}")
-    if not (isinstance(saved, dict) and saved.keys() == ours.keys() and isinstance(saved["settings"], dict)):
-        raise ValueError("the description of its optimizer is damaged")
-    for key in ("type", "parameters"):
-        if saved[key] != ours[key]:
-            raise ValueError(f"its optimizer has the {key} {saved[key]!r:.200}, but this one {ours[key]!r:.200}")
+    for key in ("groups", "type", "parameters"):
+        if (theirs := saved.get(key)) != ours.get(key):
+            raise ValueError(f"its optimizer has the {key} {theirs!r:.300}, but this one {ours.get(key)!r:.300}")
     was_replaced, was_scheduled = saved["schedule"] == REPLACED, saved["schedule"] is True
     if not was_replaced and was_scheduled != (ours["schedule"] is True):
         rate = "a schedule" if was_scheduled else "a fixed rate"

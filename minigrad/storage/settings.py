@@ -69,7 +69,7 @@ def _brief(value: Any) -> str:
 
 
 def _global_behind(name: str, holders: dict[str, Any], present: dict[str, Setting]) -> str | None:
-    """What the program calls this setting, if it is a global or a field of one. A global layer's own are neither."""
+    """The setting's name in the user's code, if it is a global or a field of one. A layer's fields never count."""
     path = name
     while path and not isinstance(holders.get(path), Module):
         if path in present and is_global(present[path].holder, present[path].field):
@@ -79,7 +79,7 @@ def _global_behind(name: str, holders: dict[str, Any], present: dict[str, Settin
 
 
 def _settings(walk: Walk, every_array: bool) -> dict[str, Setting]:
-    """The fields that the model's code may read; with `every_array`, a module's other arrays and empty places too."""
+    """The fields that the model's code may read; with `every_array`, also a module's other arrays and `None`s."""
     found: dict[str, Setting] = {}
     for name, holder in walk.holders:
         is_module = isinstance(holder, Module)

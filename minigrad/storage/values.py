@@ -20,6 +20,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from minigrad.autodiff import Tensor, tensor
+from minigrad.autodiff.trees import refilled
 from minigrad.nn import Module
 from minigrad.nn.fields import fields_of
 from minigrad.nn.reading import is_numerical, origin, wrapped_by
@@ -213,7 +214,7 @@ def _holds_objects(value: Any) -> bool:
 
 def _of_same_type(sequence: Any, members: list[Any]) -> Any:
     if isinstance(sequence, tuple):
-        return getattr(type(sequence), "_make", type(sequence))(members)
+        return refilled(sequence, members)
     result = copy.copy(sequence)
     result.clear()
     result.extend(members)

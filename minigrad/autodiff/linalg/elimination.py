@@ -14,7 +14,7 @@ from minigrad.autodiff.ops.arithmetic import sqrt, where
 from minigrad.autodiff.ops.arranging import matrix_transpose, moveaxis
 from minigrad.autodiff.ops.gathering import taken_along
 from minigrad.autodiff.ops.indexing import take_rows
-from minigrad.autodiff.ops.matrices import diagonal, eye, triu
+from minigrad.autodiff.ops.matrices import diagonal, triu
 from minigrad.autodiff.ops.shapes import border, concatenate, reshaped
 
 FEW_ROWS, MOST_LOOPS = 16, 16
@@ -67,10 +67,6 @@ def _picked_rows(x: Tensor, numbers: Tensor) -> Tensor:
     if numbers.ndim == 1:
         return moveaxis(take_rows(x, astype(numbers, INT64), (x.ndim - 2,)), 0, -2)
     return taken_along(x, astype(numbers, INT64)[..., None], x.ndim - 2)
-
-
-def with_unit_diagonal(a: Tensor) -> Tensor:
-    return where(eye(a.shape[-1], dtype=BOOL, device=a.device), 1, a)
 
 
 def substitute(a: Tensor, b: Tensor, lower: bool, few: int = 0) -> Tensor:

@@ -9,14 +9,7 @@ import numpy as np
 
 from minigrad.autodiff.backward import attach_pullback
 from minigrad.autodiff.core import Tensor, attach
-from minigrad.autodiff.linalg.elimination import (
-    LU,
-    cholesky_factor,
-    lu_factors,
-    solve_with,
-    substitute,
-    with_unit_diagonal,
-)
+from minigrad.autodiff.linalg.elimination import LU, cholesky_factor, lu_factors, solve_with, substitute
 from minigrad.autodiff.operands import (
     FLOAT32,
     FLOAT64,
@@ -130,7 +123,7 @@ def _identity(a: Tensor) -> Tensor:
 
 
 def _factors(a: Tensor) -> LU | None:
-    """Made once for a value and its gradient. NumPy makes its own."""
+    """The factors that serve both a value and its gradient; None where NumPy does the work, as it makes its own."""
     return None if runs_on_numpy(a) else lu_factors(astype(a.detach(), FLOAT64))
 
 
@@ -140,7 +133,7 @@ def _solve_checked(name: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _probe(a: Any) -> Any:
-    """Rounding hides most singular matrices from a test for zero. So this column is solved too, to see how it grows."""
+    """One more right-hand side, whose solution is huge if `a` is singular. Rounding would hide a pivot of zero."""
     return abs(a).sum(-1, keepdims=True) * _irregular(a.shape[-1], 1)
 
 
@@ -194,7 +187,7 @@ def solve_triangular(
         raise ValueError(f"trans is 0 or 'N', or else 1 or 'T' for the transpose, not {trans!r}")
 
     def solver(a: Tensor, b: Tensor) -> Tensor:
-        a = with_unit_diagonal(a) if unit_diagonal else a
+        a = where(_identity(a) == 1, 1, a) if unit_diagonal else a
         return _solve_triangle(a, b, lower) if trans in (0, "N") else _solve_triangle(matrix_transpose(a), b, not lower)
 
     return _system("solve_triangular", solver, a, b)

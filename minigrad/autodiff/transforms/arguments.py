@@ -10,26 +10,11 @@ import numpy as np
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import as_tensor, leaf_types, operand_for
 from minigrad.autodiff.ops.shapes import broadcast_to
-from minigrad.autodiff.trees import Tree, _described, leaves, map_tree, with_leaves
+from minigrad.autodiff.trees import Tree, leaves, map_like, map_tree, refilled
 
 
 def is_module(x: Any) -> bool:
     return hasattr(x, "parameters")
-
-
-def map_like(function: Callable[[Any, Tree], Tree], outline: Tree, tree: Tree) -> Tree:
-    """`function(leaf, part)` for each leaf or None of `outline`, and the whole part of `tree` that is in its place."""
-    if not isinstance(outline, dict | tuple | list):
-        return function(outline, tree)
-    if isinstance(outline, dict) and isinstance(tree, dict) and outline.keys() == tree.keys():
-        return {key: map_like(function, outline[key], part) for key, part in tree.items()}
-    if isinstance(outline, tuple | list) and isinstance(tree, tuple | list) and len(outline) == len(tree):
-        return _like(tree, [map_like(function, *pair) for pair in zip(outline, tree, strict=True)])
-    raise ValueError(f"{_described(outline)} does not match {_described(tree)}")
-
-
-def _like(sequence: Any, parts: list[Any]) -> Any:
-    return getattr(type(sequence), "_make", type(sequence))(parts)  # a named tuple has `_make`
 
 
 def number_lists_as_tensors(tree: Tree) -> Tree:
@@ -44,7 +29,7 @@ def number_lists_as_tensors(tree: Tree) -> Tree:
     if types and not is_named and all(issubclass(kind, int | float | np.generic) for kind in types):
         with contextlib.suppress(ValueError):  # unless its rows differ in length
             return as_tensor(tree)
-    return _like(tree, [number_lists_as_tensors(part) for part in tree])
+    return refilled(tree, [number_lists_as_tensors(part) for part in tree])
 
 
 def as_tensors(tree: Tree, advice: str) -> Tree:
@@ -75,21 +60,15 @@ def tensors_of(x: Tree) -> Tree:
 
 def fitted(name: str, given: Tree, like: Tree) -> list[Tensor]:
     """A tensor like each leaf of `like`, broadcast from the matching part of `given` or from one number for all."""
-    found: dict[int, Tensor] = {}
-    tensors = leaves(like)
 
-    def fit(place: int | None, part: Any) -> None:
-        if place is not None:
-            x = tensors[place]
-            found[place] = broadcast_to(as_tensor(operand_for(x, part), x.dtype), x.shape)
+    def fit(x: Tensor | None, part: Any) -> Tensor | None:
+        return None if x is None else broadcast_to(as_tensor(operand_for(x, part), x.dtype), x.shape)
 
-    if isinstance(given, int | float | np.generic):
-        given = with_leaves(like, [given] * len(tensors))
+    parts = map_tree(lambda _: given, like) if isinstance(given, int | float | np.generic) else given
     try:
-        map_like(fit, with_leaves(like, range(len(tensors))), given)
+        return leaves(map_tree(lambda _, found: found, like, map_like(fit, like, parts)))  # in the order of `like`
     except ValueError as error:
         raise type(error)(f"the {name} does not fit: {error}") from None
-    return [found[place] for place in range(len(tensors))]
 
 
 def varying(f: Callable[..., Any], argnums: Any, args: Sequence[Any], kwargs: Any) -> tuple[Callable[..., Any], Tree]:

@@ -9,6 +9,7 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import TensorLike, as_tensor
 from minigrad.autodiff.ops.creation import tensor
+from minigrad.autodiff.transforms.arguments import varying
 from minigrad.autodiff.transforms.jacobians import jacobian
 
 
@@ -31,13 +32,14 @@ def gradcheck(
     floats = [(place, x) for place, x in enumerate(points) if x.dtype.kind == "f"]
     if not floats:
         raise ValueError("gradcheck needs a float input to differentiate at")
+
+    def value(*arguments: Tensor) -> Tensor:
+        return as_tensor(f(*arguments))
+
     for place, x in floats:
-
-        def of_one(z: Tensor, place: int = place) -> Tensor:
-            return as_tensor(f(*points[:place], z, *points[place + 1 :]))
-
+        derivative, (of_one, _) = jacobian(value, place), varying(value, place, points, {})
         with no_grad():
-            found = jacobian(of_one)(x).numpy()
+            found = derivative(*points).numpy()
             expected = np.zeros_like(found)
             for cell in np.ndindex(x.shape):
                 nudge = np.zeros(x.shape)
@@ -51,9 +53,5 @@ def gradcheck(
                 f"but finite differences give {expected[worst]}"
             )
         if order > 1:
-
-            def derivative(*values: Tensor, place: int = place) -> Tensor:
-                return jacobian(lambda z: f(*values[:place], z, *values[place + 1 :]))(values[place])
-
             gradcheck(derivative, *points, order=order - 1, step=step, tolerance=tolerance)
     return True

@@ -3,8 +3,6 @@
 Unless a backward pass could need them, the result then lets go of its inputs, so a long computation keeps no graph.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -101,7 +99,7 @@ def _by_transposing(y: Tensor, rules: Any, given: list[Any]) -> Any:
 
 
 def _seed_for(y: Tensor) -> Tensor:
-    """Zeros. Chosen beside `y`, they belong to the same members of a `vmap`."""
+    """Zeros like `y`. The `where` gives each member of a `vmap` its own, if `y` differs between them."""
     return own_copy(where(False, y.detach(), zeros_like(y)))
 
 

@@ -7,13 +7,14 @@ from typing import Any
 from minigrad.autodiff.backward import ancestry
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import positions
-from minigrad.autodiff.ops.creation import zeros
+from minigrad.autodiff.operands import floating, positions
+from minigrad.autodiff.ops.arranging import moveaxis
+from minigrad.autodiff.ops.creation import zeros, zeros_like
 from minigrad.autodiff.ops.shapes import concatenate, reshaped, stack
 from minigrad.autodiff.transforms.arguments import varying
 from minigrad.autodiff.transforms.derivatives import grad
 from minigrad.autodiff.transforms.linearized import Linearized
-from minigrad.autodiff.transforms.members import MemberValueError, moved
+from minigrad.autodiff.transforms.members import MemberValueError
 from minigrad.autodiff.transforms.vectorizing import vmap
 from minigrad.autodiff.trees import with_leaves
 
@@ -35,8 +36,7 @@ def jacobian(f: Callable[..., Any], argnums: Any = 0) -> Callable[..., Any]:
     @functools.wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         run = Linearized(*varying(f, argnums, args, kwargs))
-        rows = [run.like_x(row) for row in _blocks(run)]
-        return with_leaves(run.value, rows)
+        return with_leaves(run.value, map(run.like_x, _blocks(run)))
 
     return differentiated
 
@@ -50,28 +50,16 @@ def _blocks(run: Linearized) -> list[list[Tensor]]:
     if is_custom or sum(y.size for y in outputs) <= sum(x.size for x in sources):
         rows = [_images(run.pull, outputs, place, sources, at_once) for place in range(len(outputs))]
     else:  # the pullback is linear, and its own pullback leads forward
-        transposed = Linearized(run.pull, [zeros(y.shape, _float_dtype(y), y.device) for y in outputs])
+        transposed = Linearized(run.pull, [floating(zeros_like(y)) for y in outputs])
         columns = [_images(transposed.pull, sources, place, outputs, at_once) for place in range(len(sources))]
-        rows = [
-            [moved(column[place], 0, column[place].ndim - 1) for column in columns] for place in range(len(outputs))
-        ]
+        rows = [[moveaxis(column[place], 0, -1) for column in columns] for place in range(len(outputs))]
     return [
         [reshaped(block, y.shape + x.shape).astype(x.dtype) for x, block in zip(sources, row, strict=True)]
         for y, row in zip(outputs, rows, strict=True)
     ]
 
 
-def _float_dtype(y: Tensor) -> Any:
-    return y.dtype if y.dtype.kind == "f" else "float32"
-
-
-def _images(
-    linear: Callable[[list[Any]], list[Tensor]],
-    inputs: list[Tensor],
-    place: int,
-    results: list[Tensor],
-    at_once: int,
-) -> list[Tensor]:
+def _images(linear: Any, inputs: list[Tensor], place: int, results: list[Tensor], at_once: int) -> list[Tensor]:
     """What a linear function makes of each unit vector of its input at `place`, stacked for each of its results."""
     x = inputs[place]
     if not x.size:

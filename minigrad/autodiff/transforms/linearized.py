@@ -10,12 +10,7 @@ from minigrad.autodiff.interop import differentiating
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.ops.arithmetic import pass_through
 from minigrad.autodiff.ops.creation import zeros_like
-from minigrad.autodiff.transforms.arguments import (
-    as_tensors,
-    floats,
-    is_module,
-    tensors_of,
-)
+from minigrad.autodiff.transforms.arguments import as_tensors, floats, is_module, tensors_of
 from minigrad.autodiff.transforms.forward import has_backward_graph, own_copy
 from minigrad.autodiff.transforms.hook import Transforming
 from minigrad.autodiff.trees import Tree, leaves, map_tree, with_leaves
@@ -63,7 +58,7 @@ class Linearized:
 
 
 def evaluate(f: Callable[[Tree], Any], x: Tree, has_aux: bool) -> tuple[Tree, Any, list[Tensor]]:
-    """The value of `f` as a tree of tensors, what it gave beside, and the value's leaves."""
+    """The value of `f` as a tree of tensors, its `aux` or None, and the value's leaves."""
     with differentiating() as check:
         result = f(x)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):

@@ -1,22 +1,22 @@
 """Loops under `vmap` and `jvp`.
 
-A loop that Python runs step by step needs nothing. An outer hook keeps a loop whole, and knows only plain tensors.
-It is handed a loop that carries all members, and each tangent as one more value.
+Eagerly, Python runs a loop step by step, and the transforms see ordinary ops. But the tracer (the `outer` hook) records
+a loop as a whole, and knows only plain tensors. It is handed a loop that carries all members in one tensor, and each
+tangent as one more value.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.loops import _scan_eagerly
+from minigrad.autodiff.loops import scan_eagerly
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.operands import INT64, filled
 from minigrad.autodiff.ops.arithmetic import where
+from minigrad.autodiff.ops.arranging import moveaxis
 from minigrad.autodiff.ops.creation import zeros_like
 from minigrad.autodiff.transforms.forward import tangent_of, with_tangent
-from minigrad.autodiff.transforms.members import Batch, batches_of, joined, moved, split
+from minigrad.autodiff.transforms.members import Batch, batches_of, joined, split
 
 Tensors: TypeAlias = list[Tensor]
 #: From the carries and one slice of each stack, to the next carries and the outputs.
@@ -27,7 +27,7 @@ Loop: TypeAlias = Callable[[Body, Tensors, Tensors], tuple[Tensors, Tensors]]
 
 def scan(hook: Any, body: Body, init: Tensors, xs: Tensors, length: int, reverse: bool) -> tuple[Tensors, Tensors]:
     if hook.outer is None:
-        return _scan_eagerly(body, init, xs, length, reverse)
+        return scan_eagerly(body, init, xs, length, reverse)
     return plain_loop(lambda *parts: hook.outer.scan(*parts, length, reverse), body, init, xs)
 
 
@@ -124,9 +124,9 @@ def _carrying_members(loop: Loop, body: Body, init: Tensors, xs: Tensors) -> tup
         in_ys[:] = map(batches_of, ys)
         return list(map(_whole, carry, in_carry)), list(map(_whole, ys, in_ys))
 
-    stacks = [moved(_whole(x, batches), len(batches), 0) for x, batches in zip(xs, in_xs, strict=True)]
+    stacks = [moveaxis(_whole(x, batches), len(batches), 0) for x, batches in zip(xs, in_xs, strict=True)]
     last, ys = loop(plain_body, list(map(_whole, init, in_carry)), stacks)
-    ys = [_member(moved(y, 0, len(batches)), batches) for y, batches in zip(ys, in_ys, strict=True)]
+    ys = [_member(moveaxis(y, 0, len(batches)), batches) for y, batches in zip(ys, in_ys, strict=True)]
     return list(map(_member, last, in_carry)), ys
 
 

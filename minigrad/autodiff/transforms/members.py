@@ -14,9 +14,10 @@ import numpy as np
 from minigrad.autodiff.backward import input_gradients
 from minigrad.autodiff.core import History, Tensor, attach, next_serial
 from minigrad.autodiff.mode import mode
+from minigrad.autodiff.ops.arranging import moveaxis
 from minigrad.autodiff.ops.indexing import Taken
 from minigrad.autodiff.ops.reductions import summed
-from minigrad.autodiff.ops.shapes import Sliced, reshape, transpose
+from minigrad.autodiff.ops.shapes import Sliced, reshape
 from minigrad.backends import Array
 from minigrad.ir.batching import Call, repeated
 from minigrad.ir.primitives import PRIMITIVES
@@ -34,7 +35,7 @@ class MemberValueError(RuntimeError):
 
 
 class Batched(np.lib.mixins.NDArrayOperatorsMixin):
-    """Stands in for the array of one member. `whole` has all along its first axis, and may be of an older batch."""
+    """Stands in for one member's array. `whole` stacks all members; under nested `vmap`s it is a `Batched` in turn."""
 
     __slots__ = ("batch", "shape", "whole")
 
@@ -107,7 +108,7 @@ def _newest(arrays: tuple[Any, ...]) -> Batch | None:
 
 
 def _batching(op: str) -> Callable[..., Array]:
-    """The batcher's method for a primitive. It takes off one batch, and the rule's own calls take off the others."""
+    """The batcher's method for a primitive. It deals with the newest batch; the rule's own calls do the rest."""
     count, rule = PRIMITIVES[op].arrays, PRIMITIVES[op].batch
 
     def run(batcher: Batcher, *arguments: Any) -> Array:
@@ -146,13 +147,6 @@ def joined(x: Tensor, batch: Batch) -> Tensor:
     return attach(whole, (x,), (rule,))
 
 
-def moved(x: Tensor, old: int, new: int) -> Tensor:
-    """`x` with one axis in another place."""
-    order = [axis for axis in range(x.ndim) if axis != old]
-    order.insert(new, old)
-    return transpose(x, order)
-
-
 # The gradient of what all members share. A derivative that is taken inside the `vmap` gives each member its own.
 # One that is taken outside, when that `vmap` is over, gets their sum.
 
@@ -164,7 +158,7 @@ def _to_add_up(grad: Tensor, x: Tensor) -> list[Batch]:
 def _merged(x: Tensor, batch: Batch, axis: int) -> Tensor:
     """All members of `x`, end to end along an axis."""
     shape = (*x.shape[:axis], batch.size * x.shape[axis], *x.shape[axis + 1 :])
-    return reshape(moved(joined(x, batch), 0, axis), shape)
+    return reshape(moveaxis(joined(x, batch), 0, axis), shape)
 
 
 def for_input(grad: Any, x: Tensor) -> Any:
@@ -198,7 +192,7 @@ def adding_up(rules: Any, primitive: str | None) -> Callable[..., list[Any]]:
 
 
 def _product_rule(rules: Any, place: int, g: Tensor, y: Tensor) -> Tensor:
-    """The members join the axis that the rule's own product sums over, so no member gets a whole matrix."""
+    """A shared matrix's gradient in one product, which sums over the members too, and not as a matrix for each."""
     inputs, other = list(y.inputs), 1 - place
     from_the_end = 1 + place
     for batch in _to_add_up(g, inputs[place]):

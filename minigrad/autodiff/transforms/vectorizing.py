@@ -9,11 +9,12 @@ from typing import Any
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import UINT32, positions
-from minigrad.autodiff.random import Stream, Streams, _key_of, streams
-from minigrad.autodiff.transforms.arguments import as_tensors, map_like
+from minigrad.autodiff.ops.arranging import moveaxis
+from minigrad.autodiff.random import Stream, Streams, key_of, streams
+from minigrad.autodiff.transforms.arguments import as_tensors
 from minigrad.autodiff.transforms.hook import Transforming
-from minigrad.autodiff.transforms.members import Batch, batches_of, joined, moved, split
-from minigrad.autodiff.trees import Tree, leaves, map_tree
+from minigrad.autodiff.transforms.members import Batch, batches_of, joined, split
+from minigrad.autodiff.trees import Tree, leaves, map_like, map_tree
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -50,14 +51,14 @@ def _member(batch: Batch, axis: Any, tree: Tree) -> Tree:
         if batch.size not in (-1, x.shape[place]):
             raise ValueError(f"vmap's arguments must have as many members, not {batch.size} and {x.shape[place]}")
         batch.size = x.shape[place]
-        return split(moved(x, place, 0), batch)
+        return split(moveaxis(x, place, 0), batch)
 
     return tree if axis is None else map_tree(one, as_tensors(tree, "share it, with None in in_axes"))
 
 
 def _stacked(batch: Batch, axis: Any, tree: Tree) -> Tree:
     def one(y: Tensor) -> Tensor:
-        return moved(joined(y, batch), 0, _axis("out_axes", axis, y.ndim + 1, y))
+        return moveaxis(joined(y, batch), 0, _axis("out_axes", axis, y.ndim + 1, y))
 
     if axis is not None:
         return map_tree(one, as_tensors(tree, "give it None in out_axes"))
@@ -83,7 +84,7 @@ class _MemberStream(Stream):
 
     def peek(self, device: str) -> Tensor:
         key = self.shared.peek(device)
-        return _key_of(split(positions(self.batch.size, key.backend, UINT32), self.batch) + 1, key)
+        return key_of(split(positions(self.batch.size, key.backend, UINT32), self.batch) + 1, key)
 
 
 def _streams_of(batch: Batch) -> Streams:
