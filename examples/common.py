@@ -1,6 +1,7 @@
 """What the examples share: options, printing, plot files, and errors as one line."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,9 +35,11 @@ def new_app() -> typer.Typer:
 
 
 def run(app: typer.Typer) -> None:
-    """Run a command line. Bad input ends it with one line and no traceback."""
+    """Run a command line. A warning is one line. Bad input ends it with one line and no traceback."""
     try:
-        sys.exit(app(standalone_mode=False))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(message)
+            sys.exit(app(standalone_mode=False))
     except typer.TyperException as error:
         message = error.format_message()
     except OSError as error:
@@ -57,6 +60,10 @@ def heading(text: str) -> None:
 
 def say(text: object = "") -> None:
     print(text, flush=True)
+
+
+def warn(text: object) -> None:
+    print(f"Warning: {text}", file=sys.stderr, flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -125,7 +132,11 @@ class Output:
 
     def finish(self) -> None:
         """Open the windows in turn, now that waiting for them holds up no work."""
-        for chart in self.charts if self.show else ():
+        if not self.show:
+            return
+        if reason := plots.why_no_window():
+            return warn(f"--show opens no window, as {reason}; the plots are in {self.folder}")
+        for chart in self.charts:
             chart(None)
 
 

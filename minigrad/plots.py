@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,15 +52,39 @@ def curves(axes: Axes, values: Mapping[str, Sequence[float]], name: str) -> None
 
 
 def finish(figure: Figure, path: str | os.PathLike[str] | None = None) -> Figure:
-    """Save the figure if there is a `path`, and show it if it was made to be shown and there is somewhere to."""
+    """Save the figure if there is a `path`. Show it if it was made to be shown, or say why it cannot be."""
     if path is not None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, dpi=120)
     if figure.canvas.manager is not None:
         from matplotlib import pyplot
 
-        if figure.canvas.required_interactive_framework:
-            pyplot.show()
-        elif pyplot.get_backend() == "agg":  # no screen; a notebook shows and closes its figures by itself
+        if reason := why_no_window():
+            print(f"The plot is not shown, as {reason}. To save it, pass a path.", file=sys.stderr)
             pyplot.close(figure)
+        elif figure.canvas.required_interactive_framework:
+            pyplot.show()
+        elif "inline" in pyplot.get_backend():
+            vars(figure)["_repr_mimebundle_"] = functools.partial(_close_once_shown, figure)
     return figure
+
+
+def _close_once_shown(figure: Figure, **_: object) -> None:
+    """A notebook shows a cell's value, and then each figure that is still open. It calls this for either."""
+    from matplotlib import pyplot
+
+    pyplot.close(figure)
+
+
+def why_no_window() -> str:
+    """Why matplotlib can only write files here; empty if it has a screen or a notebook."""
+    from matplotlib import backends, pyplot
+
+    backend = pyplot.get_backend().lower()
+    if backend not in backends.backend_registry.list_builtin(backends.BackendFilter.NON_INTERACTIVE):
+        return ""
+    if os.getenv("MPLBACKEND"):
+        return f"MPLBACKEND chooses {backend}, which only writes files"
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        return "there is no display (DISPLAY is not set)"
+    return f"matplotlib is using {backend}, which only writes files (windows need a display, and tkinter or PyQt6)"

@@ -1,5 +1,6 @@
 """State: the only tensors whose value changes."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,15 +18,17 @@ class Clock:
 
 
 clock = Clock()
+_numbers = itertools.count()
 
 
 class Leaf:
     """Where a parameter's gradient gathers. Values refer to this and not to the parameter, so there is no cycle."""
 
-    __slots__ = ("__weakref__", "stored")
+    __slots__ = ("__weakref__", "number", "stored")
 
     def __init__(self) -> None:
         self.stored: Tensor | None = None
+        self.number = next(_numbers)  # tells which of two variables was made first
 
     def get(self) -> Tensor | None:
         return self.stored if mode.hook is None else mode.hook.read_grad(self)

@@ -9,11 +9,13 @@ import numpy as np
 from minigrad.data import cells
 from minigrad.data.cells import DAY, GAPS, TRUTHS, fold
 from minigrad.data.frames import coded, gaps_in
+from minigrad.data.text import GAP, aligned, printable
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 CYCLES = {"year": 365.2425 * DAY, "hour": DAY}  # each gives a sine and a cosine, and has this period in seconds
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 UNSEEN = -1
+MOST_LISTED = 100
 _ANSWERS = TRUTHS | {"no": 0, "yes": 1}
 
 
@@ -44,6 +46,14 @@ class Column:
     unit: str = ""
     date_order: str = ""  # "day" or "month" first, where training showed it
     exact: bool = False  # from a version 1 file: a category matches only its own spelling
+
+    def __repr__(self) -> str:
+        return f"<Column {printable(self.name)}: {self.description}>"
+
+    @property
+    def description(self) -> str:
+        """The note, fit to be printed."""
+        return "left out: it " * (self.kind == "left out") + printable(self.note or self.kind, 200)
 
     @property
     def feature_names(self) -> list[str]:
@@ -209,3 +219,14 @@ def to_floats(values: np.ndarray) -> np.ndarray:
 
 def weekdays(seconds: np.ndarray) -> np.ndarray:
     return (seconds // DAY + 3).astype(np.intp) % 7  # 1970 began on a Thursday
+
+
+def describe(columns: list[Column]) -> str:
+    """A line for each column. Of very many, those that are left out come first."""
+    listed = columns
+    if len(columns) > MOST_LISTED:
+        listed = sorted(columns, key=lambda column: column.kind != "left out")[:MOST_LISTED]
+    notes = [[printable(column.name), column.description] for column in listed]
+    if more := len(columns) - len(listed):
+        notes.append([GAP, f"and {more:,} more, in encoder.columns"])
+    return aligned(notes, str.ljust)

@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from minigrad.data import cells, learning
-from minigrad.data.columns import UNSEEN, Column, are_names, label
+from minigrad.data.columns import UNSEEN, Column, are_names, describe, label
 from minigrad.data.frames import Table, as_names, column_keys, gaps_in, require_columns, to_array, to_table
+from minigrad.data.text import counted
 
 Names = str | Iterable[str]
 
@@ -61,6 +62,13 @@ class Encoder:
             raise ValueError(f"a column can be a target, a feature or excluded only once; got {chosen + self.exclude}")
         if max_categories is not None and max_categories < 1:
             raise ValueError(f"max_categories must be at least 1; got {max_categories}")
+
+    def __repr__(self) -> str:
+        if not self.columns:
+            return f"Encoder(target={self.targets}), not fitted"
+        sizes = f"{counted(len(self.columns), 'column')} to {counted(self.columns[-1].inputs.stop, 'input')}"
+        targets = f"\nTo predict:\n{describe(self.target_columns)}" if self.target_columns else ""
+        return f"Encoder from {sizes}:\n{describe(self.columns)}{targets}"
 
     def fit(self, table: Any) -> Self:
         """Learn each column's kind, median or categories from the training rows, and return the encoder."""

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autodiff.operands import unmasked
+from minigrad.data.text import GAP, MOST_COLUMNS, aligned, counted, ends, printable
+
+CELL_WIDTH = 20  # the most characters that a table shows of a name or a text
 
 
 class Coded(NamedTuple):
@@ -65,10 +68,24 @@ class Table(dict[str, np.ndarray]):
         same = read.dtype == values.dtype and np.array_equal(read, values, equal_nan=read.dtype != object)
         return written if same else values
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """Show a notebook the ends of each column."""
-        with np.printoptions(threshold=6, linewidth=200):
-            printer.text("\n".join(f"{name} ({len(values):,} rows): {values}" for name, values in self.items()))
+    def __repr__(self) -> str:
+        """The size, and the first and last rows and columns. It shows whatever a user has put in the table."""
+        columns = [(str(name), np.atleast_1d(values)) for name, values in self.items()]
+        count = max((len(values) for _, values in columns), default=0)
+        rows = ends(count, 3)
+        shown = [["", *(GAP if row is None else str(row) for row in rows)]]
+        for place in ends(len(columns), MOST_COLUMNS // 2 - 1):
+            name, values = (GAP, None) if place is None else columns[place]
+            shown.append([printable(name, CELL_WIDTH), *(_cell(values, row) for row in rows)])
+        size = f"Table of {counted(count, 'row')} and {counted(len(columns), 'column')}"
+        return f"{size}\n{aligned(list(zip(*shown, strict=True)))}".rstrip()
+
+
+def _cell(values: np.ndarray | None, row: int | None) -> str:
+    if values is None or row is None:
+        return GAP
+    value = values[row] if row < len(values) else ""
+    return f"{value:.10g}" if isinstance(value, float) else printable(str(value), CELL_WIDTH)
 
 
 def is_table(data: Any) -> bool:

@@ -69,7 +69,10 @@ def read_table(
     >>> path = getfixture("tmp_path") / "cars.csv"
     >>> _ = path.write_text("name;mpg\\nvolvo;19,5\\nsaab;NA\\n")
     >>> mg.data.read_table(path)
-    {'name': array(['volvo', 'saab'], dtype=object), 'mpg': array([19.5,  nan])}
+    Table of 2 rows and 2 columns
+          name   mpg
+      0  volvo  19.5
+      1   saab   nan
     """
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise ValueError(f"separator must be one character, and no quote or line end; got {separator!r}")

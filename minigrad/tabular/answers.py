@@ -11,8 +11,8 @@ import pyarrow
 from pyarrow import compute, csv
 
 from minigrad.data.cells import fold
+from minigrad.data.text import unused
 from minigrad.tabular.report import LEVEL
-from minigrad.tabular.text import unused
 
 if TYPE_CHECKING:
     from minigrad.tabular.model import Model

@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 
 from minigrad import plots
-from minigrad.tabular.text import MOST_CLASSES, MOST_COLUMNS, printable
+from minigrad.data.text import MOST_CLASSES, MOST_COLUMNS, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,21 +10,21 @@ from minigrad.autodiff.mode import using
 from minigrad.autodiff.random import Streams
 from minigrad.backends import get_backend
 from minigrad.data import Encoder
+from minigrad.data.columns import describe
 from minigrad.data.encoder import as_table
 from minigrad.data.frames import as_names, column_keys
+from minigrad.data.text import printable
 from minigrad.tabular import training
 from minigrad.tabular.importance import ROWS, importance
 from minigrad.tabular.model import Model, Numbers, labelled_rows, take
 from minigrad.tabular.network import Network
 from minigrad.tabular.report import Report
-from minigrad.tabular.text import aligned, printable
 from minigrad.tabular.uncertainty import Intervals, sharpness
 
 TASKS = ("classification", "regression")
 LEAST_ROWS = 10
 LEAST_CATEGORIES, MOST_CATEGORIES = 100, 300  # that a feature keeps, the commonest; more rows allow more
 MOST_NUMBERED_CLASSES = 10
-MOST_LISTED = 100  # columns
 
 
 def fit(
@@ -113,16 +113,7 @@ def _describe(encoder: Encoder, y: np.ndarray, rows: int) -> str:
         lines.append("If its numbers are amounts and not classes, choose the task regression.")
     if rows > len(y):
         lines.append(f"Rows left out, as they have no {printable(target.name)}: {rows - len(y):,}.")
-    columns = encoder.columns
-    if len(columns) > MOST_LISTED:
-        columns = sorted(columns, key=lambda column: column.kind != "left out")[:MOST_LISTED]
-    notes = [
-        [printable(column.name), "left out: it " * (column.kind == "left out") + printable(column.note, 200)]
-        for column in columns
-    ]
-    if more := len(encoder.columns) - len(columns):
-        notes.append(["...", f"and {more:,} more, in model.encoder.columns"])
-    return "\n".join([*lines, aligned(notes, str.ljust), ""])
+    return "\n".join([*lines, describe(encoder.columns), ""])
 
 
 def _calibrated(network: Network, encoder: Encoder, numbers: Numbers, y: np.ndarray, folds: np.ndarray) -> Model:

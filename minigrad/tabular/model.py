@@ -12,6 +12,7 @@ import minigrad as mg
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.random import Streams
 from minigrad.data import Encoder
+from minigrad.data.text import MOST_COLUMNS, printable
 from minigrad.storage.archive import read
 from minigrad.tabular.importance import ROWS, importance
 from minigrad.tabular.network import Network
@@ -50,7 +51,9 @@ class Model:
 
     def __repr__(self) -> str:
         kind = f"one of {len(self.class_names)} classes" if self.class_names else "a number"
-        return f"<mg.tabular.Model that predicts {self.target!r}, {kind}>"
+        used = [printable(column.name) for column in self.encoder.columns if column.kind != "left out"]
+        names = ", ".join(used[:MOST_COLUMNS]) + f" and {len(used) - MOST_COLUMNS:,} more" * (len(used) > MOST_COLUMNS)
+        return f"<mg.tabular.Model that predicts {self.target!r}, {kind}, from {names}>"
 
     @property
     def baseline(self) -> np.ndarray:

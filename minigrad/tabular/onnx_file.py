@@ -11,11 +11,11 @@ import minigrad as mg
 from minigrad.autodiff.operands import FLOAT32, FLOAT64, INT64
 from minigrad.data import cells
 from minigrad.data.columns import CYCLES, WEEKDAYS, Column
+from minigrad.data.text import unused
 from minigrad.export.onnx_graph import BATCH
 from minigrad.export.onnx_model import translate
 from minigrad.export.onnx_ops import ML, Builder, Value
 from minigrad.tabular.report import LEVEL
-from minigrad.tabular.text import unused
 
 if TYPE_CHECKING:
     from minigrad.tabular.model import Model

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import minigrad as mg
-from minigrad.tabular.text import MOST_CLASSES, MOST_COLUMNS, aligned, brief, printable
+from minigrad.data.text import MOST_CLASSES, MOST_COLUMNS, aligned, brief, counted, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,11 +74,17 @@ class Report(dict[str, float]):
 
         return draw(self, path)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        return f"Report on {counted(len(self.y), 'row')}; print it for more\n{self._scores_table()}"
+
+    def _scores_table(self) -> str:
         scores = [[TITLES.get(name, name), brief(self[name]), brief(value)] for name, value in self.baseline.items()]
         baseline = "always the commonest" if self.class_names else "always the mean"
+        return aligned([["", "model", baseline], *scores])
+
+    def __str__(self) -> str:
         error = "log_loss" if self.class_names else "rmse"
-        parts = [aligned([["", "model", baseline], *scores])]
+        parts = [self._scores_table()]
         gains = _losses(self.y, self._baseline_answers) - _losses(self.y, self.answers)
         if gains.mean() <= 2 * gains.std() / np.sqrt(len(gains)):
             parts.append("These rows do not show that the model is better than that baseline.")

@@ -17,6 +17,7 @@ from minigrad.autodiff.random import Streams
 from minigrad.nn.checks import count_of
 from minigrad.optim import Optimizer
 from minigrad.training.callback_base import AfterEpoch, Callback, Run
+from minigrad.training.diagnosis import warn_of_failure
 from minigrad.training.divergence import Fallback, require_finite_weights
 from minigrad.training.history import History
 from minigrad.training.model import training_mode
@@ -59,7 +60,8 @@ def fit(
     counts only in the loss.
 
     The model keeps the names of a frame's columns, and later frames are matched to them. After an error or Ctrl-C, the
-    weights are those after a whole step, and the exception has the `.history` so far.
+    weights are those after a whole step, and the exception has the `.history` so far. A run that has failed to learn
+    gives a warning with the likely cause.
 
     >>> model, x = mg.nn.Dense(1, 1), np.linspace(-1, 1, 64)[:, None]
     >>> optimizer = mg.optim.SGD(model.parameters(), lr=0.5)
@@ -106,6 +108,7 @@ def fit_on(processes: OneProcess, call: SimpleNamespace) -> History:
                 task.columns.remember()
             vars(error)["history"] = run.history
             raise
+    warn_of_failure(run, callbacks)
     return run.history
 
 

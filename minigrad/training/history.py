@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from minigrad import plots
+from minigrad.data.text import GAP, aligned, brief, counted, ends, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,9 +24,25 @@ class History(dict[str, list[float]]):
     >>> history = mg.History(loss=[0.9, 0.5], val_loss=[1.0, 0.7])
     >>> history.epochs, history.logs(2)
     (2, {'loss': 0.5, 'val_loss': 0.7})
+    >>> history
+    History of 2 epochs
+      epoch  loss  val_loss
+      1       0.9         1
+      2       0.5       0.7
     """
 
     compiled = False  #: whether the steps ran as machine code
+
+    def __repr__(self) -> str:
+        """A table of the first and last epochs."""
+        count = max(map(len, self.values()), default=0)
+        rows = [["epoch", *(printable(str(name)) for name in self)]]
+        for place in ends(count, 2):
+            if place is None:
+                rows.append([GAP] * len(rows[0]))
+            else:
+                rows.append([str(place + 1), *(brief(log[place]) if place < len(log) else "" for log in self.values())])
+        return f"History of {counted(count, 'epoch')}\n{aligned(rows)}"
 
     @property
     def epochs(self) -> int:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-MOST_CLASSES, MOST_COLUMNS = 12, 10  # that a report shows
+MOST_CLASSES, MOST_COLUMNS = 12, 10  # that a report or a table shows
+GAP = "..."  # stands for the rows or columns that are not shown
 
 
 def printable(text: str, width: int = 40) -> str:
@@ -15,6 +16,15 @@ def aligned(rows: Sequence[Sequence[str]], justify: Callable[[str, int], str] = 
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [[row[0].ljust(widths[0]), *map(justify, row[1:], widths[1:])] for row in rows]
     return "\n".join(("  " + "  ".join(line)).rstrip() for line in lines)
+
+
+def ends(count: int, each: int) -> list[int | None]:
+    """The first and last few of so many places, with None for those between."""
+    return [*range(count)] if count <= 2 * each + 1 else [*range(each), None, *range(count - each, count)]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def brief(number: float) -> str:
