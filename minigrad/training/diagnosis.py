@@ -28,6 +28,7 @@ from minigrad.training.totals import DISTANCES
 
 SAMPLE_VALUES, SAMPLE_ROWS = 2000, 64  # of the targets for a first yardstick, and of the rows to find a cause
 LEAST_STEPS, LEAST_EPOCHS = 100, 4  # a shorter run cannot be said to have stalled
+FEW_STEPS = 10  # a shorter run is only a trial, unless its loss explodes
 GOOD, POOR, NO_BETTER, WORSE = 0.1, 0.4, 0.98, 1.5  # multiples of the loss of a constant answer
 SPIKE, EXPLOSION = 5, 1e4  # multiples of the loss of an untrained model
 ABSURD = 1e18  # for a loss of any kind
@@ -93,6 +94,8 @@ class _Examination:
     def __init__(self, run: Run, curve: list[float]) -> None:
         self.steps, self.model, self.optimizer = run._steps, run.model, run.optimizer
         self.rows, self.curve, self.last = run._steps.training.rows, curve, curve[-1]
+        batches = 1 if run.optimizer.searches else math.ceil(len(self.rows) / self.steps.batch_size)
+        self.updates = len(curve) * batches
         loss = run._steps.task.loss
         is_plain = getattr(loss, "keywords", {}).keys() <= {"axis"}  # a partial's other settings change its values
         self.loss = getattr(loss, "func", loss) if is_plain else loss
@@ -127,7 +130,8 @@ class _Examination:
             return (self._unscaled_inputs() or self._high_rate()) if has_exploded or has_died else ""
 
         constant, untrained = yardstick
-        if last < GOOD * constant:
+        has_exploded = last > EXPLOSION * untrained or peak > EXPLOSION**2 * untrained
+        if last < GOOD * constant or (self.updates < FEW_STEPS and not has_exploded):
             return ""
         if cause := self._last_activation(constant):
             return cause
@@ -136,8 +140,6 @@ class _Examination:
             return cause
         if last < NO_BETTER * constant:
             return ""
-
-        has_exploded = last > EXPLOSION * untrained or peak > EXPLOSION**2 * untrained
         if has_exploded or (peak > SPIKE * untrained and (self._is_rate_high() or self._gives_one_answer())):
             return self._unscaled_inputs() or self._unscaled_targets() or self._high_rate()
         if not self._has_stalled_above(NO_BETTER * constant):
@@ -149,8 +151,7 @@ class _Examination:
 
     def _has_stalled_above(self, goal: float, lengths: int = 5) -> bool:
         """Whether the run, at its latest pace, would not get down to the goal in so many times its length."""
-        batches = 1 if self.optimizer.searches else math.ceil(len(self.rows) / self.steps.batch_size)
-        if len(self.curve) < LEAST_EPOCHS or len(self.curve) * batches < LEAST_STEPS:
+        if len(self.curve) < LEAST_EPOCHS or self.updates < LEAST_STEPS:
             return False
         quarter = len(self.curve) // 4
         latest = sum(self.curve[-quarter:]) / quarter
