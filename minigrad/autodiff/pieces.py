@@ -13,7 +13,7 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import INT64, as_tensor, filled
 from minigrad.autodiff.ops.arithmetic import add
 from minigrad.autodiff.ops.indexing import Taken, add_rows, as_table
-from minigrad.autodiff.ops.shapes import Ranges, Sliced, along, border, concatenate, reshape
+from minigrad.autodiff.ops.shapes import Ranges, Sliced, along, border, concatenate, reshape, spaced
 from minigrad.backends import Shape
 
 SLACK = 8  # how many times more than the least possible may be spent, in time or memory, to do the simple thing
@@ -87,10 +87,7 @@ def _padded(x: Tensor, ranges: Ranges, axes: Shape, shape: Shape) -> Tensor:
         kept = ranges[axis]
         if kept.step < 0:
             x, kept = along(x, axis, slice(None, None, -1)), kept[::-1]
-        if kept.step > 1 and len(kept) > 1:
-            before, after = x.shape[:axis], x.shape[axis + 1 :]
-            x = border(reshape(x, *before, len(kept), 1, *after), axis + 1, 0, kept.step - 1)
-            x = along(reshape(x, *before, len(kept) * kept.step, *after), axis, slice(kept[-1] - kept[0] + 1))
+        x = spaced(x, axis, kept.step)
         x = border(x, axis, kept.start, shape[axis] - kept.start - x.shape[axis])
     return x
 

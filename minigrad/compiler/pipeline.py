@@ -3,9 +3,10 @@
 from minigrad.compiler.passes.lower import lower
 from minigrad.compiler.passes.schedule import schedule
 from minigrad.compiler.passes.simplify import simplify
+from minigrad.compiler.passes.split_axes import split_axes
 from minigrad.compiler.program import Machine, Program
 from minigrad.ir.graph import Graph
 
 
 def make_program(graph: Graph, machine: Machine) -> Program:
-    return schedule(*lower(simplify(graph, machine.stacked_bytes), machine))
+    return schedule(*lower(split_axes(simplify(graph, machine.stacked_bytes)), machine))

@@ -1,20 +1,16 @@
 """Layers that slide a window over signals, (n, channels, length), or images, (n, channels, height, width)."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
-
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from typing import Any, ClassVar, TypeAlias
 
 from minigrad.autodiff import Tensor, zeros
-from minigrad.autodiff.operands import INT64, TensorLike, as_tensor, floating
+from minigrad.autodiff.operands import TensorLike, as_tensor, floating
 from minigrad.autodiff.ops import reductions
-from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.ops.shapes import along, border
+from minigrad.autodiff.ops.windows import Slide, batch_first, convolve, windows
 from minigrad.autodiff.variable import Parameter
-from minigrad.backends import Backend, Shape
+from minigrad.backends import Shape
 from minigrad.nn.activations import Activation, activation_of, name_of
 from minigrad.nn.checks import count_of
 from minigrad.nn.init import Initialiser, glorot_uniform
@@ -34,47 +30,8 @@ def _sizes(name: str, given: Sizes, rank: int, least: int = 1) -> Shape:
     return tuple(count_of(name, size, least) for size in sizes)
 
 
-class _Window(NamedTuple):
-    """Each field has a number for each axis that the window slides along."""
-
-    size: Shape
-    stride: Shape
-    padding: Shape
-    dilation: Shape
-
-
-@functools.lru_cache(maxsize=64)
-def _pixel_numbers(image: Shape, window: _Window, backend: Backend) -> tuple[Tensor, Shape]:
-    """Which pixel each cell of the window meets at each place, flattened from (channels, *size, *places); and places.
-
-    Pixels are numbered in row-major order, and all padding is the one after the last.
-    """
-    rank = len(window.size)
-    pixels = np.arange(math.prod(image)).reshape(image)
-    padded = np.pad(pixels, [(width, width) for width in (0, *window.padding)], constant_values=pixels.size)
-    reach = tuple((size - 1) * gap + 1 for size, gap in zip(window.size, window.dilation, strict=True))
-    if np.less(padded.shape[1:], reach).any():
-        raise ValueError(f"a window that spans {reach} does not fit rows of shape {image} padded by {window.padding}")
-    place_axes, cell_axes = range(1, rank + 1), range(rank + 1, 2 * rank + 1)
-    numbers = sliding_window_view(padded, reach, tuple(place_axes))
-    numbers = numbers[tuple(slice(None, None, step) for step in (1, *window.stride, *window.dilation))]
-    return as_tensor(numbers.transpose(0, *cell_axes, *place_axes).ravel(), INT64, backend), numbers.shape[1 : rank + 1]
-
-
-def _patches(x: Tensor, window: _Window, fill: float) -> tuple[Tensor, Shape]:
-    """What the window sees, of shape (channels * cells * places, n), and the shape of the places.
-
-    The batch axis comes last, so that gathering copies whole rows.
-    """
-    numbers, places = _pixel_numbers(x.shape[1:], window, x.backend)
-    pixels = x.reshape(len(x), math.prod(x.shape[1:])).T
-    if any(window.padding):
-        pixels = border(pixels, 0, 0, 1, fill)
-    return take_rows(pixels, numbers), places
-
-
-def _batch_first(y: Tensor) -> Tensor:
-    return y.transpose(-1, *range(y.ndim - 1))
+def _slides(size: Shape, stride: Shape, dilation: Shape, padding: Shape) -> list[Slide]:
+    return [Slide(*settings) for settings in zip(size, stride, dilation, padding, padding, strict=True)]
 
 
 class _Convolution(Layer):
@@ -107,20 +64,17 @@ class _Convolution(Layer):
     def forward(self, x: TensorLike) -> Tensor:
         weight = self.weight.value()
         x = as_tensor(x, weight.dtype, weight.backend)
-        outputs, inputs = weight.shape[0], weight.shape[1] * self.groups
+        inputs = weight.shape[1] * self.groups
         if x.ndim != weight.ndim or x.shape[1] != inputs:
             wanted = f"(n, {inputs}, {_AXES[self.rank]})"
             raise ValueError(f"weights of shape {weight.shape} take {wanted}, not shape {x.shape}")
-        patches, places = _patches(x, _Window(weight.shape[2:], self.stride, self.padding, self.dilation), 0)
-
-        # One matrix product for each group.
-        groups = (self.groups,) if self.groups > 1 else ()
-        filters = weight.reshape(*groups, outputs // self.groups, -1)
-        columns = math.prod(places) * len(x)
-        y = filters @ patches.reshape(*groups, filters.shape[-1], columns)
+        slides = _slides(weight.shape[2:], self.stride, self.dilation, self.padding)
+        if any(slide.places(side) < 1 for slide, side in zip(slides, x.shape[2:], strict=True)):
+            reach, row = tuple([slide.reach for slide in slides]), x.shape[1:]
+            raise ValueError(f"a window that spans {reach} does not fit rows of shape {row} padded by {self.padding}")
+        y = convolve(x, weight, slides)
         if self.bias is not None:
-            y = y + self.bias.reshape(*filters.shape[:-1], 1)
-        y = _batch_first(y.reshape(outputs, *places, len(x)))
+            y = y + self.bias.reshape(-1, *[1] * self.rank)
         return y if self.activation is None else self.activation(y)
 
     def config(self) -> dict[str, Any]:
@@ -204,10 +158,9 @@ class _MaxPooling(_Pooling):
     def of_windows(self, x: Tensor) -> Tensor:
         (n, *others), sides = x.shape[: -self.rank], x.shape[-self.rank :]
         x = floating(x) if any(self.padding) else x
-        window = _Window(self.size, self.stride, self.padding, (1,) * self.rank)
-        patches, places = _patches(x.reshape(n, math.prod(others), *sides), window, -math.inf)
-        y = patches.reshape(math.prod(others), math.prod(self.size), math.prod(places) * n).max(1)
-        return _batch_first(y.reshape(*others, *places, n))
+        slides = _slides(self.size, self.stride, (1,) * self.rank, self.padding)
+        y = windows(x.reshape(n, math.prod(others), *sides), slides, -math.inf).max(tuple(range(1, self.rank + 1)))
+        return batch_first(y).reshape(n, *others, *y.shape[1:-1])
 
 
 class _MeanPooling(_Pooling):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.core import Rule, Tensor, method
 from minigrad.autodiff.operands import TensorLike, apply, as_tensor, astype, filled, operand_for, promote
 from minigrad.autodiff.ops.arithmetic import pass_through
 from minigrad.backends import Shape
@@ -22,6 +22,10 @@ class Sliced(NamedTuple):
 
     ranges: Ranges
     grad: Tensor
+
+
+class ProductRules(tuple[Rule, ...]):
+    """The gradient rules of an op that sums products, in which even a zero gradient lets a NaN through."""
 
 
 def axis_of(axis: int, ndim: int) -> int:
@@ -162,6 +166,15 @@ def border(x: Tensor, axis: int, before: int, after: int, value: TensorLike = 0)
     return concatenate([first, x, last], axis)
 
 
+def spaced(x: Tensor, axis: int, gap: int) -> Tensor:
+    """One axis spread out, with zeros between its entries, so that they are `gap` apart."""
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if gap == 1 or size < 2:
+        return x
+    x = border(reshape(x, *before, size, 1, *after), axis + 1, 0, gap - 1)
+    return along(reshape(x, *before, size * gap, *after), axis, slice((size - 1) * gap + 1))
+
+
 def together(tensors: Iterable[TensorLike]) -> list[Tensor]:
     """Operands in one dtype, on one device."""
     parts = list(tensors)
@@ -240,7 +253,9 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return apply("matmul", (a, b), _PRODUCT_RULES)
 
 
-_PRODUCT_RULES = (lambda g, y: _product(g, _flip(y.inputs[1])), lambda g, y: _product(_flip(y.inputs[0]), g))
+_PRODUCT_RULES = ProductRules(
+    (lambda g, y: _product(g, _flip(y.inputs[1])), lambda g, y: _product(_flip(y.inputs[0]), g))
+)
 
 
 def _flip(x: Tensor) -> Tensor:

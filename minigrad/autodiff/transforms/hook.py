@@ -11,6 +11,7 @@ from minigrad.autodiff.backward import Joint
 from minigrad.autodiff.core import Tensor, next_serial
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.ops.arithmetic import where
+from minigrad.autodiff.ops.shapes import ProductRules
 from minigrad.autodiff.transforms import loops
 from minigrad.autodiff.transforms.forward import (
     Tangents,
@@ -71,7 +72,7 @@ class Transforming:
     def recorded(self, y: Tensor, primitive: str | None = None, settings: tuple[Any, ...] = ()) -> None:
         """`y` has just been given a history, by `apply` for a primitive, or by `attach`."""
         history, running = y.history, self.running
-        if primitive == "matmul" and running is not None:
+        if running is not None and type(history.rules) is ProductRules:
             # A member that has left the loop may hold NaN, which the product's rule would add to a shared gradient.
             batches = set(batches_of(running))
             history.inputs = [where(running, x, 0) if batches.issubset(batches_of(x)) else x for x in history.inputs]

@@ -36,7 +36,12 @@ class Reducer:
     def results(self, cursor: Cursor) -> list[Value]:
         """The results of each row in turn: vectors if they lie along a kept axis, else scalars."""
         kernel, tile = self.kernel, self.tile
-        axes = sorted(range(kernel.kept, len(kernel.shape)), key=lambda axis: axis == tile.axis)
+        views = list(kernel.inner.loads.values())
+        vectors = next((view for view in views if self.whole.stride(view) and view.buffer), None)
+        axes = sorted(  # so that vectors are read in the order of memory
+            range(kernel.kept, len(kernel.shape)),
+            key=lambda axis: (axis == tile.axis, -abs(vectors.strides[axis]) if vectors else 0),
+        )
         totals = self.nest(cursor, axes, self.fresh(accumulator(self.op, self.dtype, self.steps(axes), self.long)))
         if kernel.across:
             totals = [x if x.lanes == tile.lanes else x.shuffle(range(tile.lanes), x.like(0)) for x in totals]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes.strides import arranged
@@ -13,6 +14,16 @@ from minigrad.ir.graph import Node
 PACKED_BYTES, PACKED_USES = 2**19, 256
 
 
+class _Array(NamedTuple):
+    """Some of a buffer, with each element once. Its axes are in order from the fastest."""
+
+    buffer: MemoryBuffer | None
+    offset: int
+    shape: Shape
+    strides: Shape
+    along: int  #: the axis that a copy is to lie along
+
+
 class Copies:
     """Adds the kernels that make the copies to a list."""
 
@@ -20,7 +31,7 @@ class Copies:
         self.machine, self.kernels = machine, kernels
         self.fixed = set(fixed)  # in a loop, the buffers that no step changes: their copies are made only once
         self.panels: dict[tuple[object, ...], MemoryBuffer] = {}
-        self.made: dict[tuple[object, ...], tuple[MemoryBuffer, dict[int, int]]] = {}
+        self.made: dict[_Array, View] = {}
 
     def prepare_loads(self, kernel: Kernel) -> None:
         """Point the loads of a tiled kernel at copies, where that helps."""
@@ -34,38 +45,42 @@ class Copies:
 
     def can_turn(self, kernel: Kernel, node: Node, view: View, axis: int) -> bool:
         """Whether a view does not lie along `axis`, and a transposing copy would help."""
-        if not self.machine.vector_bytes or not view.buffer or view.strides[axis] in (0, 1) or 1 not in view.strides:
+        if not self.machine.vector_bytes or not view.buffer or view.strides[axis] in (0, 1):
             return False
-        if kernel.picks_rows(view):
-            return node.op == "take" and not node.args[0].is_table and not rows_vary(node, axis, kernel)
-        return True
+        if kernel.picks_rows(view) and (node.op != "take" or node.args[0].is_table or rows_vary(node, axis, kernel)):
+            return False
+        if node in kernel.stores:
+            return 1 in view.strides
+        array, walks = _seen(kernel, node, view, axis)
+        return walks[axis][1] == 1 and 1 in array.strides and array.strides[array.along] != 1
 
     def turning_cost(self, kernel: Kernel, node: Node, view: View, axis: int) -> float | None:
         if not self.can_turn(kernel, node, view, axis):
             return None
-        extents = _extents(kernel, node, view)
-        if view.buffer in self.fixed or (_key(view, extents, axis) in self.made and node not in kernel.stores):
+        array, _ = _seen(kernel, node, view, axis)
+        if view.buffer in self.fixed or (array in self.made and node not in kernel.stores):
             return 0
-        along = extents[view.strides.index(1)]
-        return transposing_cost(tuple(extents.values()), along, extents[axis], self.machine, node.dtype.itemsize)
+        old, new = array.shape[array.strides.index(1)], array.shape[array.along]
+        return transposing_cost(array.shape, old, new, self.machine, node.dtype.itemsize)
 
     def turned(self, kernel: Kernel, node: Node, view: View, axis: int) -> View:
         """The same values in a copy that lies along `axis`. Kernels that want the same copy share it."""
-        extents = _extents(kernel, node, view)
-        key = _key(view, extents, axis)
-        if key not in self.made:
-            old, sizes = tuple([view.strides[a] for a in extents]), tuple(extents.values())
-            order = sorted(range(len(old)), key=lambda i: (old[i] == view.strides[axis], -abs(old[i])))
-            lanes = self.machine.lanes(node.dtype.itemsize, extents[axis])
-            new, size = arranged(sizes, order, lanes, node.dtype.itemsize)
-            buffer = MemoryBuffer(node.dtype, size)
-            source = View(view.buffer, old, view.offset)
-            self.kernels.append(self.transposer(sizes, source, View(buffer, new, 0, True), node.dtype))
+        array, walks = _seen(kernel, node, view, axis)
+        if array not in self.made:
+            order = sorted(range(len(array.shape)), key=lambda i: (i == array.along, -i))
+            lanes = self.machine.lanes(node.dtype.itemsize, array.shape[array.along])
+            strides, size = arranged(array.shape, order, lanes, node.dtype.itemsize)
+            source = View(view.buffer, array.strides[::-1], array.offset)
+            copy = self.made[array] = View(MemoryBuffer(node.dtype, size), strides)
+            target = View(copy.buffer, strides[::-1], 0, True)
+            self.kernels.append(self.transposer(array.shape[::-1], source, target, node.dtype))
             if view.buffer in self.fixed:
-                self.fixed.add(buffer)
-            self.made[key] = buffer, dict(zip(old, new, strict=True))
-        buffer, renamed = self.made[key]
-        return View(buffer, tuple([renamed.get(stride, 0) for stride in view.strides]))
+                self.fixed.add(copy.buffer)
+        copy = self.made[array]
+        new = {a: copy.strides[walked] * step for a, (walked, step) in walks.items()}
+        sizes = _sizes(kernel, node, view)
+        offset = sum([-stride * (sizes[a] - 1) for a, stride in new.items() if stride < 0])
+        return View(copy.buffer, tuple([new.get(a, 0) for a in range(len(sizes))]), offset)
 
     def transposer(self, shape: Shape, source: View, target: View, dtype: DType) -> Kernel:
         along, across = source.strides.index(1), target.strides.index(1)
@@ -100,11 +115,28 @@ def _copying(source: View, target: View, dtype: DType) -> tuple[Expression, dict
     return Expression([node], {node: source}), {node: target}
 
 
-def _extents(kernel: Kernel, node: Node, view: View) -> dict[int, int]:
-    """The size of each axis that a view moves along."""
-    sizes = (*kernel.shape, *(node.args[0].shape[:1] if kernel.picks_rows(view) else ()))
-    return {axis: size for axis, size in enumerate(sizes) if view.strides[axis]}
+def _sizes(kernel: Kernel, node: Node, view: View) -> Shape:
+    return (*kernel.shape, *(node.args[0].shape[:1] if kernel.picks_rows(view) else ()))
 
 
-def _key(view: View, extents: dict[int, int], axis: int) -> tuple[object, ...]:
-    return view.buffer, view.offset, view.strides[axis], frozenset((view.strides[a], n) for a, n in extents.items())
+def _seen(kernel: Kernel, node: Node, view: View, along: int) -> tuple[_Array, dict[int, tuple[int, int]]]:
+    """The array that a view looks at; and for each axis that the view moves along, the array's axis and the step.
+
+    Axes that overlap, as a window's cells and places do, walk one axis of the array. So do neighbours, but for `along`.
+    """
+    sizes, offset = _sizes(kernel, node, view), view.offset
+    shape: list[int] = []
+    strides: list[int] = []
+    walks: dict[int, tuple[int, int]] = {}
+    for axis in sorted([a for a, stride in enumerate(view.strides) if stride], key=lambda a: abs(view.strides[a])):
+        stride, sign = view.strides[axis], -1 if view.strides[axis] < 0 and axis != along else 1
+        offset += stride * (sizes[axis] - 1) * (sign < 0)
+        step, rest = divmod(stride * sign, strides[-1]) if strides else (0, 0)
+        stays_apart = axis == along or (along in walks and walks[along][0] == len(shape) - 1)
+        if rest or step < 1 or step > shape[-1] - stays_apart:
+            step = 1
+            shape.append(1)
+            strides.append(stride * sign)
+        shape[-1] += step * (sizes[axis] - 1)
+        walks[axis] = len(shape) - 1, step * sign
+    return _Array(view.buffer, offset, tuple(shape), tuple(strides), walks[along][0]), walks

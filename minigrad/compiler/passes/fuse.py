@@ -7,19 +7,23 @@ element, unless that makes a cycle. So a bias, an activation or an optimizer's u
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
-from minigrad.compiler.passes.tiling import instructions
+from minigrad.compiler.passes.tiling import DEAR, instructions
 from minigrad.ir.graph import Graph, Node, in_order
-from minigrad.ir.primitives import REDUCTIONS
+from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
 
-STRIDED = ("view", "reshape", "result")  # these compute nothing, and only say where to look in memory
+STRIDED = ("view", "windows", "reshape", "result")  # these compute nothing, and only say where to look in memory
 ALONE = ("scatter_add", "put", "concat")  # nothing else joins their kernels
 OWN_KERNEL = (*REDUCTIONS, *ALONE, "loop")  # these read at other indices than they write
 MOST_INSTRUCTIONS = 600  # in an expression or a group, since LLVM's time grows faster than a kernel's length
+LARGE = 2**17  # elements: for so many, a trip to memory costs more than a few instructions do
+MOST_REPEATED = 24  # instructions, that each user of a large value may spend to work it out again
+SLOW = DEAR.keys() - {"chain"}
 MOST_SEARCHED = 200  # groups, in looking for a cycle: past that, one is assumed, so that compile time stays linear
 
 
@@ -88,17 +92,37 @@ def fuse(graph: Graph) -> Fused:
     return Fused(grouper.ordered(), {*grouper.roots, *updates}, results)
 
 
+def _size(node: Node) -> int:
+    return math.prod(node.shape)
+
+
+def _is_large(node: Node, least: int = LARGE) -> bool:
+    return _size(node) >= least
+
+
 def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
     """The roots, each with the instructions of its expression."""
     uses = Counter(arg for node in nodes for arg in set(node.args))
-    roots = {node for node in nodes if node.op in (*OWN_KERNEL, "store") or uses[node] > 1}
+    inner = {arg for node in nodes if node.op == "concat" for arg in node.args if arg.op == "concat" and uses[arg] == 1}
+    roots = {node for node in nodes if node.op in (*OWN_KERNEL, "store")} - inner
     roots.update(new_states, (node.args[0] for node in nodes if node.op in (*STRIDED, "take")))
     roots.update(arg for node in nodes if node.op == "loop" for arg in node.args)
     lengths: dict[Node, int] = {}
+    large: dict[Node, set[Node]] = {}  # the large arrays that each node's expression reads
+
+    def is_better_repeated(node: Node) -> bool:
+        """Whether a node is little work on one large array, which is kept in any case."""
+        if not (_is_large(node) and node.op in ELEMENTWISE and node.op not in SLOW and lengths[node] <= MOST_REPEATED):
+            return False
+        return len(large[node]) < 2 and all(x.op == "input" or uses[x] > 1 for x in large[node])
+
     for node in nodes:
-        inlined = [] if node.op in STRIDED else [lengths[arg] for arg in set(node.args) if arg not in roots]
-        lengths[node] = instructions([node]) + sum(inlined)
-        if lengths[node] > MOST_INSTRUCTIONS:
+        inlined = [] if node.op in STRIDED else [arg for arg in set(node.args) if arg not in roots]
+        lengths[node] = instructions([node]) + sum([lengths[arg] for arg in inlined])
+        large[node] = {x for arg in node.args for x in ([arg] if arg in roots and arg.op != "view" else large[arg])}
+        if node.op in (*STRIDED, "input", "take"):
+            large[node] = {node} if node.op != "view" or _is_large(node.args[0], 2 * _size(node) // 3) else set()
+        if lengths[node] > MOST_INSTRUCTIONS or (uses[node] > 1 and not is_better_repeated(node)):
             roots.add(node)
     return {node: lengths[node] for node in roots if node.op not in (*STRIDED, "input", "full", "arange")}
 
@@ -114,7 +138,7 @@ class _Grouper:
         """The stored nodes that a root's expression reads at the root's own index, and those it reads elsewhere."""
         here: set[Node] = set()
         elsewhere: set[Node] = set()
-        stack = [root]
+        stack, seen = [root], {root}
         while stack:
             node = stack.pop()
             for arg in set(node.args):
@@ -122,7 +146,8 @@ class _Grouper:
                     elsewhere.add(self.bases.get(arg, arg))
                 elif arg in self.roots or arg.op == "input":
                     (elsewhere if root.op in OWN_KERNEL else here).add(arg)
-                else:
+                elif arg not in seen:
+                    seen.add(arg)
                     stack.append(arg)
         return here, elsewhere
 

@@ -115,6 +115,9 @@ class _Elements:
             places = np.indices(shape)
             index = tuple([start + (0 if axis is None else step * places[axis]) for axis, start, step in node.settings])
             return np.broadcast_to(self.numbers[node.args[0]][index], shape)
+        if node.op == "windows":
+            (axis, gap), source = node.settings, self.numbers[node.args[0]]
+            return np.stack([source.take(np.arange(shape[axis + 1]) + i * gap, axis) for i in range(shape[0])])
         if node.op == "concat":
             axis = node.settings[0]
             parts = [self.numbers[x].reshape(*shape[:axis], -1, *shape[axis + 1 :]) for x in node.args]

@@ -24,6 +24,23 @@ class Rows(NamedTuple):
     share: float = 0  #: of the body's work, the part in nodes that have the rows
 
 
+class Classes:
+    """Of axes that go together."""
+
+    def __init__(self) -> None:
+        self.parents: dict[Axis, Axis] = {}
+
+    def root(self, axis: Axis) -> Axis:
+        """The one that stands for its class."""
+        parents = self.parents
+        while (parent := parents.setdefault(axis, axis)) != axis:
+            parents[axis] = axis = parents[parent]
+        return axis
+
+    def join(self, a: Axis, b: Axis) -> None:
+        self.parents[self.root(a)] = self.root(b)
+
+
 def work(node: Node) -> int:
     """Roughly, the scalar instructions for a node."""
     if node.op == "loop":
@@ -34,19 +51,13 @@ def work(node: Node) -> int:
 def find_rows(body: Graph) -> Rows:
     """The axis that most of the work has; if there is none, a single row that no node has."""
     body = resized(body, {}, 1)
-    parents: dict[Axis, Axis] = {}
-
-    def root(axis: Axis) -> Axis:
-        while (parent := parents.setdefault(axis, axis)) != axis:
-            parents[axis] = axis = parents[parent]
-        return axis
-
-    meeting = []
+    classes, meeting = Classes(), []
+    root = classes.root
     for a, b in _graph_links(body):
         if b is None:
             meeting.append(a)
         else:
-            parents[root(a)] = root(b)
+            classes.join(a, b)
     spoilt = set(map(root, meeting))
     nodes = dict(_all_nodes(body))
     amounts: dict[Axis, float] = defaultdict(float)
@@ -102,10 +113,10 @@ def _graph_links(body: Graph) -> Iterator[Link]:
     for carry, following in body.updates.items():
         yield from _aligned(carry, following)
     for node in body.nodes:
-        yield from _links(node)
+        yield from links(node)
 
 
-def _links(node: Node) -> Iterator[Link]:
+def links(node: Node) -> Iterator[Link]:
     op, rank = node.op, len(node.shape)
     if op in ELEMENTWISE:
         for arg in node.args:
@@ -122,6 +133,10 @@ def _links(node: Node) -> Iterator[Link]:
             else:
                 yield (x, old), None
                 yield from [((node, new), None)] if new is not None else []
+    elif op == "windows":
+        (x,), sliding = node.args, node.settings[0]
+        yield from [((node, 0), None), ((node, sliding + 1), None)]
+        yield from (((x, axis), None if axis == sliding else (node, axis + 1)) for axis in range(rank - 1))
     elif op == "reshape":
         before, after = (
             {(math.prod(x.shape[:i]), n): (x, i) for i, n in enumerate(x.shape)} for x in (*node.args, node)

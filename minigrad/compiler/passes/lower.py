@@ -2,13 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Literal, TypeAlias
 
+from minigrad.backends import Shape
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.copies import Copies
 from minigrad.compiler.passes.fuse import STRIDED, Group, bases, fuse
+from minigrad.compiler.passes.long_sums import LEAST_TERMS, choose_pieces, pieces
 from minigrad.compiler.passes.lower_loops import lower_loop
 from minigrad.compiler.passes.tiling import choose_tile
 from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Task, View
@@ -30,6 +33,11 @@ def lower(graph: Graph, machine: Machine) -> tuple[list[Task], MemoryBuffer | No
 
 def _dense(node: Node, buffer: MemoryBuffer | None = None) -> View:
     return View(buffer or MemoryBuffer(node.dtype, math.prod(node.shape)), layout.dense(node.shape))
+
+
+def _joins(reshape: Node) -> bool:
+    """Whether it does more than split axes."""
+    return not {*layout.dense(reshape.args[0].shape)} <= {*layout.dense(reshape.shape)}
 
 
 class Lowering:
@@ -60,7 +68,8 @@ class Lowering:
                 self.loop_results[node.args[0]][node.settings[0]] = node
         self.shared = {node for group in fused.groups for node in group.reads.difference(group.roots)}
         # These are not padded, as their reshape would then need a copy.
-        self.reshaped = {base for node, base in bases(graph.nodes).items() if node.op == "reshape"}
+        self.reshaped = {base for node, base in bases(graph.nodes).items() if node.op == "reshape" and _joins(node)}
+        self.partials: dict[Node, tuple[int, View]] = {}  # of each reduction that was cut: how many, and where
 
     def all_groups(self) -> list[Task]:
         for group in self.fused.groups:
@@ -99,6 +108,9 @@ class Lowering:
                 if axis is not None:
                     strides[axis] = step * stride
             return View(view.buffer, tuple(strides), offset)
+        if node.op == "windows":
+            axis, gap = node.settings
+            return View(view.buffer, (view.strides[axis] * gap, *view.strides), view.offset)
         if (found := layout.reshaped(source.shape, view.strides, node.shape)) is not None:
             return view._replace(strides=found)
         copy = _dense(source)
@@ -137,21 +149,48 @@ class Lowering:
         stores = {node: self.destination(node) for node in group.roots if node in self.fused.destinations}
         if len(group.roots) == 1 and first in stores and self.joined_in_place.get(first.args[0]) is stores[first]:
             return None
-        options = [[self.kernel(group.roots, stores)]]
+        if first.op in REDUCTIONS and self.machine.vector_bytes:
+            self.reduce_pieces(first)
+        options = [[self.tiled(self.kernel(group.roots, stores))]]
         if first.op in REDUCTIONS and rest and first.shape and self.machine.vector_bytes:
             # What follows a reduction can be quicker in a flat loop of its own, in which every vector is full.
             self.views[first] = _dense(first)
-            options.append([self.kernel([first], {first: self.views[first]}), self.kernel(rest, stores)])
+            apart = self.kernel([first], {first: self.views[first]}), self.kernel(rest, stores)
+            options.append(list(map(self.tiled, apart)))
         *earlier, last = min(options, key=lambda option: sum(kernel.cost for kernel, _ in option))
         for kernel, joined in earlier:
             self.finish(kernel, joined)
         self.finish(*last, [node for node in group.roots[len(earlier) :] if node in self.shared])
 
-    def kernel(self, roots: Sequence[Node], stores: dict[Node, View]) -> tuple[Kernel, list[JoinedAxes]]:
-        """A tiled kernel for roots of one shape, of which the first may be a reduction."""
+    def reduce_pieces(self, node: Node) -> None:
+        """If a reduction is long, add the kernels that reduce its pieces. It is then a short one, of their results."""
+        if math.prod(node.args[0].shape) < LEAST_TERMS * math.prod(node.shape):
+            return
+        kernel = self.kernel([node], {})
+        joined = _join_axes(kernel)
+        if not (cut := choose_pieces(kernel)):
+            return
+        parts, count = pieces(kernel, *cut, 0), math.ceil(kernel.shape[cut[0]] / cut[1])
+        for part in parts:
+            choose_tile(part, self.machine, partial(self.copies.turning_cost, part))
+            self.copies.prepare_loads(part)
+            if part is parts[0]:
+                view = self.allocate(replace(part, shape=(count, *part.shape[1:])), node)
+            part.stores[node] = view._replace(padded=view.padded and part.tile.axis == parts[0].tile.axis != 0)
+            part.tile.outermost = 0
+            self.tasks.append(part)
+            view = view._replace(offset=view.strides[0] * (count - 1))
+        strides = (*_unjoined(view.strides[1:], joined[: kernel.kept], node.shape), view.strides[0])
+        self.partials[node] = count, View(view.buffer, strides)
+
+    def kernel(self, roots: Sequence[Node], stores: dict[Node, View]) -> Kernel:
+        """For roots of one shape, of which the first may be a reduction."""
         first = roots[0]
         shape, kept, inner = first.shape, len(first.shape), Expression([], {})
-        if first.op in REDUCTIONS:
+        if first in self.partials:
+            count, view = self.partials[first]
+            shape, inner = (*shape, count), Expression([first.args[0]], {first.args[0]: view})
+        elif first.op in REDUCTIONS:
             (source,) = first.args
             order = [axis for axis in range(len(source.shape)) if axis not in first.settings] + list(first.settings)
             shape = tuple([source.shape[axis] for axis in order])
@@ -159,8 +198,8 @@ class Lowering:
         stores = {node: v._replace(strides=v.strides + (0,) * (len(shape) - kept)) for node, v in stores.items()}
         outer = self.expression(roots, roots, range(kept), len(shape))
         if inner.nodes:
-            return self.tiled(Kernel("reduce", shape, kept, outer, stores, inner, first))
-        return self.tiled(Kernel("map", shape, kept, outer, stores))
+            return Kernel("reduce", shape, kept, outer, stores, inner, first)
+        return Kernel("map", shape, kept, outer, stores)
 
     def destination(self, store: Node) -> View:
         kind, place = self.fused.destinations[store]
@@ -178,13 +217,30 @@ class Lowering:
         self.finish(*self.tiled(Kernel("map", node.shape, rank, expression, {store: view})))
 
     def concat(self, node: Node) -> None:
-        whole = self.views[node] = self.joined_in_place.get(node) or _dense(node)
+        self.views[node] = self.joined_in_place.get(node) or self.room_for_parts(node)
+        for part, view in self.parts(node, self.views[node]):
+            self.store(part, view)
+
+    def parts(self, node: Node, whole: View) -> Iterator[tuple[Node, View]]:
+        """Each part of a `concat`, or of one that is only its part, and where it goes."""
         axis, sizes = node.settings
         offset = whole.offset
         for part, size in zip(node.args, sizes, strict=True):
             strides = whole.strides if size > 1 else whole.strides[:axis] + whole.strides[axis + 1 :]
-            self.store(part, View(whole.buffer, strides, offset))
+            view = View(whole.buffer, strides, offset)
+            yield from (
+                self.parts(part, view) if part.op == "concat" and part not in self.fused.roots else [(part, view)]
+            )
             offset += size * whole.strides[axis]
+
+    def room_for_parts(self, node: Node) -> View:
+        """A buffer for a `concat`, laid out as what its largest part reads."""
+        view, rank = _dense(node), len(node.shape)
+        part = max([part for part, _ in self.parts(node, view)], key=lambda part: math.prod(part.shape))
+        if len(part.shape) == rank and (guide := _guide(self.expression([part], (), range(rank), rank).loads, rank)):
+            order = sorted(range(rank), key=lambda axis: -abs(guide[axis]))
+            return view._replace(strides=layout.arranged(node.shape, order)[0])
+        return view
 
     def scatter(self, node: Node) -> None:
         """The columns are the kept axes, and the rows that are written are the reduced one, if there are several."""
@@ -212,23 +268,32 @@ class Lowering:
                 later.append(self.copies.transposer(sizes, kernel.stores[node], view, node.dtype))
         for node in results:
             view = kernel.stores[node] = self.allocate(kernel, node)
-            strides = {
-                axis: stride * math.prod([node.shape[inner] for inner in axes[i + 1 :]])
-                for axes, stride in zip(joined[: kernel.kept], view.strides, strict=False)
-                for i, axis in enumerate(axes)
-            }
-            self.views[node] = View(view.buffer, tuple([strides[axis] for axis in range(len(node.shape))]))
+            self.views[node] = View(view.buffer, _unjoined(view.strides, joined[: kernel.kept], node.shape))
         self.tasks += [kernel, *later]
 
     def allocate(self, kernel: Kernel, node: Node) -> View:
         """A buffer along the kernel's vectors. Its other axes are in the order of what the kernel reads."""
         kept, tile = range(kernel.kept), kernel.tile
-        loads = [view.strides for part in (kernel.inner, kernel.outer) for view in part.loads.values()]
-        guide = next((strides for strides in loads if all(strides[: kernel.kept])), layout.dense(kernel.shape))
+        guide = _guide(kernel.inner.loads | kernel.outer.loads, kernel.kept) or layout.dense(kernel.shape)
         order = sorted(kept, key=lambda axis: (axis == tile.axis, -abs(guide[axis])))
         padded = tile.axis in kept and (node not in self.reshaped or kernel.kept == 1)
         strides, size = layout.arranged(kernel.shape, order, tile.lanes if padded else 1, node.dtype.itemsize)
         return View(MemoryBuffer(node.dtype, size), strides, 0, padded)
+
+
+def _guide(loads: dict[Node, View], rank: int) -> Shape | None:
+    """The strides of a load that moves along all of the first `rank` axes."""
+    return next((view.strides for view in loads.values() if all(view.strides[:rank])), None)
+
+
+def _unjoined(strides: Shape, joined: Sequence[JoinedAxes], shape: Shape) -> Shape:
+    """From the strides for a kernel's kept axes, those for its node's."""
+    found = {
+        axis: stride * math.prod([shape[inner] for inner in axes[i + 1 :]])
+        for axes, stride in zip(joined, strides, strict=False)
+        for i, axis in enumerate(axes)
+    }
+    return tuple([found[axis] for axis in range(len(shape))])
 
 
 def _join_axes(kernel: Kernel) -> list[JoinedAxes]:
@@ -236,6 +301,8 @@ def _join_axes(kernel: Kernel) -> list[JoinedAxes]:
     tables = (kernel.inner.loads, kernel.outer.loads, kernel.stores)
     shape, all_strides = kernel.shape, [view.strides for table in tables for view in table.values()]
     kept = layout.joinable(range(kernel.kept), shape, all_strides)
+    if len(kept) > 2:  # the order of the items follows that of memory
+        kept.sort(key=lambda axes: -max([abs(strides[axes[-1]]) for strides in all_strides], default=0))
     joined = kept + layout.joinable(range(kernel.kept, len(shape)), shape, all_strides)
     kernel.shape, kernel.kept = tuple([math.prod([shape[axis] for axis in axes]) for axes in joined]), len(kept)
     for table in tables:

@@ -3,6 +3,7 @@
 In normal form no axis has size 1, no node is empty, and an elementwise node has the shape of its arguments.
 Transposing, slicing and broadcasting are one op, `view`, whose settings say for each axis of its source
 (the view's axis that walks it or None, start, step). A matrix product is a sum of a product of two views.
+A stack of evenly shifted slices is a view of `windows`, which overlap in memory.
 """
 
 import math
@@ -226,10 +227,36 @@ class Rewriter:
         right = self.spread(b, [*batch, k, n][-len(b.shape) :], _squeezed(space))
         return self.reduce("sum", self.elementwise("multiply", (left, right), node.dtype), [] if k is None else [k])
 
+    def windows(self, x: Node, axis: int, count: int, gap: int) -> Node:
+        """Along a new first axis, `count` overlapping slices of an axis of `x`, each `gap` later than the last."""
+        shape = (count, *x.shape[:axis], x.shape[axis] - (count - 1) * gap, *x.shape[axis + 1 :])
+        return self.make("windows", (x,), (axis, gap), shape, x.dtype)
+
+    def shifted(self, parts: Sequence[Node], place: int) -> Node | None:
+        """Views stacked along a new axis as one view, if they are evenly shifted along one axis of one source."""
+        first = parts[0]
+        if any(part.op != "view" or part.args != first.args for part in parts):
+            return None
+        (x,), walks = first.args, list(first.settings)
+        axis = next((i for i, walk in enumerate(walks) if walk != parts[1].settings[i]), None)
+        if axis is None:
+            return None
+        (along, start, step), gap = walks[axis], parts[1].settings[axis][1] - walks[axis][1]
+        for i, part in enumerate(parts):
+            if gap <= 0 or part.settings != (*walks[:axis], (along, start + i * gap, step), *walks[axis + 1 :]):
+                return None
+        walks = [(a if a is None or a < place else a + 1, *rest) for a, *rest in walks]
+        shape = (*first.shape[:place], len(parts), *first.shape[place:])
+        if along is None:
+            return self.view(x, [*walks[:axis], (place, start, gap), *walks[axis + 1 :]], shape)
+        return self.view(self.windows(x, axis, len(parts), gap), [(place, 0, 1), *walks], shape)
+
     def concat(self, node: Node) -> Node:
         (axis,) = node.settings
         parts = [part for part in node.args if part.shape[axis]]
         if len(parts) == 1:
             return self.normal[parts[0]]
         settings = (_new_axes(node.shape)[axis], tuple([part.shape[axis] for part in parts]))
+        if max(settings[1]) == 1 and (view := self.shifted([self.normal[part] for part in parts], settings[0])):
+            return view
         return self.make("concat", tuple([self.normal[p] for p in parts]), settings, _squeezed(node.shape), node.dtype)

@@ -11,9 +11,11 @@ from minigrad.ir.graph import Node
 DEAR = {"divide": 4, "sqrt": 6, "chain": 3, "exp": 14, "floor_divide": 60, "fmod": 60, "pow": 120}
 DEAR |= dict.fromkeys(("expm1", "log", "log1p", "tanh", "sin", "cos"), 25)
 LATER_USE = 12  # what a stored vector is likely to cost its readers; it favours layouts that fill their lanes
+SLIDING = 24  # likewise, if it lies along an axis that windows slide on: pooling and strides would turn it
 HORIZONTAL = 8  # adding up the lanes of one vector
 OVERLAP = 30  # loading a row of state just after a partial store to the row before it
-MOST_ROWS = 12
+MOST_ROWS = 16
+FAR_ROWS = 1.15  # what it costs if a tile's rows are not the nearest ones in memory, which share cache lines
 BUSY_SUMS = 10  # with fewer running sums in a tile, each multiply-add waits for the one before
 MOST_INTERLEAVED = 400  # instructions, for all the vectors together
 
@@ -74,18 +76,19 @@ def _choose_sums(kernel: Kernel, axis: int, machine: Machine) -> None:
     # Up to one and a half times the widest, one tile beats two narrow ones.
     vectors = needed if needed <= 1.5 * widest else math.ceil(needed / math.ceil(needed / widest))
     if shared and is_product(kernel):
-        tile.row_axis = max(shared, key=kernel.shape.__getitem__)
-        size = kernel.shape[tile.row_axis]
 
-        def cycles(choice: tuple[int, int]) -> float:
-            across, rows = choice
+        def cycles(choice: tuple[int, int, int]) -> float:
+            row_axis, across, rows = choice
+            size = kernel.shape[row_axis]
             widths = [across] * (needed // across) + [needed % across] * (needed % across > 0)
-            return math.ceil(size / rows) * sum([max(width * (rows + 0.4), BUSY_SUMS) for width in widths])
+            busy = math.ceil(size / rows) * sum([max(width * (rows + 0.4), BUSY_SUMS) for width in widths]) / size
+            return busy * (1 if row_axis == nearest else FAR_ROWS)
 
+        nearest = min(shared, key=lambda a: max([abs(view.strides[a]) for view in kernel.inner.loads.values()]))
         options = [vectors, vectors + 1] if vectors == widest == 2 < needed else [vectors]
-        most = {across: min(machine.accumulators // across, MOST_ROWS, size) for across in options}
-        choices = [(across, rows) for across in options for rows in range(most[across], most[across] // 2, -1)]
-        vectors, tile.rows = min(choices, key=cycles)
+        most = {(a, n): min(machine.accumulators // n, MOST_ROWS, kernel.shape[a]) for a in shared for n in options}
+        choices = [(*pair, rows) for pair, limit in most.items() for rows in range(limit, limit // 2, -1)]
+        tile.row_axis, vectors, tile.rows = min(choices, key=cycles)
     tile.width = min(vectors * tile.lanes, extent)
 
 
@@ -100,14 +103,23 @@ def _cost(kernel: Kernel, axis: int, lanes: int, turning: Callable[[Node, View, 
     if axis < kernel.kept:
         accesses += [(node, view, outer_vectors) for node, view in (kernel.outer.loads | kernel.stores).items()]
     for node, view, vectors in accesses:
-        if node.op == "take" and rows_vary(node, axis, kernel):
+        if kernel.picks_rows(view) and node.op == "take" and rows_vary(node, axis, kernel):
             cost += vectors * 3 * lanes
         elif view.buffer and view.strides[axis] not in (0, 1):
             copying = turning(node, view, axis)
             cost += vectors * 2 * lanes if copying is None else copying
+        if _slides(kernel, view, axis, lanes):
+            cost += vectors / 2 + outer_vectors * SLIDING
     if axis < kernel.kept and extent % lanes and any(view.buffer in kernel.reads for view in kernel.stores.values()):
         cost += (results / extent - 1) * OVERLAP
     return cost
+
+
+def _slides(kernel: Kernel, view: View, axis: int, lanes: int) -> bool:
+    """Whether a view has a window that slides along an axis, so that its vectors would overlap."""
+    step = abs(view.strides[axis])
+    others = [abs(stride) for a, stride in enumerate(view.strides[: len(kernel.shape)]) if a != axis]
+    return any(step <= stride < step * min(kernel.shape[axis], lanes) for stride in others)
 
 
 def rows_vary(take: Node, axis: int, kernel: Kernel) -> bool:

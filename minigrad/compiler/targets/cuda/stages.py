@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes import strides as layout
+from minigrad.compiler.passes.long_sums import pieces
 from minigrad.compiler.program import Expression, Kernel, LoopRegion, MemoryBuffer, Program, View
 from minigrad.ir.graph import Node
 from minigrad.ir.types import FLOAT64
@@ -98,22 +99,14 @@ class Stages(list[Stage]):
         assert node is not None
         axis = max(range(kept, len(shape)), key=shape.__getitem__)
         size = math.ceil(shape[axis] / min(terms // PIECE, PIECE))
-        whole, rest = divmod(shape[axis], size)
-        count = whole + (rest > 0)
+        count = math.ceil(shape[axis] / size)
         partial = View(self._scratch(node.dtype, results * count), layout.dense((*shape[:kept], count)))
-
-        def pieces(first: int, number: int, length: int) -> Kernel:
-            loads = {
-                x: View(buffer, (*s[:kept], s[axis] * size, *s[kept:]), offset + s[axis] * size * first)
-                for x, (buffer, s, offset, *_) in kernel.inner.loads.items()
-            }
-            sizes = (*shape[:kept], number, *shape[kept:axis], length, *shape[axis + 1 :])
-            inner, stores = Expression(kernel.inner.nodes, loads), {node: partial._replace(offset=first)}
-            return Kernel("reduce", sizes, kept + 1, Expression([node], {}), stores, inner, node)
-
+        parts = pieces(kernel, axis, size, kept)
+        for part, first in zip(parts, (0, count - 1), strict=False):
+            part.stores[node] = partial._replace(offset=first)
         last = _ending(kernel, (count,))
         last.inner = Expression([node.args[0]], {node.args[0]: partial})
-        return [[pieces(0, whole, size), *([pieces(whole, 1, rest)] if rest else [])], [last]]
+        return [parts, [last]]
 
     def _scatter(self, kernel: Kernel) -> list[list[Kernel]]:
         """Clear, add atomically with a thread for each element, and round. In float64 the order hardly matters."""

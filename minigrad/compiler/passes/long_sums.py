@@ -1,0 +1,61 @@
+"""Cutting a long reduction into pieces, which fit the cache and which threads can share.
+
+The pieces depend on shapes alone, so no result depends on the number of threads.
+"""
+
+import math
+
+from minigrad.compiler.program import Expression, Kernel, View
+
+PIECE_BYTES = 2**18  # of the operands of one piece
+LEAST_TERMS = 1024
+FEW_PIECES = 4
+LEAST_GAIN = 4  # the operands are at least this many times as large as all partial results together
+
+
+def choose_pieces(kernel: Kernel) -> tuple[int, int] | None:
+    """The reduced axis to cut, and the length of a piece along it."""
+    views = [view for view in kernel.inner.loads.values() if view.buffer and not kernel.picks_rows(view)]
+    if not views or math.prod(kernel.shape[kernel.kept :]) < LEAST_TERMS:
+        return None
+    assert kernel.reduction is not None
+    size = sum(_bytes(kernel, view) for view in views)
+    results = math.prod(kernel.shape[: kernel.kept]) * kernel.reduction.dtype.itemsize
+    count = min(size // PIECE_BYTES, size // (LEAST_GAIN * results))
+    strides = [abs(stride) for stride in max(views, key=lambda view: _bytes(kernel, view)).strides]
+    reduced = range(kernel.kept, len(kernel.shape))
+    axis = max(reduced, key=lambda a: (min(kernel.shape[a], FEW_PIECES), strides[a]))
+    is_read_once = all(
+        all(view.strides[: kernel.kept]) for view in views if 2 * LEAST_GAIN * _bytes(kernel, view) > size
+    )
+    if count < 2 or (is_read_once and max(strides) in strides[: kernel.kept]):
+        return None
+    extent = kernel.shape[axis]
+    best = math.ceil(extent / count)
+    even = [length for length in range(best // 2 + 1, min(2 * best, extent // 2) + 1) if not extent % length]
+    return axis, min(even, key=lambda length: abs(length - best), default=best)
+
+
+def _bytes(kernel: Kernel, view: View) -> int:
+    assert view.buffer is not None
+    seen = math.prod([size for size, stride in zip(kernel.shape, view.strides, strict=True) if stride])
+    return min(seen, view.buffer.size) * view.buffer.dtype.itemsize
+
+
+def pieces(kernel: Kernel, axis: int, length: int, place: int) -> list[Kernel]:
+    """A kernel for the whole pieces, and one for any that is left. They are along a new kept axis, at `place`.
+
+    The kernels have no stores yet.
+    """
+    assert kernel.reduction is not None
+    whole, rest = divmod(kernel.shape[axis], length)
+    kernels = []
+    for first, count, size in [(0, whole, length), (whole, 1, rest)][: 1 + (rest > 0)]:
+        loads = {
+            node: View(buffer, (*s[:place], s[axis] * length, *s[place:]), offset + s[axis] * length * first)
+            for node, (buffer, s, offset, *_) in kernel.inner.loads.items()
+        }
+        shape = (*kernel.shape[:place], count, *kernel.shape[place:axis], size, *kernel.shape[axis + 1 :])
+        inner, outer = Expression(kernel.inner.nodes, loads), Expression([kernel.reduction], {})
+        kernels.append(Kernel("reduce", shape, kernel.kept + 1, outer, {}, inner, kernel.reduction))
+    return kernels
