@@ -54,7 +54,8 @@ def _private_folder() -> Path | None:
 
 def _trim(folder: Path) -> None:
     """Keep the newest entries that fit the bounds."""
-    entries = [(file.stat(), file) for file in os.scandir(folder) if file.name[2 * DIGEST_BYTES :] == ".o"]
+    with os.scandir(folder) as files:  # closed even if another process removes a file meanwhile
+        entries = [(file.stat(), file) for file in files if file.name[2 * DIGEST_BYTES :] == ".o"]
     total = 0
     for count, (status, file) in enumerate(sorted(entries, key=lambda entry: -entry[0].st_mtime_ns)):
         total += status.st_size
