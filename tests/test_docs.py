@@ -28,6 +28,7 @@ def test_only_python_blocks_are_taken_and_keep_their_line_numbers():
 
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES.remove(ROOT / "docs" / "walkthrough.md")  # tests/examples/test_walkthrough.py runs it as a notebook
 SCRIPTS = {page.stem: script for page in PAGES if (script := script_of(page.read_text(encoding="utf-8")))}
 
 

@@ -26,7 +26,8 @@ WORDS = Table({HOSTILE: np.array([HOSTILE, "b"] * 50, object), "y": np.arange(10
         (lambda: mg.data.Encoder("y").fit(WORDS).columns[0], ["2 categories"]),
     ],
 )
-def test_a_value_is_shown_briefly_and_as_text(make, telling):
+def test_a_value_is_shown_briefly_and_as_text(make, telling, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     value = make()
     shown, _ = DisplayFormatter().format(value)
     text = repr(value)

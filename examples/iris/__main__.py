@@ -81,12 +81,7 @@ def walkthrough(
         write_page(web, model, read_flowers(train_file), epochs, batch_size, lr)
         return say(f"Wrote {web}. Open it in a browser to train.")
     output = Output(out, not no_plots, show)
-    training, test = lesson.read_data(train_file, test_file)
-    lesson.look(training, output)
-    lesson.inspect(model, training, lr)
-    lesson.train(model, training, epochs, batch_size, lr, output)
-    lesson.evaluate(model, test)
-    lesson.predict(model, lesson.NEW_FLOWERS)
+    lesson.walk_through(model, train_file, test_file, epochs, batch_size, lr, output)
     output.finish()
 
 

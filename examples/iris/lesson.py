@@ -1,18 +1,19 @@
 """Teach a small network to tell three species of iris apart, in six steps.
 
 Each flower comes as four measurements. The network turns them into three scores, one for each species, and
-training adjusts its weights until the right species scores highest.
+training adjusts its weights until the right species scores highest. `docs/walkthrough.md` explains each step.
 """
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import minigrad as mg
 from examples.common import Output, heading, log_every, print_confusion, print_table, say, say_how_it_ran
+from examples.iris import pictures
 from examples.iris.flowers import MEASUREMENTS, SPECIES, Flowers, read_flowers
 
 HIDDEN = (10, 10)
@@ -21,6 +22,17 @@ BATCH_SIZE = 32
 EPOCHS = 500
 SEED = 0
 NEW_FLOWERS = [[5.1, 3.3, 1.7, 0.5], [5.9, 3.0, 4.2, 1.5], [6.9, 3.1, 5.4, 2.1]]
+
+
+def walk_through(
+    model: mg.nn.Module, train_file: Path, test_file: Path, epochs: int, batch_size: int, lr: float, output: Output
+) -> None:
+    training, test = read_data(train_file, test_file)
+    look(training, output)
+    inspect(model, training, lr)
+    train(model, training, epochs, batch_size, lr, output)
+    evaluate(model, test)
+    predict(model, NEW_FLOWERS)
 
 
 # 1. Data. Some flowers are kept out of training, so that the test asks about flowers the network has not seen.
@@ -39,18 +51,16 @@ def read_data(train_file: Path, test_file: Path) -> tuple[Flowers, Flowers]:
 
 def look(flowers: Flowers, output: Output) -> None:
     heading("2. Look")
-    say("The first flowers, measured in centimetres:")
-    first = zip(flowers.measurements[:5], flowers.labels[:5], strict=True)
+    say("The first flower of each species, measured in centimetres:")
+    first = zip(*first_of_each(flowers), strict=True)
     print_table([*MEASUREMENTS, "species"], [[*values, SPECIES[label]] for values, label in first])
-    output.plot("flowers.png", draw_flowers, flowers)
+    output.keep("flowers.png", partial(pictures.flowers, *flowers))
 
 
-def draw_flowers(axes: Any, flowers: Flowers) -> None:
-    for label, (species, marker) in enumerate(zip(SPECIES, "os^", strict=True)):
-        sepal_length, _, petal_length, _ = flowers.measurements[flowers.labels == label].T
-        axes.scatter(petal_length, sepal_length, label=species, marker=marker, alpha=0.75)
-    axes.set(title="The training flowers", xlabel="petal length (cm)", ylabel="sepal length (cm)")
-    axes.legend()
+def first_of_each(flowers: Flowers) -> Flowers:
+    """The first flower of each species. A file may well be sorted, so its first rows would all be alike."""
+    _, rows = np.unique(flowers.labels, return_index=True)
+    return Flowers(flowers.measurements[rows], flowers.labels[rows])
 
 
 # 3. Model. A Dense layer computes `x @ weight + bias`. The relu between layers, max(x, 0), lets the network bend:
@@ -72,8 +82,9 @@ def inspect(model: mg.nn.Module, flowers: Flowers, lr: float) -> None:
     say(model.summary())
     x, y = flowers
 
-    say("\nIts weights are random, so its scores (logits) for the first flowers mean nothing yet:")
-    first = zip(mg.predict(model, x[:5]), y[:5], strict=True)
+    say("\nIts weights are random, so its scores (logits) for those flowers mean nothing yet:")
+    measurements, labels = first_of_each(flowers)
+    first = zip(mg.predict(model, measurements), labels, strict=True)
     print_table([*SPECIES, "true species"], [[*map("{:.3f}".format, row), SPECIES[label]] for row, label in first])
 
     # Cross-entropy is -log of the probability given to the true species: 0 for a sure and right answer.

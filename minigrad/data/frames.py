@@ -1,6 +1,7 @@
 """One view of tables, pandas and Polars frames, lists and arrays. Neither library is imported."""
 
 import itertools
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from minigrad.autodiff.operands import unmasked
 from minigrad.data.text import GAP, MOST_COLUMNS, aligned, counted, ends, printable
 
 CELL_WIDTH = 20  # the most characters that a table shows of a name or a text
+NOTEBOOK_WIDTH = 110
 
 
 class Coded(NamedTuple):
@@ -69,16 +71,18 @@ class Table(dict[str, np.ndarray]):
         return written if same else values
 
     def __repr__(self) -> str:
-        """The size, and the first and last rows and columns. It shows whatever a user has put in the table."""
-        columns = [(str(name), np.atleast_1d(values)) for name, values in self.items()]
+        """The size, the first and last rows, and as many of the first and last columns as fit in a line."""
+        columns = [(printable(str(name), CELL_WIDTH), np.atleast_1d(values)) for name, values in self.items()]
         count = max((len(values) for _, values in columns), default=0)
-        rows = ends(count, 3)
-        shown = [["", *(GAP if row is None else str(row) for row in rows)]]
-        for place in ends(len(columns), MOST_COLUMNS // 2 - 1):
-            name, values = (GAP, None) if place is None else columns[place]
-            shown.append([printable(name, CELL_WIDTH), *(_cell(values, row) for row in rows)])
-        size = f"Table of {counted(count, 'row')} and {counted(len(columns), 'column')}"
-        return f"{size}\n{aligned(list(zip(*shown, strict=True)))}".rstrip()
+        rows, width = ends(count, 3), shutil.get_terminal_size((NOTEBOOK_WIDTH, 0)).columns
+        numbers = ["", *(GAP if row is None else str(row) for row in rows)]
+        for each in range(MOST_COLUMNS, 0, -1):
+            chosen = [(GAP, None) if place is None else columns[place] for place in ends(len(columns), each)]
+            shown = [[name, *(_cell(values, row) for row in rows)] for name, values in chosen]
+            text = aligned(list(zip(numbers, *shown, strict=True)))
+            if len(text.partition("\n")[0]) <= width:
+                break
+        return f"Table of {counted(count, 'row')} and {counted(len(columns), 'column')}\n{text}".rstrip()
 
 
 def _cell(values: np.ndarray | None, row: int | None) -> str:

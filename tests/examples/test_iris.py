@@ -31,6 +31,7 @@ def test_the_walkthrough_matches_the_tutorial(cli, how_it_runs):
     assert "29/30" in printed and how_it_runs in printed
     assert answers(printed) == list(SPECIES)
     assert list(losses(printed)) == [1, *range(50, 501, 50)]
+    assert re.findall(r"\d +([a-z]+) *$", printed.partition("3. Model")[0], re.MULTILINE)[-3:] == list(SPECIES)
     before, after = map(float, re.findall(r"the step +([\d.]+)", printed))
     assert after < before
     assert sorted(os.listdir("iris-output")) == ["flowers.png", "model.safetensors", "training.png"]
@@ -60,6 +61,14 @@ def test_a_run_without_plots_imports_nothing_that_it_does_not_use(device, tmp_pa
     imported = set(re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE))
     assert result.returncode == 0 and "numpy" in imported
     assert not imported & {"matplotlib", "sklearn", "pandas", "pooch", "requests"}
+
+
+def test_a_failed_run_and_a_missing_screen_are_one_line_each(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    result = python("-m", "examples.iris", "train", "--lr", "100", "--epochs", "20", "--show", cwd=tmp_path)
+    failure, no_screen = result.stderr.splitlines()[-2:]
+    assert re.fullmatch(r"Warning: fit failed to learn.*too high \(lr=100\).*", failure)
+    assert re.fullmatch("Warning: --show opens no window, as MPLBACKEND.*iris-output", no_screen)
 
 
 def test_an_error_is_one_line_and_a_failing_exit(tmp_path):
