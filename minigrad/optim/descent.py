@@ -4,8 +4,9 @@ from minigrad.autodiff import Tensor, sqrt, zeros_like
 from minigrad.autodiff.operands import TensorLike
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
+from minigrad.optim.blocks import State, elementwise
 from minigrad.optim.groups import Parameters, Rate
-from minigrad.optim.optimizer import Optimizer, State
+from minigrad.optim.optimizer import Optimizer
 
 
 def _decay_of(name: str, value: float) -> float:
@@ -51,6 +52,7 @@ class SGD(Optimizer):
     def init(self, parameter: Parameter) -> dict[str, TensorLike]:
         return {"velocity": zeros_like(parameter)}
 
+    @elementwise
     def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
         if self.weight_decay:
             grad = grad + value * self.weight_decay
@@ -88,6 +90,7 @@ class Adam(Optimizer):
     def init(self, parameter: Parameter) -> dict[str, TensorLike]:
         return {"mean": zeros_like(parameter), "square": zeros_like(parameter), "mean_share": 1.0, "square_mass": 0.0}
 
+    @elementwise
     def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
         if self.weight_decay:
             grad = grad + value * self.weight_decay
@@ -125,6 +128,7 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(parameters, lr, betas, eps, weight_decay)
 
+    @elementwise
     def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
         return value * (1 - lr * self.weight_decay) - self._move(grad, state, lr)
 
@@ -158,6 +162,7 @@ class RMSprop(Optimizer):
     def init(self, parameter: Parameter) -> dict[str, TensorLike]:
         return {"square": zeros_like(parameter), "velocity": zeros_like(parameter)}
 
+    @elementwise
     def update(self, value: Tensor, grad: Tensor, state: State, lr: Tensor) -> Tensor:
         if self.weight_decay:
             grad = grad + value * self.weight_decay

@@ -10,6 +10,7 @@ from minigrad.autodiff import Tensor, where, zeros
 from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
+from minigrad.optim.blocks import Blocks
 
 if TYPE_CHECKING:
     from minigrad.optim.optimizer import Optimizer
@@ -48,6 +49,7 @@ class Group:
         self.schedule: Callable[[Tensor], TensorLike] | None = None
         # The group's rate is `own` while the optimizer's is `base`.
         self.state = {name: Buffer(zeros((), FLOAT64)) for name in ("own", "base")}
+        self.blocks = Blocks()
 
     @property
     def lr(self) -> float:

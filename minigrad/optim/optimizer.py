@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 from minigrad.autodiff import Tensor, zeros
 from minigrad.autodiff.backward import release
@@ -12,12 +12,10 @@ from minigrad.autodiff.random import Streams
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
 from minigrad.nn.module import HoldsVariables
+from minigrad.optim.blocks import Blocks, Member, State, is_elementwise
 from minigrad.optim.groups import Group, Parameters, Rate, read_groups, updating
 from minigrad.optim.safeguards import IdleSteps, whole_or_none
 from minigrad.optim.schedules import Schedule
-
-State: TypeAlias = dict[str, Buffer]
-Member: TypeAlias = tuple[Parameter, Any, State]  # a parameter, its gradient or None, and its state
 
 
 class Optimizer(HoldsVariables):
@@ -54,7 +52,7 @@ class Optimizer(HoldsVariables):
         self.states = [{name: Buffer(value) for name, value in self.init(p).items()} for p in self.parameters]
         self.steps = Buffer(zeros((), INT64))
         self._rate = Buffer(zeros((), FLOAT64))
-        self._idle = IdleSteps()
+        self._idle, self._blocks = IdleSteps(), Blocks()
         self.lr = lr
         if rates:
             if type(self).update is Optimizer.update and not self.searches:
@@ -124,19 +122,21 @@ class Optimizer(HoldsVariables):
             if self.groups:
                 self._update_groups(members, rate)
             else:
-                self._update_all(members, rate)
+                self._update_all(members, rate, self._blocks)
             self.steps.assign(self.steps.value() + 1)
         finally:
             mode.grad_enabled = before
 
-    def _update_all(self, members: Iterable[Member], rate: Tensor) -> None:
+    def _update_all(self, members: Iterable[Member], rate: Tensor, blocks: Blocks) -> None:
+        learning: list[Any] = [member for member in members if member[1] is not None and member[0].history is not None]
+        if learning and mode.hook is None and is_elementwise(self.update):
+            learning = blocks.join(learning)
         lr = rate
-        for parameter, grad, state in members:
-            if grad is not None and parameter.history is not None:
-                if lr.dtype is not parameter.dtype or lr.backend is not parameter.backend:
-                    lr = rate if rate.backend is parameter.backend else rate.to(parameter.device)
-                    lr = lr.astype(parameter.dtype)
-                parameter.assign(self.update(parameter.value(), grad, state, lr))
+        for parameter, grad, state in learning:
+            if lr.dtype is not parameter.dtype or lr.backend is not parameter.backend:
+                lr = rate if rate.backend is parameter.backend else rate.to(parameter.device)
+                lr = lr.astype(parameter.dtype)
+            parameter.assign(self.update(parameter.value(), grad, state, lr))
 
     def _update_groups(self, members: Iterable[Member], rate: Tensor) -> None:
         left = {member[0]: member for member in members}
@@ -146,10 +146,10 @@ class Optimizer(HoldsVariables):
                 own = [(weight, group.decayed(grad, weight), state) for weight, grad, state in own]
             try:
                 updating.weight_decay = None if self._weight_decay is None else group.weight_decay
-                self._update_all(own, group.next_rate(rate))
+                self._update_all(own, group.next_rate(rate), group.blocks)
             finally:
                 updating.weight_decay = None
-        self._update_all(left.values(), rate)
+        self._update_all(left.values(), rate, self._blocks)
 
     def _checked(self, grads: Sequence[TensorLike]) -> list[Tensor | None]:
         if not isinstance(grads, list | tuple):

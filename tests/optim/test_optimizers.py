@@ -97,6 +97,32 @@ def test_a_compiled_step_matches_the_eager_one(make, device):
     assert run(mg.jit) == approx(run(lambda step: step))
 
 
+@each_optimizer
+def test_parameters_move_together_exactly_as_each_does_alone(make):
+    """An eager step joins the small ones, and must notice whatever happens to them between steps."""
+
+    def run(together):
+        mg.seed(0)
+        shapes = [(3, 4), (), (4,), (0,), (130, 130), (2, 1, 3), (100, 150), (100, 150), (9000,)]
+        ws = [T(mg.random.normal(shape)) for shape in shapes]
+        optimizers = [make(ws)] if together else [make([w]) for w in ws]
+        events = {
+            2: lambda: ws[0].assign(ws[0] * 2),
+            4: lambda: ws[5].convert(dtype="float64"),
+            6: lambda: [x.assign(x * 0.5) for x in optimizers[0].states[0].values()],
+            8: lambda: setattr(ws[7], "grad", None),
+        }
+        for step in range(11):
+            sum((w * w).sum() for w in ws).backward()
+            events.get(step, list)()
+            for optimizer in optimizers:
+                optimizer.step()
+        return ws + [x for optimizer in optimizers for state in optimizer.states for x in state.values()]
+
+    for found, expected in zip(run(together=True), run(together=False), strict=True):
+        np.testing.assert_array_equal(found.numpy(), expected.numpy(), strict=True)
+
+
 def test_step_clears_the_gradient():
     w = T(1.0)
     optimizer = optim.SGD([w], lr=0.1)
