@@ -1,10 +1,10 @@
 """Losses. Each gives the mean unless `reduction` is "sum" or "none", and none broadcasts its targets."""
 
-import math
 from typing import Any
 
-from minigrad.autodiff import Tensor, abs, exp, log_softmax, maximum, minimum, require, softplus, where
+from minigrad.autodiff import Tensor, abs, log_softmax, maximum, minimum, require, where
 from minigrad.autodiff.core import attach
+from minigrad.autodiff.formulas import ON_TENSORS, Ops, Values, formula
 from minigrad.autodiff.operands import (
     FLOAT32,
     FLOAT64,
@@ -12,13 +12,11 @@ from minigrad.autodiff.operands import (
     as_tensor,
     floating,
     operand_for,
-    positions,
     promote,
 )
-from minigrad.autodiff.ops.arithmetic import chain
-from minigrad.autodiff.ops.functions import is_sigmoid
-from minigrad.autodiff.ops.probabilities import is_softmax
-from minigrad.autodiff.ops.shapes import reshaped
+from minigrad.autodiff.ops.activations import is_sigmoid
+from minigrad.autodiff.ops.arithmetic import chain, pass_through
+from minigrad.autodiff.ops.probabilities import is_softmax, log_probabilities
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of
 from minigrad.nn.pooled import note_binary_logits, note_class_logits, summed, weighted_mean
@@ -120,14 +118,11 @@ def cross_entropy(
     if is_softmax(logits):
         raise ValueError("cross_entropy takes logits and applies softmax itself; remove the model's last softmax")
     classes = logits.shape[axis]
-    across = (classes, *[1] * (len(logits.shape) - axis - 1))
     hard = labels.dtype.kind != "f"
-    targets, total_weight = labels, None
-    if hard:
-        labels = reshaped(labels, (*logits.shape[:axis], 1, *logits.shape[axis + 1 :]))
-        targets = labels == reshaped(positions(classes, logits.backend), across)
-        if weight is None and not label_smoothing and reduction == "mean":
-            return _mean_surprise(logits, targets, axis)
+    if hard and weight is None and not label_smoothing and reduction == "mean":
+        return _mean_surprise(logits, labels, axis)
+    across = (classes, *[1] * (len(logits.shape) - axis - 1))
+    targets, total_weight = _hits(ON_TENSORS, labels, logits.shape, axis) if hard else labels, None
     surprise = 0 - log_softmax(logits, axis)  # not negated, which would make a perfect score -0.0
     if weight is not None:
         weight = as_tensor(operand_for(logits, weight), logits.dtype)
@@ -143,15 +138,18 @@ def cross_entropy(
     return _reduce(losses, reduction, total_weight)
 
 
-def _mean_surprise(logits: Tensor, hits: Tensor, axis: int) -> Tensor:
+def _hits(ops: Ops, labels: Values, shape: Shape, axis: int) -> Values:
+    """For logits of this shape, which of them belong to their row's label."""
+    classes = ops.positions(shape[axis], labels).reshape(shape[axis], *[1] * (len(shape) - axis - 1))
+    return labels.reshape(*shape[:axis], 1, *shape[axis + 1 :]) == classes
+
+
+@formula
+def _mean_surprise(ops: Ops, logits: Values, labels: Values, axis: int) -> tuple[Any, ...]:
     """The usual case of `cross_entropy`. Its gradient in closed form takes a third of the ops."""
-    log_p = log_softmax(logits, axis)
-    rows = math.prod(logits.shape[:axis] + logits.shape[axis + 1 :])
-
-    def rule(g: Tensor, y: Tensor) -> Tensor:
-        return chain(exp(log_p) - hits.astype(log_p.dtype), g / rows)
-
-    return attach((0 - where(hits, log_p, 0).sum()) / rows, (logits,), (rule,))
+    log_p, hits, rows = log_probabilities(ops, logits, (axis,)), _hits(ops, labels, logits.shape, axis), labels.size
+    total = ops.quick_sum(ops.where(hits, log_p, 0), tuple(range(log_p.ndim)), False)
+    return (0 - total) / rows, lambda g, y: ops.chain(ops.exp(log_p) - hits.astype(log_p.dtype), g / rows)
 
 
 def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
@@ -164,9 +162,22 @@ def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: 
     if is_sigmoid(z):
         raise ValueError("binary_cross_entropy takes logits and applies sigmoid itself; remove the last sigmoid")
     note_binary_logits(z)
-    t = probabilities(t)
+    losses = _binary_surprise(z, probabilities(t))
+    if t.requires_grad:
+        losses = attach(losses.detach(), (losses, t), (pass_through, lambda g, y: -chain(g, z)))
+    return _reduce(losses, reduction)
+
+
+@formula
+def _binary_surprise(ops: Ops, z: Values, t: Values) -> tuple[Any, ...]:
     positive = z > 0  # on each side of zero, the form in which nothing cancels
-    return _reduce(softplus(where(positive, -z, z)) + chain(where(positive, 1 - t, -t), z), reduction)
+    odds, miss = ops.exp(ops.where(positive, -z, z)), ops.where(positive, 1 - t, -t)
+
+    def rule(g: Values, y: Values) -> Values:
+        doubt = odds / (1 + odds)
+        return ops.chain(g, miss + ops.where(positive, -doubt, doubt))
+
+    return ops.log1p(odds) + ops.chain(miss, z), rule
 
 
 def mse(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
@@ -176,10 +187,13 @@ def mse(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean"
     tensor(4.5)
     """
     error = _error(predictions, targets)
-    if reduction != "mean" or not error.size:
-        return _reduce(error * error, reduction)
-    rules = (lambda g, y: chain(error, g * (2 / error.size)),)  # a third of the ops that the parts' own rules take
-    return attach(_reduce(error * error, reduction), (error,), rules)
+    return _mean_square(error) if reduction == "mean" and error.size else _reduce(error * error, reduction)
+
+
+@formula
+def _mean_square(ops: Ops, error: Values) -> tuple[Any, ...]:
+    total = ops.quick_sum(error * error, tuple(range(error.ndim)), False)
+    return total / error.size, lambda g, y: ops.chain(error, g * (2 / error.size))
 
 
 def mae(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:

@@ -32,7 +32,7 @@ SUBJECTS = {
     "Rounding and signs": "rounding",
     "Exponentials and special functions": "special exp expm1 log log1p log2 log10 logaddexp logsumexp",
     "Trigonometry": "trigonometry sin cos tanh",
-    "Activations": "functions probabilities",
+    "Activations": "activations probabilities",
     "Reductions and running totals": "reductions",
     "Shapes": "shapes arranging pad",
     "Picking, sorting and searching": "gathering sorting slice_at",

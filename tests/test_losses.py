@@ -108,5 +108,9 @@ def test_bad_input_is_named(call, message):
         call()
 
 
+def test_binary_targets_can_be_learned():
+    assert mg.gradcheck(mg.losses.binary_cross_entropy, [-3.0, 0.0, 2.0], [0.25, 0.5, 0.9], order=2)
+
+
 def test_hubers_delta_can_be_learned():
     assert mg.gradcheck(lambda x, delta: mg.losses.huber(x, np.zeros(3), delta=delta), [-3.0, 0.5, 2.0], 1.25, order=2)

@@ -15,6 +15,7 @@ from minigrad.autodiff.equations import odeint
 from minigrad.autodiff.loops import scan, while_loop
 from minigrad.autodiff.mode import no_grad
 from minigrad.autodiff.operands import astype
+from minigrad.autodiff.ops.activations import elu, gelu, leaky_relu, relu, sigmoid, silu, softplus
 from minigrad.autodiff.ops.arithmetic import (
     add, bitwise_and, bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, clip, divide, equal,
     floor_divide, invert, less, less_equal, log, maximum, minimum, multiply, negative, not_equal, positive, power,
@@ -28,17 +29,14 @@ from minigrad.autodiff.ops.contractions import einsum, outer, tensordot, vecdot
 from minigrad.autodiff.ops.creation import (
     arange, asarray, from_dlpack, full, full_like, linspace, ones, ones_like, result_type, tensor, zeros, zeros_like,
 )
-from minigrad.autodiff.ops.functions import (
-    abs, cos, elu, exp, expm1, gelu, leaky_relu, log1p, log2, log10, logaddexp, relu, sigmoid, silu, sin, softplus,
-    tanh,
-)
+from minigrad.autodiff.ops.functions import abs, cos, exp, expm1, log1p, log2, log10, sin, tanh
 from minigrad.autodiff.ops.gathering import one_hot, segment_sum, take, take_along_axis
 from minigrad.autodiff.ops.indexing import pad, slice_at
 from minigrad.autodiff.ops.logic import (
     greater, greater_equal, isfinite, isinf, isnan, logical_and, logical_not, logical_or, logical_xor,
 )
 from minigrad.autodiff.ops.matrices import diag, diagonal, eye, trace, tril, triu
-from minigrad.autodiff.ops.probabilities import log_softmax, logsumexp, softmax
+from minigrad.autodiff.ops.probabilities import log_softmax, logaddexp, logsumexp, softmax
 from minigrad.autodiff.ops.reductions import (
     argmax, argmin, count_nonzero, cumprod, cumsum, cumulative_prod, cumulative_sum, diff, max, mean, min, norm, prod,
     std, sum, var,

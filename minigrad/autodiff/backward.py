@@ -1,6 +1,5 @@
 """The backward pass: one loop over results, from the newest to the oldest."""
 
-import functools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import Any, NamedTuple, TypeAlias
@@ -9,10 +8,9 @@ from minigrad.autodiff.core import History, Tensor, attach, method, next_serial
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for
 from minigrad.autodiff.ops.arithmetic import add
-from minigrad.autodiff.ops.reductions import summed
+from minigrad.autodiff.ops.reductions import sum_to
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.pieces import Pieces
-from minigrad.backends import Shape
 
 #: From the gradient of each result (None if it has none), the results, and whether each input wants a gradient,
 #: to the gradient of each input (None if it gets none).
@@ -89,7 +87,7 @@ def propagate_all(
             if key > since and key not in grads and key not in ends:
                 heappush(waiting, (-key, x))
         if type(grad) is Tensor and grad.shape != x.shape:
-            grad = _sum_to(grad, x.shape)
+            grad = sum_to(grad, x)
         grads[key] = _accumulate(x, grads.get(key), grad) if key in grads or type(grad) is not Tensor else grad
 
     def is_wanted(history: Any) -> bool:
@@ -143,17 +141,6 @@ def _accumulate(x: Tensor, total: Any, grad: Any) -> Any:
         total = Pieces(x, total)
     total.add(grad)
     return total
-
-
-def _sum_to(grad: Tensor, shape: Shape) -> Tensor:
-    """Undo broadcasting."""
-    return reshaped(summed(grad, _repeated_axes(grad.shape, shape), len(grad.shape) == len(shape)), shape)
-
-
-@functools.lru_cache(maxsize=512)
-def _repeated_axes(broadcast: Shape, shape: Shape) -> Shape:
-    extra = len(broadcast) - len(shape)
-    return tuple(i for i, size in enumerate(broadcast) if i < extra or size != shape[i - extra])
 
 
 @method()

@@ -2,20 +2,21 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from minigrad.autodiff.core import History, Rule, Tensor, method, next_serial
 from minigrad.autodiff.mode import engine, mode
 from minigrad.backends import Backend, DeviceError, DType, Shape, get_backend
+from minigrad.backends.cpu import NumPyBackend
 from minigrad.ir.primitives import PRIMITIVES
 
 TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested lists of numbers
 
 BOOL, INT32, INT64, UINT32 = (np.dtype(name) for name in ("bool", "int32", "int64", "uint32"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
-CPU = get_backend("cpu")
+CPU = cast(NumPyBackend, get_backend("cpu"))
 MAX_AXES = 64  # NumPy's limit
 _new = object.__new__  # filling the slots by hand is a third quicker than calling the class
 

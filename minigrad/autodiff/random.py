@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.formulas import Ops, Values, formula
 from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.operands import (
     FLOAT32,
@@ -51,8 +52,9 @@ def _mix(x: Any) -> Any:
     return x ^ (x >> 16)
 
 
-def key_of(draw: Any, stream_key: Any) -> Any:
-    return _mix(_mix(draw) ^ stream_key)
+@formula
+def key_of(ops: Ops, draw: Values, stream_key: Values) -> tuple[Values, None]:
+    return _mix(_mix(draw) ^ stream_key), None
 
 
 class Stream:
@@ -191,9 +193,12 @@ def _next_key(key: Tensor) -> Tensor:
 
 def survivors(x: Tensor, p: float) -> Tensor:
     """Dropout's mask for `x`, false with probability `p`. One comparison needs less mixing than a fraction does."""
-    key = streams()["dropout"].draw(x.device)
-    bits = _mix(positions(x.size, x.backend, UINT32) * GOLDEN + key)
-    return reshaped(bits > min(int(p * 2**32), 2**32 - 1), x.shape)
+    return _above(streams()["dropout"].draw(x.device), x.shape, min(int(p * 2**32), 2**32 - 1))
+
+
+@formula
+def _above(ops: Ops, key: Values, shape: Shape, limit: int) -> tuple[Values, None]:
+    return (_mix(ops.positions(math.prod(shape), key) * GOLDEN + key) > limit).reshape(shape), None
 
 
 def uniform(

@@ -15,7 +15,7 @@ from minigrad.ir.primitives import LONG_SUM, PRIMITIVES, accumulator
 # copy of a prepared context is ten times cheaper than `np.errstate`.
 _context = contextvars.Context()
 _context.run(np.seterr, all="ignore")
-_quiet = _context.copy
+quiet_context = _context.copy
 
 # glibc gives memory back at once, to fault it in again at the next op, unless a larger block has been freed before.
 np.empty(2**24, np.uint8)
@@ -43,8 +43,8 @@ class NumPyBackend(Backend):
         if primitive.startswith(("bitwise", "equal", "not_equal", "less")):  # these never warn
             return function
         if PRIMITIVES[primitive].arrays == 1:
-            return lambda x: _quiet().run(function, x)
-        return lambda a, b: _quiet().run(function, a, b)
+            return lambda x: quiet_context().run(function, x)
+        return lambda a, b: quiet_context().run(function, a, b)
 
     def full(self, shape: Shape, value: float, dtype: DType) -> Array:
         return np.full(shape, value, dtype)[()]
@@ -56,34 +56,41 @@ class NumPyBackend(Backend):
         return np.asarray(x)
 
     def astype(self, x: Array, dtype: DType) -> Array:
-        return _quiet().run(x.astype, dtype)
+        return quiet_context().run(x.astype, dtype)
 
     def chain(self, a: Array, b: Array) -> Array:
-        product = _quiet().run(np.multiply, a, b)
+        product = quiet_context().run(np.multiply, a, b)
         flat = product.ravel("K")
         largest = flat.item(flat.argmax()) if flat.size else 0  # NaN if there is one
-        return product if largest == largest else _quiet().run(super().chain, a, b)
+        return product if largest == largest else quiet_context().run(super().chain, a, b)
 
     def fmod(self, a: Array, b: Array) -> Array:
-        return _quiet().run(np.fmod, a, b)
+        return quiet_context().run(np.fmod, a, b)
+
+    def maximum(self, a: Array, b: Array) -> Array:
+        if a.ndim or b.size < MANY_CHOICES:
+            return quiet_context().run(np.maximum, a, b)
+        result = np.empty_like(b)  # NumPy compares with a lone number one element at a time, but two arrays in vectors
+        result.fill(a)
+        return quiet_context().run(np.maximum, result, b, out=result)
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         if condition.size < MANY_CHOICES:
             return np.where(condition, a, b)
-        first, second = a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")
+        first, second = a.view(f"u{a.itemsize}"), np.asarray(b, a.dtype).view(f"u{a.itemsize}")
         chosen = (first ^ second) * condition ^ second if second.ndim or second else first * condition
         return chosen.view(a.dtype)
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.ndim == b.ndim == 2 and a.size > 1 < b.size:  # by a lone zero, `dot` would turn NaN into zero
-            return _quiet().run(a.dot, b)
-        return _quiet().run(np.matmul, a, b)
+            return quiet_context().run(a.dot, b)
+        return quiet_context().run(np.matmul, a, b)
 
     def sum(self, x: Array, axes: Shape, keepdims: bool) -> Array:
         dtype = x.dtype
         if x.size > LONG_SUM and accumulator("sum", dtype, math.prod([x.shape[axis] for axis in axes])) != dtype:
-            return _quiet().run(lambda: _sum(x, axes, np.float64, None, keepdims).astype(dtype))
-        return _quiet().run(_sum, x, axes, dtype, None, keepdims)
+            return quiet_context().run(lambda: _sum(x, axes, np.float64, None, keepdims).astype(dtype))
+        return quiet_context().run(_sum, x, axes, dtype, None, keepdims)
 
     def max(self, x: Array, axes: Shape, keepdims: bool) -> Array:
         if axes == (1,) and x.ndim == 2 and x.shape[1] <= SHORT_ROW <= len(x):
@@ -109,7 +116,7 @@ class NumPyBackend(Backend):
         return x.take(rows, 0) if x.flags.c_contiguous else x[rows]  # `take` would first copy all of a view
 
     def scatter_add(self, x: Array, rows: Array, size: int) -> Array:
-        return _quiet().run(super().scatter_add, x, rows, size)
+        return quiet_context().run(super().scatter_add, x, rows, size)
 
     def require(self, ok: Array, values: Array, error: Callable[[Any], Exception]) -> None:
         if np.count_nonzero(ok) < ok.size:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from minigrad.autodiff import Tensor, abs, require, where, zeros
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, as_tensor, operand_for
-from minigrad.autodiff.ops.functions import is_sigmoid
+from minigrad.autodiff.ops.activations import is_sigmoid
 from minigrad.autodiff.ops.probabilities import is_softmax
 from minigrad.autodiff.variable import Buffer
 from minigrad.backends import Shape

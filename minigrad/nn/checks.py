@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.autodiff import Tensor, require
+from minigrad.autodiff.formulas import Ops, Values, formula
 from minigrad.autodiff.operands import INT64
 
 
@@ -24,9 +24,10 @@ def amount_of(name: str, value: float, most: float = math.inf) -> float:
     return float(value)
 
 
-def indices_of(values: Tensor, size: int, error: Callable[[Any], Exception]) -> Tensor:
+@formula
+def indices_of(ops: Ops, values: Values, size: int, error: Callable[[Any], Exception]) -> tuple[Any, ...]:
     """The values as int64. The first that is not one of 0, 1, ... `size` - 1 raises `error(value)`."""
     indices = values if values.dtype is INT64 else values.astype(INT64)
     ok = (indices >= 0) & (indices < size)
-    require(ok if indices is values else ok & (indices == values), values, error)
-    return indices
+    ops.require(ok if indices is values else ok & (indices == values), values, error)
+    return indices, None

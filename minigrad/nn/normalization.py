@@ -3,10 +3,8 @@
 from typing import Any
 
 from minigrad.autodiff import Tensor, ones, sqrt, zeros
-from minigrad.autodiff.core import attach
+from minigrad.autodiff.formulas import Ops, Values, formula
 from minigrad.autodiff.operands import TensorLike, as_tensor
-from minigrad.autodiff.ops.arithmetic import chain
-from minigrad.autodiff.ops.reductions import summed
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.backends import Shape
@@ -14,23 +12,37 @@ from minigrad.nn.checks import amount_of, count_of
 from minigrad.nn.module import Layer
 
 
-def _standardized(x: Tensor, axes: Shape, count: int, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """`(x - mean) / sqrt(var + eps)`, the mean and the variance. A second pass removes the mean's rounding error."""
+def _standardize(ops: Ops, x: Values, axes: Shape, count: int, eps: float) -> tuple[Any, ...]:
+    """`(x - mean) / sqrt(var + eps)`, its rule, the mean and the variance."""
 
-    def average(values: Tensor) -> Tensor:
-        return summed(values, axes, True) / count
+    def average(values: Values) -> Values:
+        return ops.quick_sum(values, axes, True) / count
 
-    rough = average(x.detach())
+    rough = average(ops.detach(x))
     centred = x - rough
-    rest = average(centred)
+    rest = average(centred)  # a second pass removes the mean's rounding error
     centred = centred - rest
     var = average(centred * centred)
-    scale = 1 / sqrt(var + eps)
+    scale = 1 / ops.sqrt(var + eps)
 
-    def rule(g: Tensor, y: Tensor) -> Tensor:  # in closed form it takes half the ops
-        return chain(g - average(g) - chain(y, average(chain(g, y))), scale)
+    def rule(g: Values, y: Values) -> Values:  # in closed form it takes half the ops
+        return ops.chain(g - average(g) - ops.chain(y, average(ops.chain(g, y))), scale)
 
-    return attach(centred * scale, (x,), (rule,)), rough + rest.detach(), var.detach()
+    return centred * scale, rule, rough + rest, var
+
+
+@formula
+def _by_row(ops: Ops, x: Values, eps: float) -> tuple[Any, ...]:
+    return _standardize(ops, x, (x.ndim - 1,), x.shape[-1], eps)[:2]
+
+
+@formula
+def _by_channel(ops: Ops, x: Values, mean: Values, var: Values, momentum: float, eps: float) -> tuple[Any, ...]:
+    """`x` standardized, and the next values of the running `mean` and `var`."""
+    count = x.size // len(mean)
+    y, rule, new_mean, new_var = _standardize(ops, x, (0, *range(2, x.ndim)), count, eps)
+    new_mean, new_var = new_mean.reshape(-1), new_var.reshape(-1) * (count / (count - 1))
+    return y, rule, mean + (new_mean - mean) * momentum, var + (new_var - var) * momentum
 
 
 class BatchNorm(Layer):
@@ -60,23 +72,18 @@ class BatchNorm(Layer):
             raise ValueError(f"expected shape (rows, {n}, ...), not {x.shape}")
         channels = (n, *[1] * (x.ndim - 2))
         if self.training:
-            count = x.size // n
-            if count < 2:
+            if x.size < 2 * n:
                 raise ValueError(
                     f"a batch size of {len(x)}, as in shape {x.shape}, is too small to have a variance; "
                     "train on two rows or more, or call eval()"
                 )
-            x, mean, var = _standardized(x, (0, *range(2, x.ndim)), count, self.eps)
-            self._track(self.running_mean, mean)
-            self._track(self.running_var, var * (count / (count - 1)))
+            x, mean, var = _by_channel(x, self.running_mean.value(), self.running_var.value(), self.momentum, self.eps)
+            self.running_mean.assign(mean)
+            self.running_var.assign(var)
         else:
             x = x - reshaped(self.running_mean.value(), channels)
             weight = weight / sqrt(self.running_var + self.eps)
         return x * reshaped(weight, channels) + reshaped(self.bias.value(), channels)
-
-    def _track(self, running: Buffer, new: Tensor) -> None:
-        old = running.value()
-        running.assign(old + (reshaped(new, old.shape) - old) * self.momentum)
 
     def config(self) -> dict[str, Any]:
         return {"n": len(self.weight), "momentum": self.momentum, "eps": self.eps}
@@ -99,7 +106,7 @@ class LayerNorm(Layer):
         n = len(self.weight)
         if x.shape[-1:] != (n,):
             raise ValueError(f"expected shape (..., {n}), not {x.shape}")
-        return _standardized(x, (x.ndim - 1,), n, self.eps)[0] * self.weight + self.bias
+        return _by_row(x, self.eps) * self.weight + self.bias
 
     def config(self) -> dict[str, Any]:
         return {"n": len(self.weight), "eps": self.eps}

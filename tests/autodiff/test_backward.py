@@ -9,7 +9,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.autodiff.backward import attach_pullback
-from minigrad.autodiff.ops.functions import is_sigmoid
+from minigrad.autodiff.ops.activations import is_sigmoid
 from minigrad.autodiff.ops.probabilities import is_softmax
 
 

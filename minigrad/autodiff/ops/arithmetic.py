@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.core import Tensor, attach, method
+from minigrad.autodiff.core import Rule, Tensor, attach, method
+from minigrad.autodiff.formulas import in_formulas
 from minigrad.autodiff.mode import engine
 from minigrad.autodiff.operands import (
     BOOL,
+    CPU,
     INT64,
     TensorLike,
     apply,
@@ -67,12 +69,13 @@ def multiply(a: TensorLike, b: TensorLike) -> Tensor:
     return apply("multiply", (a, b), _PRODUCT_RULES)
 
 
-_PRODUCT_RULES = (lambda g, y: chain(g, y.inputs[1]), lambda g, y: chain(g, y.inputs[0]))
-
-
+@in_formulas(CPU.chain)
 def chain(a: TensorLike, b: TensorLike) -> Tensor:
     """`a * b`, but zero wherever either is zero. Rules multiply with this, so an unused NaN stays unused."""
     return apply("chain", (a, b), _PRODUCT_RULES)
+
+
+_PRODUCT_RULES: tuple[Rule, Rule] = (lambda g, y: chain(g, y.inputs[1]), lambda g, y: chain(g, y.inputs[0]))
 
 
 @method("__truediv__", "__rtruediv__")
@@ -160,6 +163,7 @@ def reciprocal(x: TensorLike) -> Tensor:
 
 
 @method()
+@in_formulas(np.sqrt)
 def sqrt(x: TensorLike) -> Tensor:
     """The square root. Its gradient at zero is infinite.
 
@@ -170,6 +174,7 @@ def sqrt(x: TensorLike) -> Tensor:
 
 
 @method()
+@in_formulas(np.log)
 def log(x: TensorLike) -> Tensor:
     """The natural logarithm.
 
@@ -253,6 +258,7 @@ def invert(x: TensorLike) -> Tensor:
     return x ^ filled((), all_bits, x.dtype, x.backend)
 
 
+@in_formulas(CPU.where)
 def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
     """`a` where the condition holds, else `b`. The branch not taken gets no gradient, even if it is NaN.
 
@@ -312,6 +318,7 @@ def clip(x: TensorLike, min: TensorLike = None, max: TensorLike = None) -> Tenso
     return x
 
 
+@in_formulas(CPU.require)
 def require(ok: Tensor, values: Tensor, error: Callable[[Any], Exception]) -> None:
     """Raise `error(value)` for the first of `values` where `ok`, of the same shape, is false.
 

@@ -1,13 +1,36 @@
 """From scores to probabilities, without overflow."""
 
 import math
+from typing import Any
 
-from minigrad.autodiff.core import Tensor, attach, method
+import numpy as np
+
+from minigrad.autodiff.core import Tensor, method
+from minigrad.autodiff.formulas import Ops, Values, formula
 from minigrad.autodiff.operands import TensorLike, floating
-from minigrad.autodiff.ops.arithmetic import chain, log, where
-from minigrad.autodiff.ops.functions import abs, exp
-from minigrad.autodiff.ops.reductions import largest, reduced_shape, sum, summed
+from minigrad.autodiff.ops.activations import sigmoid
+from minigrad.autodiff.ops.arithmetic import log, maximum, where
+from minigrad.autodiff.ops.functions import abs, exp, log1p
+from minigrad.autodiff.ops.reductions import largest, reduced_shape, sum
 from minigrad.autodiff.ops.shapes import Axes, axes_of, reshape
+from minigrad.autodiff.ops.shortcuts import elementwise
+from minigrad.backends import Shape
+
+
+def _lead(a: Tensor, b: Tensor) -> Tensor:
+    """`a - b`, and zero between equal infinities."""
+    return where((a == b) & (abs(a) == math.inf), 0, a - b)
+
+
+def _share(a: Tensor, b: Tensor) -> Tensor:
+    """`exp(a) / (exp(a) + exp(b))`."""
+    return sigmoid(_lead(a, b))
+
+
+@elementwise(np.logaddexp, lambda a, b, y: _share(a, b), lambda a, b, y: _share(b, a))
+def logaddexp(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """`log(exp(a) + exp(b))`, without overflow."""
+    return maximum(a, b) + log1p(exp(-abs(_lead(a, b))))
 
 
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -31,15 +54,19 @@ def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     tensor([0.5, 0.5])
     """
     x = floating(x)
-    weights = exp(x.detach() - largest(x, axis))
-
-    def rule(g: Tensor, y: Tensor) -> Tensor:
-        weighted = chain(g, y)
-        return weighted - chain(y, sum(weighted, axis, keepdims=True))
-
-    y = attach(weights / sum(weights, axis, keepdims=True), (x,), (rule,))
+    y = _softmax(x, axes_of(axis, len(x.shape)))
     y.activation = "softmax"
     return y
+
+
+@formula
+def _softmax(ops: Ops, x: Values, axes: Shape) -> tuple[Any, ...]:
+    def rule(g: Values, y: Values) -> Values:
+        weighted = ops.chain(g, y)
+        return weighted - ops.chain(y, ops.summed(weighted, axes, True))
+
+    weights = ops.exp(ops.detach(x) - ops.largest(x, axes))
+    return weights / ops.summed(weights, axes, True), rule
 
 
 def is_softmax(x: Tensor) -> bool:
@@ -55,7 +82,18 @@ def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     tensor([    0., -1000.])
     """
     x = floating(x)
-    axes = axes_of(axis, len(x.shape))
-    shifted = x.detach() - largest(x, axis)
-    result = shifted - log(summed(exp(shifted), axes, True))
-    return attach(result, (x,), (lambda g, y: g - chain(exp(y), summed(g, axes, True)),))
+    return _log_softmax(x, axes_of(axis, len(x.shape)))
+
+
+@formula
+def _log_softmax(ops: Ops, x: Values, axes: Shape) -> tuple[Any, ...]:
+    def rule(g: Values, y: Values) -> Values:
+        return g - ops.chain(ops.exp(y), ops.summed(g, axes, True))
+
+    return log_probabilities(ops, ops.detach(x), axes), rule
+
+
+def log_probabilities(ops: Ops, x: Values, axes: Shape) -> Values:
+    """`log_softmax`, as a step of a formula."""
+    shifted = x - ops.largest(x, axes)
+    return shifted - ops.log(ops.summed(ops.exp(shifted), axes, True))

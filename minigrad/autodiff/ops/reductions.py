@@ -1,5 +1,6 @@
 """Ops along axes. Only `sum`, `max` and `min` are primitives."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Tensor, attach, method
+from minigrad.autodiff.formulas import Ops, Values, in_formulas, rule_formula
 from minigrad.autodiff.operands import (
     BOOL,
+    CPU,
     FLOAT64,
     INT32,
     INT64,
@@ -38,7 +41,10 @@ from minigrad.autodiff.ops.shapes import (
     transpose,
 )
 from minigrad.autodiff.ops.shortcuts import numpy_shortcut
-from minigrad.backends import Shape
+from minigrad.backends import DType, Shape
+from minigrad.ir.primitives import LONG_SUM
+
+ONE_THREAD = 2**18  # elements: BLAS would share out a larger product, and its rounding could depend on how
 
 
 def reduced_shape(shape: Shape, axes: Shape, keepdims: bool = True) -> Shape:
@@ -66,6 +72,7 @@ def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return summed(x, axes_of(axis, len(x.shape)), keepdims)
 
 
+@in_formulas(CPU.sum)
 def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     """`sum` over axes that `axes_of` could have given."""
 
@@ -74,6 +81,37 @@ def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
         return g if g.shape == x.shape else apply("broadcast_to", (g,), (pass_through,), (x.shape,))
 
     return apply("sum", (x,), (spread,), (axes, keepdims))
+
+
+def _sum_by_product(x: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
+    ones, shape = _ones_for(x.shape, x.dtype, axes, keepdims)
+    return CPU.sum(x, axes, keepdims) if ones is None else ones.dot(x.reshape(len(ones), -1)).reshape(shape)[()]
+
+
+@functools.lru_cache(maxsize=512)
+def _ones_for(shape: Shape, dtype: DType, axes: Shape, keepdims: bool) -> tuple[np.ndarray | None, Shape]:
+    terms = math.prod([shape[axis] for axis in axes])
+    suits = 1 < terms <= LONG_SUM and axes[-1] == len(axes) - 1 and 0 < math.prod(shape) <= ONE_THREAD
+    return np.ones(terms, dtype) if suits else None, reduced_shape(shape, axes, keepdims)
+
+
+@in_formulas(_sum_by_product)
+def quick_sum(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+    """`summed`. On arrays, rows are added by a product with ones, so equal columns may differ by rounding."""
+    return summed(x, axes, keepdims)
+
+
+@rule_formula
+def sum_to(ops: Ops, grad: Values, x: Values) -> Values:
+    """Undo the broadcasting of `x`."""
+    total = ops.quick_sum(grad, _repeated_axes(grad.shape, x.shape), grad.ndim == x.ndim)
+    return total if total.shape == x.shape else total.reshape(x.shape)
+
+
+@functools.lru_cache(maxsize=512)
+def _repeated_axes(broadcast: Shape, shape: Shape) -> Shape:
+    extra = len(broadcast) - len(shape)
+    return tuple(i for i, size in enumerate(broadcast) if i < extra or size != shape[i - extra])
 
 
 @method()
@@ -302,6 +340,7 @@ def diff(x: TensorLike, n: int = 1, axis: int = -1, prepend: TensorLike = None, 
     return x
 
 
+@in_formulas(lambda x, axes: CPU.max(x, axes, True) if x.size else 0)
 def largest(x: Tensor, axis: Axes) -> Tensor:
     """The maximum as a constant to shift or scale by; zero if there is nothing to compare."""
     if 0 in x.shape:

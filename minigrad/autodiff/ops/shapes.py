@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from minigrad.autodiff.core import Rule, Tensor, method
-from minigrad.autodiff.operands import TensorLike, apply, as_tensor, astype, filled, operand_for, promote
+from minigrad.autodiff.formulas import in_formulas, rule_formula
+from minigrad.autodiff.operands import CPU, TensorLike, apply, as_tensor, astype, filled, operand_for, promote
 from minigrad.autodiff.ops.arithmetic import pass_through
 from minigrad.backends import Shape
 
@@ -249,15 +250,17 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     return _product(a, b)
 
 
+@in_formulas(CPU.matmul)
 def _product(a: Tensor, b: Tensor) -> Tensor:
     return apply("matmul", (a, b), _PRODUCT_RULES)
 
 
-_PRODUCT_RULES = ProductRules(
-    (lambda g, y: _product(g, _flip(y.inputs[1])), lambda g, y: _product(_flip(y.inputs[0]), g))
-)
+_of_left = rule_formula(lambda ops, g, right: ops.product(g, ops.flip(right)))
+_of_right = rule_formula(lambda ops, g, left: ops.product(ops.flip(left), g))
+_PRODUCT_RULES = ProductRules((lambda g, y: _of_left(g, y.inputs[1]), lambda g, y: _of_right(g, y.inputs[0])))
 
 
+@in_formulas(operator.attrgetter("mT"))
 def _flip(x: Tensor) -> Tensor:
     """The last two axes swapped."""
     ndim = len(x.shape)

@@ -2,11 +2,14 @@
 
 import functools
 import math
+from typing import Any
+
+import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import FLOAT32, TensorLike
 from minigrad.autodiff.ops.arithmetic import log, where
-from minigrad.autodiff.ops.functions import cos, exp, polynomial, positive_erfc, sin
+from minigrad.autodiff.ops.functions import cos, exp, polynomial, sin
 from minigrad.autodiff.ops.logic import isinf
 from minigrad.autodiff.ops.rounding import round
 from minigrad.autodiff.ops.shortcuts import elementwise
@@ -24,8 +27,30 @@ def erf(x: TensorLike, /) -> Tensor:
     """
     terms = range(8 if x.dtype is FLOAT32 else 16)
     taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]
-    size = 1 - positive_erfc(abs(x))
+    size = 1 - scaled_erfc(abs(x)) * exp(-x * x)
     return where(abs(x) < 0.75, x * polynomial(x * x, taylor), where(x < 0, -size, size))
+
+
+def scaled_erfc(z: Any) -> Any:
+    """`(1 - erf(z)) * exp(z * z)`, for a tensor or an array `z` of zero or more."""
+    t = 2 / (2 + z)
+    return t * polynomial(2 * t - 1, _erfc_series(10 if z.dtype == FLOAT32 else 26))
+
+
+@functools.cache
+def _erfc_series(degree: int) -> list[Any]:
+    """The polynomial P, lowest power first, in erfc(z) = t exp(-z^2) P(2t - 1) with t = 2 / (2 + z)."""
+
+    def scaled(u: float) -> float:
+        t = (u + 1) / 2
+        z = 2 / t - 2
+        if z < 3:
+            return math.erfc(z) * math.exp(z * z) / t
+        fraction = functools.reduce(lambda rest, k: z + k / 2 / rest, range(80, 0, -1), z)  # Laplace's
+        return 1 / (math.sqrt(math.pi) * fraction * t)
+
+    chebyshev = np.polynomial.chebyshev
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(scaled), degree)).tolist()
 
 
 def _stirling_terms(x: Tensor) -> tuple[int, list[tuple[int, float]]]:
