@@ -112,6 +112,11 @@ class Kernel:
     tile: Tile = field(default_factory=Tile)
     cost: float = 0  #: roughly, in vector instructions
     recurrence: Recurrence | None = None
+    siblings: tuple[Node, ...] = ()  #: more reductions like `reduction`, of other nodes of `inner`
+
+    @property
+    def reductions(self) -> tuple[Node, ...]:
+        return (self.reduction, *self.siblings) if self.reduction else ()
 
     @property
     def across(self) -> bool:
@@ -121,7 +126,7 @@ class Kernel:
     @property
     def factors(self) -> tuple[Node, ...]:
         """The two nodes whose products it sums, if it does."""
-        if self.reduction is None or self.reduction.op != "sum":
+        if self.reduction is None or self.reduction.op != "sum" or self.siblings:
             return ()
         (source,) = self.reduction.args
         return source.args if source.op == "multiply" and source not in self.inner.loads else ()

@@ -144,24 +144,22 @@ class Emitter:
     def finish(self, cursor: Cursor, width: int, totals: list[Value], done: Value | int) -> None:
         """Evaluate the outer expression over a tile, and store. A loop over the tile's sums keeps this code short."""
         kernel, tile, code = self.kernel, self.tile, self.code
-        spilled = None
-        if len(totals) > 1:
-            per_row = len(totals) // tile.rows * totals[0].lanes
-            strides = {tile.row_axis: per_row, tile.axis: 1}
-            buffer = MemoryBuffer(totals[0].dtype, per_row * tile.rows)
-            spilled = View(buffer, tuple([strides.get(axis, 0) for axis in range(len(kernel.shape))]), 0, True)
-            memory = code.allocate(buffer.bytes, ALIGNMENT)
-            start = Cursor.start(code, [spilled], {buffer: memory}).addresses[spilled]
+        spilled: dict[Node, View] = {}
+        if len(totals) > len(kernel.reductions):
+            size = len(totals) * totals[0].lanes
+            each = size // len(kernel.reductions)
+            strides = {tile.row_axis: each // tile.rows, tile.axis: 1}
+            buffer = MemoryBuffer(totals[0].dtype, size)
+            view = View(buffer, tuple([strides.get(axis, 0) for axis in range(len(kernel.shape))]), 0, True)
+            spilled = {node: view._replace(offset=i * each) for i, node in enumerate(kernel.reductions)}
+            starts = Cursor.start(code, spilled.values(), {buffer: code.allocate(buffer.bytes, ALIGNMENT)}).addresses
             for i, total in enumerate(totals):
-                lanes = replace(self.whole, lanes=total.lanes)
-                lanes.store(spilled, start.moved(code, i * total.lanes), total)
-            cursor = Cursor(code, {**cursor.addresses, spilled: start})
+                replace(self.whole, lanes=total.lanes).store(view, starts[view].moved(code, i * total.lanes), total)
+            cursor = Cursor(code, cursor.addresses | starts)
 
         def visit(at: Cursor, lanes: Lanes) -> None:
-            values = {}
-            if kernel.reduction:
-                dtype = kernel.reduction.dtype
-                values[kernel.reduction] = lanes.load(spilled, at.addresses[spilled], dtype) if spilled else totals[0]
+            values = dict(zip(kernel.reductions, totals, strict=False))
+            values |= {node: lanes.load(view, at.addresses[view], node.dtype) for node, view in spilled.items()}
             self.evaluate(kernel.outer, at, lanes, values, {})
             for node, view in kernel.stores.items():
                 lanes.store(view, at.addresses[view], values[node])

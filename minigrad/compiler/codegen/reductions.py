@@ -27,14 +27,15 @@ class Reducer:
     def __init__(self, kernel: Kernel, whole: Lanes, evaluate: Callable[..., dict[Node, Value]], width: int) -> None:
         assert kernel.reduction is not None
         self.kernel, self.tile, self.code, self.whole, self.evaluate = kernel, kernel.tile, whole.code, whole, evaluate
-        self.op, self.dtype, (self.source,) = kernel.reduction.op, kernel.reduction.dtype, kernel.reduction.args
+        self.op, self.dtype = kernel.reduction.op, kernel.reduction.dtype
+        self.rows = [(node.args[0], row) for node in kernel.reductions for row in range(kernel.tile.rows)]
         self.width = width if kernel.across else kernel.tile.width
         self.fused = bool(kernel.factors)
         self.inner = Expression(kernel.inner.nodes[:-1], kernel.inner.loads) if self.fused else kernel.inner
         self.long = SUM_PIECE if kernel.tile.rows == 1 else PRODUCT_PIECE
 
     def results(self, cursor: Cursor) -> list[Value]:
-        """The results of each row in turn: vectors if they lie along a kept axis, else scalars."""
+        """The results of each reduction and row in turn: vectors if they lie along a kept axis, else scalars."""
         kernel, tile = self.kernel, self.tile
         views = list(kernel.inner.loads.values())
         vectors = next((view for view in views if self.whole.stride(view) and view.buffer), None)
@@ -46,7 +47,7 @@ class Reducer:
         if kernel.across:
             totals = [x if x.lanes == tile.lanes else x.shuffle(range(tile.lanes), x.like(0)) for x in totals]
         else:
-            per_row = len(totals) // tile.rows
+            per_row = len(totals) // len(self.rows)
             totals = [self.horizontal(totals[i : i + per_row]) for i in range(0, len(totals), per_row)]
         return [total.cast(self.dtype) for total in totals]
 
@@ -61,7 +62,7 @@ class Reducer:
 
     def fresh(self, dtype: DType) -> list[Value]:
         start = neutral(self.op, dtype)
-        return [self.code.constant(start, dtype, x.lanes) for x in self.vectors(self.width).values()] * self.tile.rows
+        return [self.code.constant(start, dtype, x.lanes) for x in self.vectors(self.width).values()] * len(self.rows)
 
     def step(self, axis: int) -> int:
         return self.tile.width if axis == self.tile.axis else 1
@@ -97,13 +98,14 @@ class Reducer:
 
     def add(self, at: Cursor, totals: list[Value], width: int) -> list[Value]:
         """The totals with one position added."""
-        tile, source, totals = self.tile, self.source, list(totals)
+        tile, totals = self.tile, list(totals)
         loaded: dict[Any, Value] = {}
+        known: dict[tuple[int, int], dict[Node, Value]] = {}
         vectors = self.vectors(width).items()
-        for row in range(tile.rows):
-            for i, (start, lanes) in enumerate(vectors, row * len(totals) // tile.rows):
+        for number, (source, row) in enumerate(self.rows):
+            for i, (start, lanes) in enumerate(vectors, number * len(totals) // len(self.rows)):
                 here = at.moved(tile.row_axis, row).moved(tile.axis, start)
-                values = self.evaluate(self.inner, here, lanes, {}, loaded)
+                values = self.evaluate(self.inner, here, lanes, known.setdefault((row, start), {}), loaded)
                 if self.fused:
                     total = values[source.args[0]].multiply_add(values[source.args[1]], totals[i])
                 else:

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
+from minigrad.compiler.passes.loop_sums import is_matrix_product
 from minigrad.compiler.passes.tiling import DEAR, instructions
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
@@ -29,7 +30,7 @@ MOST_SEARCHED = 200  # groups, in looking for a cycle: past that, one is assumed
 
 @dataclass(eq=False)
 class Group:
-    """Roots of one shape that one kernel computes. Only the first can be a reduction or the like."""
+    """Roots of one shape that one kernel computes. If there is a reduction or the like, the first is one."""
 
     number: int
     roots: list[Node] = field(default_factory=list)
@@ -38,6 +39,10 @@ class Group:
     needed_by: list[Group] = field(default_factory=list)
     reads: set[Node] = field(default_factory=set)  #: the stored nodes and inputs that it reads
     reads_elsewhere: set[Node] = field(default_factory=set)  #: those that it reads at another index than it writes
+
+    @property
+    def reductions(self) -> list[Node]:
+        return [root for root in self.roots if root.op in REDUCTIONS]
 
 
 @dataclass
@@ -61,7 +66,8 @@ def _like(op: str, node: Node) -> Node:
     return Node(op, (node,), (), node.shape, node.dtype)
 
 
-def fuse(graph: Graph) -> Fused:
+def fuse(graph: Graph, most_siblings: int) -> Fused:
+    """A group may have up to `most_siblings` reductions, if they pass over the same array."""
     results = {_like("store", node): ("output", i) for i, node in enumerate(graph.outputs) if 0 not in node.shape}
     verdict = [_like("store", check.ok) for check in graph.checks]
     results.update(dict.fromkeys(verdict, ("ok", 0)))
@@ -77,7 +83,7 @@ def fuse(graph: Graph) -> Fused:
     updates |= puts
     nodes = [node for node in in_order([*results, *updates]) if node not in updates]
     first = [arg for store in updates for arg in store.args]
-    grouper = _Grouper(_roots(nodes, first), bases(nodes))
+    grouper = _Grouper(_roots(nodes, first), bases(nodes), most_siblings)
     for node in nodes:
         if node in grouper.roots:
             grouper.place(node)
@@ -119,7 +125,9 @@ def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
     for node in nodes:
         inlined = [] if node.op in STRIDED else [arg for arg in set(node.args) if arg not in roots]
         lengths[node] = instructions([node]) + sum([lengths[arg] for arg in inlined])
-        large[node] = {x for arg in node.args for x in ([arg] if arg in roots and arg.op != "view" else large[arg])}
+        large[node] = {
+            x for arg in node.args for x in ([arg] if arg in roots and arg.op not in ("view", "full") else large[arg])
+        }
         if node.op in (*STRIDED, "input", "take"):
             large[node] = {node} if node.op != "view" or _is_large(node.args[0], 2 * _size(node) // 3) else set()
         if lengths[node] > MOST_INSTRUCTIONS or (uses[node] > 1 and not is_better_repeated(node)):
@@ -128,8 +136,8 @@ def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
 
 
 class _Grouper:
-    def __init__(self, roots: dict[Node, int], bases: dict[Node, Node]) -> None:
-        self.roots, self.bases = roots, bases
+    def __init__(self, roots: dict[Node, int], bases: dict[Node, Node], most_siblings: int) -> None:
+        self.roots, self.bases, self.most_siblings = roots, bases, most_siblings
         self.groups: list[Group] = []
         self.group_of: dict[Node, Group] = {}
         self.readers: dict[Node, set[Group]] = defaultdict(set)
@@ -154,12 +162,28 @@ class _Grouper:
     def groups_of(self, nodes: Iterable[Node]) -> set[Group]:
         return {self.group_of[node] for node in nodes if node in self.group_of}
 
+    def siblings(self, root: Node, reads: set[Node], earlier: set[Group]) -> list[Group]:
+        """The groups that reduce as this root does, and over an array that it reads too."""
+        if root.op not in REDUCTIONS or is_matrix_product(root):
+            return []
+
+        def kind(node: Node) -> tuple[object, ...]:
+            return node.op, node.settings, node.dtype, node.args[0].shape
+
+        found = {group for x in reads if _size(x) == _size(root.args[0]) for group in self.readers[x]} - earlier
+        alike = [
+            group for group in found if kind(group.roots[0]) == kind(root) and not is_matrix_product(group.roots[0])
+        ]
+        return sorted([x for x in alike if len(x.reductions) < self.most_siblings], key=lambda group: -group.number)
+
     def place(self, root: Node, not_before: Iterable[Group] = (), strictly_after: Iterable[Group] = ()) -> None:
         here, elsewhere = self.sources(root)
         earlier = self.groups_of(elsewhere).union(strictly_after)
         needs = self.groups_of(here).union(earlier, not_before)
         candidates = sorted(self.groups_of(here) - earlier, key=lambda group: -group.number)
-        home = next((group for group in candidates if _can_join(group, needs)), None)
+        home = next(
+            (group for group in candidates or self.siblings(root, elsewhere, earlier) if _can_join(group, needs)), None
+        )
         if home is None:
             home = Group(len(self.groups))
             self.groups.append(home)

@@ -4,8 +4,9 @@ The pieces depend on shapes alone, so no result depends on the number of threads
 """
 
 import math
+from dataclasses import replace
 
-from minigrad.compiler.program import Expression, Kernel, View
+from minigrad.compiler.program import Expression, Kernel, Tile, View
 
 PIECE_BYTES = 2**18  # of the operands of one piece
 LEAST_TERMS = 1024
@@ -47,7 +48,6 @@ def pieces(kernel: Kernel, axis: int, length: int, place: int) -> list[Kernel]:
 
     The kernels have no stores yet.
     """
-    assert kernel.reduction is not None
     whole, rest = divmod(kernel.shape[axis], length)
     kernels = []
     for first, count, size in [(0, whole, length), (whole, 1, rest)][: 1 + (rest > 0)]:
@@ -56,6 +56,8 @@ def pieces(kernel: Kernel, axis: int, length: int, place: int) -> list[Kernel]:
             for node, (buffer, s, offset, *_) in kernel.inner.loads.items()
         }
         shape = (*kernel.shape[:place], count, *kernel.shape[place:axis], size, *kernel.shape[axis + 1 :])
-        inner, outer = Expression(kernel.inner.nodes, loads), Expression([kernel.reduction], {})
-        kernels.append(Kernel("reduce", shape, kernel.kept + 1, outer, {}, inner, kernel.reduction))
+        inner, outer = Expression(kernel.inner.nodes, loads), Expression([*kernel.reductions], {})
+        kernels.append(
+            replace(kernel, shape=shape, kept=kernel.kept + 1, outer=outer, stores={}, inner=inner, tile=Tile())
+        )
     return kernels

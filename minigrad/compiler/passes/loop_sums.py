@@ -86,6 +86,10 @@ def _is_product(node: Node) -> bool:
     return node.op == "multiply" and all(x.op == "view" for x in node.args)
 
 
+def is_matrix_product(node: Node) -> bool:
+    return node.op == "sum" and _is_product(node.args[0])
+
+
 def _base(node: Node) -> Node:
     return node.args[0] if node.op == "view" else node
 

@@ -18,6 +18,8 @@ from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer,
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
+MOST_SIBLINGS = 4  # reductions in one kernel
+
 JoinedAxes: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
 
 
@@ -51,7 +53,7 @@ class Lowering:
         outputs: Sequence[View | None],
         fixed: Iterable[MemoryBuffer | None] = (),
     ) -> None:
-        self.fused = fused = fuse(graph)
+        self.fused = fused = fuse(graph, MOST_SIBLINGS if machine.vector_bytes else 1)
         self.machine, self.inputs, self.outputs = machine, inputs, outputs
         self.tasks: list[Task] = []
         self.ok: MemoryBuffer | None = None
@@ -150,9 +152,9 @@ class Lowering:
         if len(group.roots) == 1 and first in stores and self.joined_in_place.get(first.args[0]) is stores[first]:
             return None
         if first.op in REDUCTIONS and self.machine.vector_bytes:
-            self.reduce_pieces(first)
+            self.reduce_pieces(group.reductions)
         options = [[self.tiled(self.kernel(group.roots, stores))]]
-        if first.op in REDUCTIONS and rest and first.shape and self.machine.vector_bytes:
+        if len(group.reductions) == 1 and rest and first.shape and self.machine.vector_bytes:
             # What follows a reduction can be quicker in a flat loop of its own, in which every vector is full.
             self.views[first] = _dense(first)
             apart = self.kernel([first], {first: self.views[first]}), self.kernel(rest, stores)
@@ -162,11 +164,12 @@ class Lowering:
             self.finish(kernel, joined)
         self.finish(*last, [node for node in group.roots[len(earlier) :] if node in self.shared])
 
-    def reduce_pieces(self, node: Node) -> None:
-        """If a reduction is long, add the kernels that reduce its pieces. It is then a short one, of their results."""
-        if math.prod(node.args[0].shape) < LEAST_TERMS * math.prod(node.shape):
+    def reduce_pieces(self, nodes: Sequence[Node]) -> None:
+        """If reductions are long, add the kernels that reduce pieces. They are then short ones, of those results."""
+        shape = nodes[0].shape
+        if math.prod(nodes[0].args[0].shape) < LEAST_TERMS * math.prod(shape):
             return
-        kernel = self.kernel([node], {})
+        kernel = self.kernel(nodes, {})
         joined = _join_axes(kernel)
         if not (cut := choose_pieces(kernel)):
             return
@@ -174,31 +177,34 @@ class Lowering:
         for part in parts:
             choose_tile(part, self.machine, partial(self.copies.turning_cost, part))
             self.copies.prepare_loads(part)
-            if part is parts[0]:
-                view = self.allocate(replace(part, shape=(count, *part.shape[1:])), node)
-            part.stores[node] = view._replace(padded=view.padded and part.tile.axis == parts[0].tile.axis != 0)
             part.tile.outermost = 0
-            self.tasks.append(part)
-            view = view._replace(offset=view.strides[0] * (count - 1))
-        strides = (*_unjoined(view.strides[1:], joined[: kernel.kept], node.shape), view.strides[0])
-        self.partials[node] = count, View(view.buffer, strides)
+        first, last = parts[0], parts[-1]
+        for node in nodes:
+            view = self.allocate(replace(first, shape=(count, *first.shape[1:])), node)
+            view = view._replace(padded=view.padded and first.tile.axis == last.tile.axis != 0)
+            last.stores[node], first.stores[node] = view._replace(offset=view.strides[0] * (count - 1)), view
+            strides = (*_unjoined(view.strides[1:], joined[: kernel.kept], shape), view.strides[0])
+            self.partials[node] = count, View(view.buffer, strides)
+        self.tasks += parts
 
     def kernel(self, roots: Sequence[Node], stores: dict[Node, View]) -> Kernel:
-        """For roots of one shape, of which the first may be a reduction."""
+        """For roots of one shape, of which some may be reductions, all alike."""
         first = roots[0]
         shape, kept, inner = first.shape, len(first.shape), Expression([], {})
+        reductions = [node for node in roots if node.op in REDUCTIONS]
+        sources = [node.args[0] for node in reductions]
         if first in self.partials:
-            count, view = self.partials[first]
-            shape, inner = (*shape, count), Expression([first.args[0]], {first.args[0]: view})
-        elif first.op in REDUCTIONS:
-            (source,) = first.args
-            order = [axis for axis in range(len(source.shape)) if axis not in first.settings] + list(first.settings)
-            shape = tuple([source.shape[axis] for axis in order])
-            inner = self.expression([source], (), [order.index(axis) for axis in range(len(order))], len(shape))
+            shape = (*shape, self.partials[first][0])
+            inner = Expression(sources, {node.args[0]: self.partials[node][1] for node in reductions})
+        elif reductions:
+            rank = len(sources[0].shape)
+            order = [axis for axis in range(rank) if axis not in first.settings] + list(first.settings)
+            shape = tuple([sources[0].shape[axis] for axis in order])
+            inner = self.expression(sources, (), [order.index(axis) for axis in range(rank)], rank)
         stores = {node: v._replace(strides=v.strides + (0,) * (len(shape) - kept)) for node, v in stores.items()}
         outer = self.expression(roots, roots, range(kept), len(shape))
         if inner.nodes:
-            return Kernel("reduce", shape, kept, outer, stores, inner, first)
+            return Kernel("reduce", shape, kept, outer, stores, inner, first, siblings=tuple(reductions[1:]))
         return Kernel("map", shape, kept, outer, stores)
 
     def destination(self, store: Node) -> View:
@@ -301,8 +307,10 @@ def _join_axes(kernel: Kernel) -> list[JoinedAxes]:
     tables = (kernel.inner.loads, kernel.outer.loads, kernel.stores)
     shape, all_strides = kernel.shape, [view.strides for table in tables for view in table.values()]
     kept = layout.joinable(range(kernel.kept), shape, all_strides)
-    if len(kept) > 2:  # the order of the items follows that of memory
+    if len(kept) > 2:  # the order of the items follows that of memory, with a product's batch axes first
+        factors = [kernel.inner.loads[x].strides for x in kernel.factors if x in kernel.inner.loads]
         kept.sort(key=lambda axes: -max([abs(strides[axes[-1]]) for strides in all_strides], default=0))
+        kept.sort(key=lambda axes: not all(strides[axes[-1]] for strides in factors))
     joined = kept + layout.joinable(range(kernel.kept, len(shape)), shape, all_strides)
     kernel.shape, kernel.kept = tuple([math.prod([shape[axis] for axis in axes]) for axes in joined]), len(kept)
     for table in tables:

@@ -13,6 +13,7 @@ from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.loop_registers import fits_registers, recurrence_kernel
 from minigrad.compiler.passes.loop_rows import Rows, find_rows, resized, work
 from minigrad.compiler.passes.schedule import in_phases, place_scratch
+from minigrad.compiler.passes.tiling import INTERLEAVED
 from minigrad.compiler.program import (
     Kernel,
     LoopRegion,
@@ -34,7 +35,6 @@ LOOP_WORTH_SPLITTING = 500_000  # scalar instructions
 STEP_WORTH_SHARING = 4_000_000  # likewise: a CPU's threads can share so large a step, which beats a few blocks of rows
 FEW_BLOCKS, MOST_BLOCKS = 4, 128
 LEAST_SHARE = 0.75  # of the work must have the rows, as each block repeats the rest
-INTERLEAVED = 4  # vectors; it lengthens the code, which pays in a body that runs many times
 WELL_FILLED = 0.7  # of the lanes: an array whose last axis fills fewer may be laid along another
 
 

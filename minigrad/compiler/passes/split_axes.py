@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from minigrad.backends import Shape
 from minigrad.compiler.passes.loop_rows import Axis, Classes, links
+from minigrad.compiler.passes.loop_sums import is_matrix_product
 from minigrad.compiler.passes.simplify import Rewriter
 from minigrad.compiler.passes.strides import dense
 from minigrad.ir.graph import Graph, Node
@@ -132,7 +133,7 @@ class _Splitter:
             for place in ([None] if axis is None else places[axis])
         ]
         source, shape = self.split(x, of_x), self.cuts.shape(node, own)
-        if not loose and len(shape) == len(source.shape) and _is_product(source) and self.is_only_use(x):
+        if not loose and len(shape) == len(source.shape) and is_matrix_product(source) and self.is_only_use(x):
             return self.permuted(source, [axis or 0 for axis, _, _ in walks])
         return self.rewriter.view(source, walks, shape)
 
@@ -166,8 +167,3 @@ class _Splitter:
             part = self.concat(x, whole) if is_nested else self.new[x]
             parts.append(self.rewriter.reshape(part, (*shape[:place], *[size] * (size > 1), *shape[place + 1 :])))
         return self.rewriter.make("concat", tuple(parts), (place, sizes), shape, node.dtype)
-
-
-def _is_product(node: Node) -> bool:
-    terms = node.args[0] if node.op == "sum" else node
-    return node.op == "sum" and terms.op == "multiply" and all(x.op == "view" for x in terms.args)

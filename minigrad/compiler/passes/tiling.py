@@ -17,6 +17,8 @@ OVERLAP = 30  # loading a row of state just after a partial store to the row bef
 MOST_ROWS = 16
 FAR_ROWS = 1.15  # what it costs if a tile's rows are not the nearest ones in memory, which share cache lines
 BUSY_SUMS = 10  # with fewer running sums in a tile, each multiply-add waits for the one before
+INTERLEAVED = 4  # vectors; it lengthens the code, which pays in a loop's body, or for many results
+MANY_RESULTS = 2**13
 MOST_INTERLEAVED = 400  # instructions, for all the vectors together
 
 
@@ -34,7 +36,7 @@ def transposing_cost(extents: Shape, a: int, b: int, machine: Machine, itemsize:
 def is_product(kernel: Kernel) -> bool:
     """Whether the kernel sums products of two loads, which then cost one instruction each."""
     inner = kernel.inner
-    return kernel.kind == "reduce" and len(inner.nodes) == 3 and len(inner.loads) == 2
+    return kernel.kind == "reduce" and len(inner.nodes) == 3 and len(inner.loads) == 2 and not kernel.siblings
 
 
 def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View, int], float | None]) -> None:
@@ -53,9 +55,8 @@ def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View,
     extent = kernel.shape[axis]
     lanes = machine.lanes(itemsize, extent)
     has_long_chain = any(DEAR.get(node.op, 1) >= DEAR["exp"] for node in kernel.outer.nodes)
-    interleaved = (
-        min(machine.interleaved, MOST_INTERLEAVED // instructions(kernel.outer.nodes) or 1) if has_long_chain else 1
-    )
+    most = machine.interleaved if math.prod(kernel.shape[: kernel.kept]) < MANY_RESULTS else INTERLEAVED
+    interleaved = min(most, MOST_INTERLEAVED // instructions(kernel.outer.nodes) or 1) if has_long_chain else 1
     if kernel.kind != "reduce":
         kernel.tile = Tile(axis, lanes, min(extent, machine.span), interleaved=interleaved)
         return
@@ -98,7 +99,7 @@ def _cost(kernel: Kernel, axis: int, lanes: int, turning: Callable[[Node, View, 
     outer_vectors = results / extent * math.ceil(extent / lanes) if axis < kernel.kept else results
     cost = inner_vectors * (1 if is_product(kernel) else instructions(kernel.inner.nodes))
     cost += outer_vectors * instructions(kernel.outer.nodes)
-    cost += outer_vectors * (LATER_USE if axis < kernel.kept else HORIZONTAL)
+    cost += outer_vectors * (LATER_USE if axis < kernel.kept else HORIZONTAL * len(kernel.reductions))
     accesses = [(node, view, inner_vectors) for node, view in kernel.inner.loads.items()]
     if axis < kernel.kept:
         accesses += [(node, view, outer_vectors) for node, view in (kernel.outer.loads | kernel.stores).items()]
