@@ -2,6 +2,6 @@
 
 from minigrad.pages.report import Report
 from minigrad.training.callback_base import Callback
-from minigrad.training.callbacks import Checkpoint, EarlyStopping, ReduceOnPlateau, TensorBoard
+from minigrad.training.callbacks import Checkpoint, EarlyStopping, Every, ReduceOnPlateau, TensorBoard
 
-__all__ = ["Callback", "Checkpoint", "EarlyStopping", "ReduceOnPlateau", "Report", "TensorBoard"]
+__all__ = ["Callback", "Checkpoint", "EarlyStopping", "Every", "ReduceOnPlateau", "Report", "TensorBoard"]

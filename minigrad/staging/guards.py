@@ -94,6 +94,12 @@ class Guards:
         self.largest = max(self.largest, (size, name))
         return members
 
+    def replace(self, old: Any, new: Any) -> None:
+        """Have the checks look at another object in place of this one."""
+        if id(old) in self.objects:
+            self.objects[id(new)] = self.objects.pop(id(old))[0], new
+            vars(self).pop("hold", None)
+
     def hold(self) -> bool:
         """Whether every check passes. The first call replaces this method by the checks themselves."""
         names = {"alike": alike, "MISSING": MISSING, **dict(self.objects.values())}

@@ -98,7 +98,7 @@ class Staged:
             elif (entry := self._new_entry(args, kwargs)).refusal:
                 return self._refused(signature, entry, args, kwargs)
             else:
-                self._add(signature, entry)
+                self.add(signature, entry)
         self.latest = entry
         if entry.run is not None:
             try:
@@ -129,12 +129,12 @@ class Staged:
         result = self.function(*args, **kwargs)  # if the fault was the function's own, it is raised here
         if entry.refusal and entry.refusal.line:  # the call may have filled a cache, and so pass that line by next time
             entry = self._new_entry(args, kwargs)
-        self._add(signature, entry)
+        self.add(signature, entry)
         if entry.refusal:
             self._warn(entry.refusal)
         return result
 
-    def _add(self, signature: Hashable, entry: Entry) -> None:
+    def add(self, signature: Hashable, entry: Entry) -> None:
         older = self.entries.pop(signature, [])[: MAX_PER_SIGNATURE - 1]
         was_refused = older and all(other.refusal for other in older)
         if entry.refusal and (was_refused or entry.guards.compared_bytes > Guards.CHEAP_BYTES):
@@ -154,7 +154,7 @@ class Attached(dict[Any, Any]):
     """The compiled code of one object. The object holds it, so that it keeps nothing alive, and copies get none."""
 
     def __init__(self, owner: Any) -> None:
-        self.owner = weakref.ref(owner)
+        self.owner = weakref.ref(owner, lambda _: self.clear())  # a guard may hold its `__dict__`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, ()

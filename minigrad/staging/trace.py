@@ -46,7 +46,13 @@ class Compiled:
     """Runs a trace, and assigns to its variables. A step that fails a check raises the eager error instead."""
 
     def __init__(self, trace: Trace) -> None:
-        self.trace, first = trace, len(trace.arguments)
+        self.trace, self.has_warned = trace, False
+        self.lock = threading.Lock()  # the code's scratch memory serves one call at a time
+        self._load()
+        _all_compiled.add(self)
+
+    def _load(self) -> None:
+        trace, first = self.trace, len(self.trace.arguments)
         try:
             self.code = executable_for(trace.backend.target)(trace.graph, trace.backend, first)
         except MemoryError:
@@ -59,9 +65,17 @@ class Compiled:
             else:
                 self.code.bind(place, source)
         self.followed_at: object = None
-        self.has_warned = False
-        self.lock = threading.Lock()  # the code's scratch memory serves one call at a time
-        _all_compiled.add(self)
+
+    def put_away(self, tables: Sequence[Array]) -> None:
+        """Let go of the working memory, and of the tables that it reads, which must all be among these."""
+        trace, ids = self.trace, list(map(id, tables))
+        trace.captured = [ids.index(id(x)) if node.is_table else x for node, x in trace.sources.items()]
+        del self.code
+
+    def take_out(self, tables: Sequence[Array]) -> None:
+        """Undo `put_away`, with other tables in the place of those."""
+        self.trace.captured = [tables[x] if node.is_table else x for node, x in self.trace.sources.items()]  # type: ignore
+        self._load()
 
     def __call__(self, *arguments: Array) -> list[Array]:
         """New arrays with the outputs. The arguments must have the traced shapes and dtypes."""

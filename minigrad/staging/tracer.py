@@ -112,6 +112,13 @@ class Tracer:
             self.constants[id(array)] = self._capture(array, array.shape, dtype, "constant")
         return self.constants[id(array)]
 
+    def inline(self, graph: Graph, arguments: Sequence[Array]) -> list[Node]:
+        """The outputs of a graph with no updates or checks, outside any loop. This is quicker than interpreting it."""
+        copies = dict(zip(graph.inputs, map(self.lift, arguments), strict=True))
+        for node in graph.nodes[len(copies) :]:
+            copies[node] = Node(node.op, tuple([copies[x] for x in node.args]), node.settings, node.shape, node.dtype)
+        return [copies[node] for node in graph.outputs]
+
     def adopt(self, variable: Variable) -> None:
         """A variable made during the trace is a local value, not state."""
         self.values[variable] = variable.current

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from minigrad.optim import Optimizer
 from minigrad.staging.refusal import outside_frame
 from minigrad.training.history import History, Logs
 from minigrad.training.steps import Steps
+from minigrad.training.sweep import Step
 
 AfterEpoch = Callable[[int, Logs], Any]
 
@@ -43,8 +45,16 @@ class Callback:
         """After each epoch, counted from 1. Return True to stop training."""
         return None
 
+    def _period(self) -> float:
+        """It must be called after each epoch that is a multiple of this. Others may pass with no call."""
+        return 1
+
+    def _lookouts(self) -> list[Step]:
+        """Steps that do its work meanwhile, inside the compiled loop."""
+        return []
+
     def _before_epoch(self) -> None:
-        """Just before an epoch's first step, when every callback has made its changes."""
+        """Just before training goes on, when every callback has made its changes."""
 
     def _before_end(self) -> None:
         """When training has stopped, before any callback's `end` can change the weights."""
@@ -66,6 +76,9 @@ class Display(Callback):
     def begin(self, run: Run) -> None:
         super().begin(run)
         self._has_warned = False
+
+    def _period(self) -> float:
+        return math.inf  # it reads the history
 
     @contextmanager
     def _writing(self, path: Path) -> Iterator[None]:

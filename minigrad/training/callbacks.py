@@ -9,7 +9,7 @@ import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,14 +21,17 @@ from minigrad.nn import Module
 from minigrad.nn.checks import amount_of, count_of
 from minigrad.storage.archive import read
 from minigrad.storage.models import variables_of
-from minigrad.training.callback_base import Callback, Display, Run, fixed_path
+from minigrad.training.callback_base import AfterEpoch, Callback, Display, Run, fixed_path
 from minigrad.training.columns import holder_of, read_note, write_note
 from minigrad.training.divergence import has_finite_weights, require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
+from minigrad.training.lookout import Lookout, Tally
 from minigrad.training.model import model_state
 from minigrad.training.states import State, going_back_to, put_back, state_of
+from minigrad.training.sweep import Step
 
 FLUSH_SECONDS = 5.0
+MOST_KEPT = 2**20  # values: with more, a pass over them in every epoch costs more than coming back to Python does
 LINEAGE = "lineage"  # a random id, by which a checkpoint knows a model that goes on from its file
 BEST_IS = {
     **dict.fromkeys(("loss", "error", "mae", "mse", "rmse"), "min"),
@@ -36,8 +39,33 @@ BEST_IS = {
 }
 
 
+class Every(Callback):
+    """Call a function of `(epoch, logs)` after every so many epochs. The loop is not left for those between.
+
+    >>> model, x = mg.nn.Dense(1, 1), np.ones((4, 1))
+    >>> options = {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters(), lr=0.1), "verbose": False}
+    >>> say = mg.callbacks.Every(50, lambda epoch, logs: print(epoch))
+    >>> history = mg.fit(model, x, x, epochs=120, callbacks=[say], **options)
+    50
+    100
+    """
+
+    def __init__(self, epochs: int, function: AfterEpoch) -> None:
+        if not callable(function) or isinstance(function, Callback | type):
+            raise ValueError(f"Every takes a number of epochs and a function of (epoch, logs), not {function!r}")
+        self.epochs, self.function = count_of("epochs", epochs), function
+
+    def _period(self) -> float:
+        return self.epochs
+
+    def __call__(self, epoch: int, logs: Logs) -> Any:
+        return None if epoch % self.epochs else self.function(epoch, logs)
+
+
 class _Monitor(Callback):
     """Follows one of the logs, by default `"val_loss"` or else `"loss"`, and knows its best value in this run."""
+
+    patience: int
 
     def __init__(self, monitor: str | None, mode: str | None, min_delta: float = 0.0) -> None:
         if mode is None:
@@ -54,7 +82,33 @@ class _Monitor(Callback):
         if not run._may_log_more:
             self._require_logged()
         self.best = self._last_progress = self._sign * math.inf
-        self.best_epoch = self._waited = 0
+        self.best_epoch = self._waited = self._epochs_seen = 0
+        self._lookout: Lookout | None = None
+
+    def _period(self) -> float:
+        return math.inf if self._name in self.run._steps.names else 1
+
+    def _lookouts(self) -> list[Step]:
+        self._lookout = Lookout(self.run._steps, self._name, self._sign, self.min_delta, max(self.patience, 1))
+        return [Step(self._lookout.look, runs_users_code=False)]
+
+    def _before_epoch(self) -> None:
+        if self._lookout:
+            best, progress = self._sign * self.best, self._sign * self._last_progress
+            self._lookout.tell(Tally(self._epochs_seen, best, self.best_epoch, progress, self._waited))
+
+    def _is_new(self, epoch: int) -> bool:
+        """Catch up with the lookout, and say whether this epoch is still to be seen."""
+        if self._lookout and (tally := self._lookout.ask()).seen > self._epochs_seen:
+            self._take_over(self._lookout, tally)
+        return epoch > self._epochs_seen
+
+    def _take_over(self, lookout: Lookout, tally: Tally) -> None:
+        self.best, self._last_progress = self._sign * tally.best, self._sign * tally.last_progress
+        self.best_epoch, self._waited, self._epochs_seen = int(tally.best_epoch), int(tally.waited), int(tally.seen)
+
+    def _before_end(self) -> None:
+        self._is_new(self.run.history.epochs)
 
     def _require_logged(self) -> None:
         if self._name not in self.run.history:
@@ -66,12 +120,12 @@ class _Monitor(Callback):
         self._require_logged()
         return self._name not in logs
 
-    def _has_waited(self, value: float, patience: int) -> bool:
+    def _has_waited(self, value: float) -> bool:
         """Count an epoch. Only a gain of more than `min_delta` ends the wait."""
         self._waited += 1
         if self._sign * (self._last_progress - value) > self.min_delta:
             self._last_progress, self._waited = value, 0
-        return self._waited >= max(patience, 1)
+        return self._waited >= max(self.patience, 1)
 
     def _beats_best(self, value: float) -> bool:
         return self._sign * value < self._sign * self.best
@@ -84,7 +138,6 @@ class _BestKeeper(_Monitor):
         super().begin(run)
         self._measured_at_start = not self._name.startswith(VALIDATION) and run._steps.updates_once()
         self._epoch_start: State = {}
-        self._epochs_seen = 0
 
     def _variables(self) -> list[Variable]:
         return [*model_state(self.run.model), *self.run.optimizer.parameters]
@@ -94,6 +147,7 @@ class _BestKeeper(_Monitor):
         raise NotImplementedError
 
     def _before_epoch(self) -> None:
+        super()._before_epoch()
         if self._measured_at_start:
             self._epoch_start = state_of(self._variables())
 
@@ -113,7 +167,7 @@ class _BestKeeper(_Monitor):
 
     def _before_end(self) -> None:
         history = self.run.history
-        if history.epochs > self._epochs_seen:  # Ctrl-C or another callback's error came between the epoch and us
+        if self._is_new(history.epochs):  # Ctrl-C or another callback's error came between the epoch and us
             self._see(history.epochs, history.logs(history.epochs))
         self._epoch_start = {}
 
@@ -149,9 +203,28 @@ class EarlyStopping(_BestKeeper):
         if self.restore_best:
             self._kept = self._epoch_start or state_of(self._variables())
 
+    def _period(self) -> float:
+        steps, variables = self.run._steps, set(self._variables())
+        fits = sum(x.size for x in variables) <= MOST_KEPT and all(x.backend is steps.task.backend for x in variables)
+        return super()._period() if fits else 1
+
+    def _lookouts(self) -> list[Step]:
+        steps, lookout = super()._lookouts(), cast(Lookout, self._lookout)
+        lookout.keep(self._variables() if self.restore_best else (), self._measured_at_start)
+        lookout.weights = () if self._measured_at_start else self.run.optimizer.parameters
+        return steps
+
+    def _take_over(self, lookout: Lookout, tally: Tally) -> None:
+        self._epoch_start = {x: copy.detach() for x, copy in lookout.at_start.items()}
+        if tally.best_epoch != self.best_epoch:
+            self._kept = {x: copy.detach() for x, copy in lookout.kept.items()}
+        super()._take_over(lookout, tally)
+
     def __call__(self, epoch: int, logs: Logs) -> bool:
+        if not self._is_new(epoch):
+            return False
         self._see(epoch, logs)
-        return not self._is_missing(logs) and self._has_waited(logs[self._name], self.patience)
+        return not self._is_missing(logs) and self._has_waited(logs[self._name])
 
     def end(self, error: BaseException | None) -> None:
         put_back(self._kept)
@@ -178,12 +251,12 @@ class ReduceOnPlateau(_Monitor):
         self.factor, self.patience, self.min_lr = factor, count_of("patience", patience, least=0), min_lr
 
     def __call__(self, epoch: int, logs: Logs) -> None:
-        if self._is_missing(logs):
+        if self._is_missing(logs) or not self._is_new(epoch):
             return
-        value = logs[self._name]
+        value, self._epochs_seen = logs[self._name], epoch
         if self._beats_best(value):
             self.best, self.best_epoch = value, epoch
-        if self._has_waited(value, self.patience):
+        if self._has_waited(value):
             self._waited = 0
             optimizer = self.run.optimizer
             if optimizer.lr > self.min_lr:
@@ -219,6 +292,12 @@ class Checkpoint(_BestKeeper):
             write_note(run.model, LINEAGE, read_note(run.model, LINEAGE) or uuid.uuid4().hex)
             with suppress(FileNotFoundError, ValueError):  # there is no model in the file to lose
                 self._take_best_from_file()
+
+    def _period(self) -> float:
+        return self.every
+
+    def _lookouts(self) -> list[Step]:
+        return []
 
     def _take_best_from_file(self) -> None:
         """The file's weights are measured again, since the loss or the rows may have changed."""
@@ -287,20 +366,30 @@ class TensorBoard(Display):
         from tensorboardX.event_file_writer import EventsWriter
 
         super().begin(run)
-        self._writer, self._flushed_at = None, -math.inf
+        self._writer, self._flushed_at, self._written = None, -math.inf, 0
         with self._writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             self._writer = EventsWriter(str(self.folder / "events"), f".{time.time_ns()}")
 
     def __call__(self, epoch: int, logs: Logs) -> None:
+        self._write(epoch - 1)
+        self._write(epoch, logs)
+
+    def _before_end(self) -> None:
+        self._write(self.run.history.epochs)
+
+    def _write(self, last: int, logs: Logs | None = None) -> None:
+        """The epochs up to the `last`. Those that have passed with no call have just the logs that `fit` measures."""
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.summary import scalar
 
         if self._writer is None:
             return
+        history, epochs, self._written = self.run.history, range(self._written + 1, last + 1), last
         with self._writing(self.folder):
-            for name, value in logs.items():
-                self._writer.write_event(Event(wall_time=time.time(), step=epoch, summary=scalar(name, value)))
+            for epoch in epochs:
+                for name, value in (logs or {name: history[name][epoch - 1] for name in self.run._steps.names}).items():
+                    self._writer.write_event(Event(wall_time=time.time(), step=epoch, summary=scalar(name, value)))
             if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
                 self._flushed_at = time.monotonic()
                 self._writer.flush()

@@ -13,7 +13,7 @@ from minigrad.training.history import Logs
 from minigrad.training.model import eval_mode
 from minigrad.training.processes import OneProcess
 from minigrad.training.sweep import EVALUATION_ROWS, Sweep
-from minigrad.training.task import Function, Metrics, Task
+from minigrad.training.task import Function, Metrics, Task, gap_error
 
 BATCHES_WORTH_COMPILING = 200  # on the CPU, where fewer eager ones are done sooner than the compiler
 
@@ -57,5 +57,5 @@ def evaluate_on(processes: OneProcess, call: SimpleNamespace) -> Logs:
         sweep.score(compile=task.backend.target is not None and len(rows) >= least * EVALUATION_ROWS)
     logs = {name: value.item() for name, value in sweep.finish().items()}
     if task.gaps and math.isnan(logs.get("loss", 0)):
-        raise task.gap_error()
+        raise gap_error(task.gaps)
     return logs

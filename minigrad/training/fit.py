@@ -16,6 +16,7 @@ from minigrad.autodiff.mode import mode, using
 from minigrad.autodiff.random import Streams
 from minigrad.nn.checks import count_of
 from minigrad.optim import Optimizer
+from minigrad.staging.origins import is_ours
 from minigrad.training.callback_base import AfterEpoch, Callback, Run
 from minigrad.training.diagnosis import warn_of_failure
 from minigrad.training.divergence import Fallback, require_finite_weights
@@ -101,13 +102,14 @@ def fit_on(processes: OneProcess, call: SimpleNamespace) -> History:
                     endings.enter_context(_begun_and_ended(callback, run))
                 for callback in objects:
                     endings.callback(callback._before_end)
-                _train(run, Runner(steps, call.compile), callbacks, call.verbose, processes, fallback)
+                _train(run, runner := Runner(steps, call.compile), callbacks, call.verbose, processes, fallback)
         except BaseException as error:
             fallback.rescue(error, run.history.epochs)
             if isinstance(error, KeyboardInterrupt):  # the model may have learned from part of an epoch
                 task.columns.remember()
             vars(error)["history"] = run.history
             raise
+        runner.keep_traces()
     warn_of_failure(run, callbacks)
     return run.history
 
@@ -117,13 +119,17 @@ def _train(
 ) -> None:
     history, steps = run.history, runner.steps
     preparations = [callback._before_epoch for callback in callbacks if isinstance(callback, Callback)]
+    built_in = [each for each in callbacks if isinstance(each, Callback) and is_ours(type(each))]
     history.compiled = runner.compiled
     with progress(history, run.epochs, verbose) as show:
         while True:
+            most = _epochs_at_once(runner, built_in, run.epochs) if len(built_in) == len(callbacks) else 1
             for prepare in preparations:
                 prepare()
             try:
-                for fraction in runner.run(1 if callbacks else run.epochs - runner.done):
+                for fraction in runner.run(most):
+                    if not fraction:
+                        steps.read_log(history, runner.done)
                     show(runner.done + fraction)
                 steps.read_log(history, epoch := runner.done)
             except BaseException:
@@ -139,6 +145,16 @@ def _train(
             if callbacks:
                 runner.follow_changes()
     require_finite_weights(run.optimizer, epoch)
+
+
+def _epochs_at_once(runner: Runner, callbacks: Sequence[Callback], epochs: int) -> int:
+    """How many may run before these callbacks are called again."""
+    if callbacks and not runner.is_quick:
+        return 1
+    periods = [callback._period() for callback in callbacks]
+    if runner.lookouts is None and min(periods, default=1) > 1:
+        runner.add_lookouts([step for callback in callbacks for step in callback._lookouts()])
+    return int(min([epochs - runner.done, *(period - runner.done % period for period in periods)]))
 
 
 def _call(callbacks: Sequence[AfterEpoch], epoch: int, history: History, measured: Sequence[str]) -> bool:

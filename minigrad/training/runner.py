@@ -10,8 +10,10 @@ from typing import Any
 
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.variable import Variable
-from minigrad.staging.stage import Entry, Staged
+from minigrad.staging.stage import Entry, Staged, attached
 from minigrad.staging.trace import repeater
+from minigrad.training.kept import KeptSteps
+from minigrad.training.lookout import Pause
 from minigrad.training.states import put_back
 from minigrad.training.steps import LOG_EPOCHS, Steps
 from minigrad.training.sweep import Step
@@ -26,51 +28,87 @@ class Runner:
         self.done = 0  # epochs
         self._compiles = compile and steps.task.backend.target is not None
         self._distinct: list[Step] = []
+        self._entries: dict[int, Entry] = {}  # of the steps that have been compiled
         self._variables = functools.cache(steps.variables)
         self._take = functools.partial(_take, self._distinct, self._variables)
         self._staged = Staged(self._take, "fit")
         self._staged.checks_each_call, self._staged.replays_per_trace = False, STEPS_A_TRACE
         self._plan()
+        if self._compiles and (kept := attached(steps.optimizer).pop(KeptSteps, None)):
+            self._entries = kept.resume(steps, self._distinct)
+            for entry in self._entries.values():
+                self._staged.add(entry.signature, entry)
 
     def _plan(self) -> None:
         plan = self.steps.epoch(self._compiles)
         numbers = {step: number for number, step in enumerate(dict.fromkeys(plan))}  # a step may recur
         self._distinct[:], self._order = numbers, [numbers[step] for step in plan]
         self._epoch = tuple([numbers[step] for step in plan for _ in range(step.times)])
-        self._entries: dict[int, Entry] = {}  # of the steps that have been compiled
+        self._entries = {}
         self._staged.forget()
         self._staged.free_traces = TRACES_A_STEP * len(numbers)
         self._native: dict[tuple[int, ...], Callable[[int], None] | None] = {}
         self._epoch_seconds, self._layout = CHUNK_SECONDS, self.steps.layout()
         self._variables.cache_clear()
+        self.lookouts: list[Step] | None = None
+
+    def add_lookouts(self, lookouts: list[Step]) -> None:
+        """Take these steps before each epoch, until the plan changes. One may end a `run` early, by a `Pause`."""
+        numbers = range(len(self._distinct), len(self._distinct) + len(lookouts))
+        self.lookouts, self._order, self._epoch = lookouts, [*numbers, *self._order], (*numbers, *self._epoch)
+        self._distinct += lookouts
+        self._staged.free_traces += len(lookouts)
+
+    def keep_traces(self) -> None:
+        """At the end, leave them for the optimizer's next run; but only if each step has had just one."""
+        plan = self._distinct[: len(self._distinct) - len(self.lookouts or ())]
+        entries = {number: self._entries.get(number, Entry()) for number, step in enumerate(plan) if step.traceable}
+        is_settled = self._staged.traces == len(self._entries) and self.steps.has_all_rows
+        if is_settled and all(map(KeptSteps.can_keep, entries.values())):
+            attached(self.steps.optimizer)[KeptSteps] = KeptSteps(self.steps, plan, entries)
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether several epochs can run with no return to Python."""
+        return 2 * self._epoch_seconds < CHUNK_SECONDS and self._in_native_code(self._epoch) is not None
 
     @property
     def compiled(self) -> bool:
         """A GPU may refuse its code at the first use."""
-        has_fault = any(entry.step and entry.step.has_warned for entry in self._entries.values())
-        return self._compiles and not self._staged.has_warned and not has_fault
+        for entry in self._entries.values():
+            if entry.step and entry.step.has_warned:
+                return False
+        return self._compiles and not self._staged.has_warned
 
     def follow_changes(self) -> None:
         """Start afresh if a callback has changed anything that the steps depend on, other than a variable's value."""
         for number, entry in self._entries.items():
-            with self._distinct[number].setting():
-                if not entry.guards.hold():
-                    return self._plan()
+            if not self._distinct[number].holds(entry.guards):
+                return self._plan()
         if len(self._entries) < len(self._distinct):
             self._variables.cache_clear()
             if self.steps.layout() != self._layout:
                 self._plan()
 
     def run(self, most: int) -> Iterator[float]:
-        """Run at least one epoch and at most `most`. Within a long epoch, yield the fraction of it that is done."""
-        start, count = time.perf_counter(), 1
-        if self._epoch_seconds < CHUNK_SECONDS:
-            count = min(most, LOG_EPOCHS, int(CHUNK_SECONDS / max(self._epoch_seconds, 1e-9)))
-            self._repeat(self._epoch, count)
-        else:
-            yield from self._epoch_in_chunks()
-        self._epoch_seconds = (time.perf_counter() - start) / count
-        self.done += count
+        """Run from one epoch up to `most`. Yield the fraction done of a long one, and 0 when the log must be read."""
+        began = start = time.perf_counter()
+        try:
+            while True:
+                if self._epoch_seconds < CHUNK_SECONDS:
+                    count = min(most, LOG_EPOCHS, int(CHUNK_SECONDS / max(self._epoch_seconds, 1e-9)))
+                    self._repeat(self._epoch, count)
+                else:
+                    count = 1
+                    yield from self._epoch_in_chunks()
+                self._epoch_seconds = (time.perf_counter() - start) / count
+                self.done, most = self.done + count, most - count
+                if not most or count < LOG_EPOCHS or start - began > CHUNK_SECONDS:
+                    return
+                yield 0
+                start = time.perf_counter()
+        except Pause:
+            self.done = self.steps.epochs_done()
 
     def _epoch_in_chunks(self) -> Iterator[float]:
         taken, total = 0, sum(self._distinct[number].times for number in self._order)
@@ -87,16 +125,19 @@ class Runner:
                 chunk = min(left, int(chunk * CHUNK_SECONDS / seconds) + 1)
                 yield taken / total
 
-    def _repeat(self, numbers: tuple[int, ...], rounds: int) -> None:
-        """Take these steps in order for some rounds: in native code, once they are all compiled."""
+    def _in_native_code(self, numbers: tuple[int, ...]) -> Callable[[int], None] | None:
         if numbers not in self._native and self._entries.keys() >= set(numbers):
             compiled: list[Any] = [self._entries[number].step for number in numbers]
             needs_python = not all(compiled) or any(self._distinct[n].setting is not nullcontext for n in numbers)
             self._native[numbers] = None if needs_python else repeater(compiled)
-        if natively := self._native.get(numbers):
-            self._staged.replays += rounds * len(numbers)
-            return natively(rounds)
-        for _ in range(rounds):
+        return self._native.get(numbers)
+
+    def _repeat(self, numbers: tuple[int, ...], rounds: int) -> None:
+        """Take these steps in order for some rounds: in native code, once they are all compiled."""
+        for left in range(rounds, 0, -1):
+            if natively := self._in_native_code(numbers):
+                self._staged.replays += left * len(numbers)
+                return natively(left)
             for number in numbers:
                 self._call(number)
 

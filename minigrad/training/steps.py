@@ -12,7 +12,8 @@ import numpy as np
 from minigrad.autodiff import Tensor, abs, ones_like, random, require, stack, where
 from minigrad.autodiff.backward import propagate
 from minigrad.autodiff.mode import mode, no_grad, using
-from minigrad.autodiff.operands import FLOAT64, UINT32, filled, positions
+from minigrad.autodiff.operands import FLOAT64, INT64, UINT32, filled, positions
+from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Buffer, Variable
 from minigrad.optim import Optimizer
 from minigrad.staging.bytecode import unfollowed
@@ -23,7 +24,7 @@ from minigrad.training.model import model_state
 from minigrad.training.rows import Rows
 from minigrad.training.states import going_back_to, state_of
 from minigrad.training.sweep import Step, Sweep
-from minigrad.training.task import Task, stream_state
+from minigrad.training.task import Task, gap_error, stream_state
 
 LOG_EPOCHS = 128  # the log is a ring of this many rows, so it must be read at least that often
 
@@ -88,7 +89,7 @@ class Steps:
 
     def require_finite(self, loss: Tensor) -> None:
         loss = loss.detach()
-        require(abs(loss) < np.inf, loss, self._diverged)
+        require(abs(loss) < np.inf, loss, partial(_diverged, self.finished, self.task.gaps))
 
     def gradients(self, loss: Tensor) -> list[Tensor | None]:
         """For each of the optimizer's parameters, its gradient or None."""
@@ -107,11 +108,6 @@ class Steps:
             self.optimizer.step()
         finally:
             self.optimizer.zero_grad()
-
-    def _diverged(self, loss: float) -> ValueError:
-        if self.task.gaps and np.isnan(loss) and not self.epochs_done():
-            return self.task.gap_error()
-        return Diverged(f"the loss became {'NaN' if np.isnan(loss) else 'infinite'} in epoch {self.epochs_done() + 1}")
 
     def _search(self, optimizer: Any, compile: bool) -> list[Step]:
         """L-BFGS takes all rows at once. It decides in Python where to look, and compiles the loss by itself."""
@@ -134,6 +130,10 @@ class Steps:
         places = positions(LOG_EPOCHS, self.task.backend, UINT32).reshape(LOG_EPOCHS, 1)
         self.log.assign(where(places == (self.finished & (LOG_EPOCHS - 1)), means, self.log))
         self.finished.assign(self.finished + 1)
+
+    def latest_logs(self) -> dict[str, Tensor]:
+        row = ((self.finished - 1) & (LOG_EPOCHS - 1)).astype(INT64).reshape(1)
+        return dict(zip(self.names, take_rows(self.log.value(), row)[0], strict=True))
 
     def epochs_done(self) -> int:
         return int(self._peek(self.finished))
@@ -194,6 +194,12 @@ class Steps:
     def layout(self) -> Any:
         """All that the plan of an epoch depends on, and that a callback may change."""
         return self.task.fewest_rows(), [parameter.requires_grad for parameter in self.optimizer.parameters]
+
+
+def _diverged(finished: Buffer, gaps: list[str], loss: float) -> ValueError:
+    if gaps and np.isnan(loss) and not finished.item():
+        return gap_error(gaps)
+    return Diverged(f"the loss became {'NaN' if np.isnan(loss) else 'infinite'} in epoch {finished.item() + 1}")
 
 
 def _is_built_in(optimizer: Optimizer) -> bool:

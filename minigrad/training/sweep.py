@@ -18,6 +18,7 @@ from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Buffer
 from minigrad.ir.graph import Graph
 from minigrad.staging.bytecode import unfollowed
+from minigrad.staging.guards import Guards
 from minigrad.staging.stage import Staged
 from minigrad.staging.tracer import Tracer
 from minigrad.training.blocks import BLOCK_BYTES, bytes_in, placeholders
@@ -39,6 +40,13 @@ class Step(NamedTuple):
     undone: bool = True  #: whether, run eagerly, it must be undone if it is cut short
     runs_users_code: bool = True
     setting: Callable[[], AbstractContextManager[Any]] = nullcontext  #: what must be done around it, outside any trace
+
+    def holds(self, guards: Guards) -> bool:
+        """Whether the guards of its trace do."""
+        if self.setting is nullcontext:
+            return guards.hold()
+        with self.setting():
+            return guards.hold()
 
 
 class Sweep:
@@ -103,7 +111,7 @@ class Sweep:
         if mode.hook is not None:
             inputs = [x.value().array for x in (start, self.key, *self.shuffle_sizes)]
             with unfollowed():
-                (rows,), _ = _shuffle_graph(count).interpret(mode.hook, inputs)
+                (rows,) = mode.hook.inline(_shuffle_graph(count), inputs)
             return Tensor(rows, INT64, backend)
         if (key := self.key.item()) not in self._orders:  # the whole order costs little more than one batch of it
             places = positions(len(self.rows), backend, UINT32)

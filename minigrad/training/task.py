@@ -48,7 +48,8 @@ class Task:
         trained: Iterable[Variable] = (),
     ) -> None:
         self.model, self.loss, self.objective = model, _not_jitted(loss), _not_jitted(objective)
-        named = _named(metrics, built_in_metrics(self.loss))
+        self._asked = _pairs(metrics)
+        named = _named(self._asked, built_in_metrics(self.loss))
         given = [each for each in (self.loss, self.objective) if each is not None]
         if len(given) > 1 or (not given and (trained or not named)):
             raise ValueError("give either loss=, a function of (outputs, y), or objective=, one of (model, x, y)")
@@ -70,6 +71,10 @@ class Task:
         """The objects through which `measure` reaches the user's code and its Python state."""
         return [self.model, *(metric.measure for metric in self.logs.values() if metric is not TERM)]
 
+    def settings(self) -> list[Any]:
+        """All that makes it measure as it does, but for the state behind the `roots`."""
+        return [self.model, self.loss, self.objective, self._asked, sorted(self._by_row), self.gaps, self.backend]
+
     def fewest_rows(self) -> int:
         """The fewest rows that a batch may have in the present mode."""
         return max((module.min_batch for module in modules_of(self.model) if module.training), default=1)
@@ -85,10 +90,6 @@ class Task:
             values = as_tensor(checked_weights(weights, len(rows), f"{prefix}sample_weight"), FLOAT64, self.backend)
             rows.weights = Weights(values, values.sum() / max(len(rows), 1))
         return rows
-
-    def gap_error(self) -> ValueError:
-        advice = "and the objective gives NaN; it must mask them, as in mg.where(mg.isnan(y), 0, errors)"
-        return ValueError(f"{self.gaps[0]}, {advice}")
 
     def add_term(self, name: str) -> None:
         if name not in self.logs:
@@ -184,6 +185,11 @@ class Task:
         return outputs
 
 
+def gap_error(gaps: list[str]) -> ValueError:
+    advice = "and the objective gives NaN; it must mask them, as in mg.where(mg.isnan(y), 0, errors)"
+    return ValueError(f"{gaps[0]}, {advice}")
+
+
 def stream_state() -> list[Variable]:
     return [stream.counter for stream in streams().values()]
 
@@ -193,11 +199,14 @@ def _not_jitted(function: Any) -> Any:
     return function.__wrapped__ if isinstance(function, Jitted) else function
 
 
-def _named(metrics: Metrics, built_in: Mapping[str, Metric]) -> dict[str, Any]:
-    """For each name a `Metric`, or a function that needs all rows."""
+def _pairs(metrics: Metrics) -> list[tuple[str, Any]]:
     if isinstance(metrics, str) or callable(metrics):
         metrics = [metrics]
-    pairs = metrics.items() if isinstance(metrics, Mapping) else [(_name_of(metric), metric) for metric in metrics]
+    return list(metrics.items()) if isinstance(metrics, Mapping) else [(_name_of(each), each) for each in metrics]
+
+
+def _named(pairs: list[tuple[str, Any]], built_in: Mapping[str, Metric]) -> dict[str, Any]:
+    """For each name a `Metric`, or a function that needs all rows."""
     known, named = {**built_in, **SCORES}, {}
     for name, metric in pairs:
         if isinstance(metric, type) or not (callable(metric) or metric in known):

@@ -46,7 +46,7 @@ def side_by_side(works: Sequence[Callable[[], Result]]) -> list[Result]:
     for place in range(len(works)):
         if not _start_thread(start := functools.partial(run, place)):
             start()
-    ended = []
+    ended: list[tuple[int, Any, BaseException | None]] = []
     while len(ended) < len(works):
         with suppress(queue.Empty):
             ended.append(outcomes.get(timeout=WAKE_SECONDS))
