@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -135,8 +136,10 @@ class _Examination:
             return ""
         if cause := self._last_activation(constant):
             return cause
-        is_poor = isinstance(self.optimizer, SGD) and self._has_stalled_above(POOR * constant, lengths=1)
-        if is_poor and (cause := self._unscaled_inputs(3 * LARGE)):  # SGD cannot bring back a saturated layer
+        # SGD cannot bring back a saturated layer. A user's own first layer may scale the inputs, or take them as ids.
+        is_exposed = isinstance(self.optimizer, SGD) and type(_outer_layer(self.model, 0)) in ACTIVATED_LAYERS
+        is_poor = is_exposed and self._has_stalled_above(POOR * constant, lengths=1)
+        if is_poor and (cause := self._unscaled_inputs(3 * LARGE)):
             return cause
         if last < NO_BETTER * constant:
             return ""
@@ -165,14 +168,13 @@ class _Examination:
             return False  # only an objective knows how to call its model; and a model with no layers may be a constant
         if not (any(map(_varies, self.sample.inputs)) and _varies(self.sample.targets)):
             return False
-        with going_back_to(state_of(self.steps.resumed_variables())):
+        outputs = None  # a model that takes only batches of its own size must not lose its finished run
+        with going_back_to(state_of(self.steps.resumed_variables())), suppress(Exception):
             outputs = in_eval_mode(self.model, self.model)(*self.sample.inputs)
         return isinstance(outputs, Tensor) and outputs.shape[:1] == (len(self.sample),) and not _varies(outputs)
 
     def _last_activation(self, constant: float) -> str:
-        last = self.model
-        while type(last) is nn.Sequential and len(last):
-            last = last[-1]
+        last = _outer_layer(self.model, -1)
         name = name_of(last.activation if type(last) in ACTIVATED_LAYERS else last)
         if not isinstance(name, str) or name not in RANGES:
             return ""
@@ -214,6 +216,11 @@ class _Examination:
         if self.optimizer.schedule or has_moved or rate > self.low_rate:
             return ""
         return f"a learning rate that is too low (lr={rate:.3g}); try {self.low_rate * 1000:g}"
+
+
+def _outer_layer(model: Any, end: int) -> Any:
+    """The first or the last layer of a `Sequential`. Any other model stands for itself."""
+    return _outer_layer(model[end], end) if type(model) is nn.Sequential and len(model) else model
 
 
 def _sample(rows: Rows, count: int) -> Rows:

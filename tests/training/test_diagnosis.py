@@ -96,6 +96,8 @@ HEALTHY = {
     "a negative loss": (network, X, Y, lambda outputs, y: mse(outputs, y) - 5),
     "a summed loss": (network, X, Y, partial(mse, reduction="sum")),
     "a last activation that fits": (partial(network, last="softplus"), X, abs(Y) + NOISE / 5, mse),
+    "scaled by a function": (lambda: Sequential(lambda x: x / 1e3, Dense(4, 1)), X * 1e3, Y + 3 * NOISE, mse),
+    "only whole batches": (lambda: Sequential(lambda x: x.reshape(32, 4), Dense(4, 1)), X, NOISE, mse),
     "scaled inside": (lambda: Sequential(Standardize.from_data(X * 1e3), Dense(4, 1)), X * 1e3, NOISE, mse),
 }
 
@@ -104,9 +106,9 @@ HEALTHY = {
 def test_a_healthy_run_says_nothing_when_short_long_or_resumed(case, recwarn):
     make, x, y, loss = HEALTHY[case]
     model = make()
-    for epochs in (1, 300, 40):
-        fit(model, x, y, loss, epochs=epochs)
-    assert not recwarn
+    for optimizer, lr, epochs in [(Adam, 0.01, 1), (Adam, 0.01, 300), (SGD, 1e-4, 40)]:
+        fit(model, x, y, loss, optimizer, lr, epochs)
+    assert not [str(each.message) for each in recwarn]
 
 
 def test_weights_that_early_stopping_restored_are_judged(recwarn):
