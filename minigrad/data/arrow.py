@@ -10,14 +10,15 @@ from minigrad.data.downloads import check_size
 from minigrad.data.frames import Coded
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
+Cells = dict[str, np.ndarray | Coded]  # for each column, its numbers or its text
 
 
-def to_cells(table: pa.Table) -> dict[str, np.ndarray | Coded]:
+def to_cells(table: pa.Table) -> Cells:
     """Convert a table whose columns are float64, or `TEXT` with no nulls."""
     if not table.num_rows:
         raise ValueError("the file has no rows of data")
     names, floats = table.column_names, [field.name for field in table.schema if field.type != TEXT]
-    columns: dict[str, np.ndarray | Coded] = {}
+    columns: Cells = {}
     if floats:
         blocks = (batch.to_tensor(null_to_nan=True, row_major=False) for batch in table.select(floats).to_batches())
         numbers, start = np.empty((len(floats), table.num_rows)), 0
@@ -39,7 +40,7 @@ def coded_from_bytes(cells: bytearray) -> Coded:
     return Coded([cell[:-1] for cell in column.dictionary.to_pylist()], np.from_dlpack(column.indices))
 
 
-def read_parquet(content: bytes, is_text: Callable[[str], bool]) -> dict[str, np.ndarray | Coded]:
+def read_parquet(content: bytes, is_text: Callable[[str], bool]) -> Cells:
     """Give numbers as they are, unless `is_text` says so of their column, and all else as text."""
     import pyarrow.parquet
 

@@ -1,4 +1,4 @@
-"""Text whose fields are split by a separator, or aligned with spaces.
+"""UTF-8 text whose fields are split by a separator, or aligned with spaces.
 
 Arrow parses it. Python's `csv` reads the first rows, finds a faulty line, and evens out rows that Arrow would refuse.
 """
@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from minigrad.data.arrow import TEXT, to_cells
+from minigrad.data.arrow import TEXT, Cells, to_cells
 from minigrad.data.frames import Coded
 
 # The line on which a row starts, and its fields.
@@ -24,9 +24,9 @@ SAMPLE_ROWS = 100
 _SAMPLE_FIELDS = 10_000
 
 
-def split_rows(text: str, separator: str, keep_empty: bool = False) -> Iterator[Row]:
+def split_rows(text: bytes, separator: str, keep_empty: bool = False) -> Iterator[Row]:
     """Yield the rows that are not blank. The separator " " stands for any run of spaces and tabs."""
-    lines: Iterator[str] = (match[0] for match in re.finditer(r".*\n|.+", text))
+    lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(text), "utf-8", "ignore", newline="\n")
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -42,7 +42,7 @@ def split_rows(text: str, separator: str, keep_empty: bool = False) -> Iterator[
         ) from None
 
 
-def first_rows(text: str, separator: str) -> Iterator[Row]:
+def first_rows(text: bytes, separator: str) -> Iterator[Row]:
     """Yield a sample of the rows, which is shorter if they are very wide."""
     fields = 0
     for count, row in enumerate(itertools.islice(split_rows(text, separator), SAMPLE_ROWS), 1):
@@ -56,7 +56,7 @@ def first_rows(text: str, separator: str) -> Iterator[Row]:
 class Body:
     """The rows of data in a text: all that follows its first `lines_above` lines."""
 
-    text: str
+    text: bytes
     lines_above: int
     separator: str
     names: list[str]
@@ -69,7 +69,7 @@ class Body:
     def line_of(self, row: int) -> int:
         return next(itertools.islice(self.rows(), row, None), (row + 1 + self.lines_above, []))[0]
 
-    def cells(self, floats: Collection[str] = ()) -> dict[str, np.ndarray | Coded]:
+    def cells(self, floats: Collection[str] = ()) -> Cells:
         """Give each column's cells. Those in `floats` are numbers, if all of them can be."""
         if self.separator != " " and self.separator.isascii() and _has_plain_quotes(self.text, self.separator):
             with contextlib.suppress(pa.ArrowInvalid):
@@ -80,39 +80,32 @@ class Body:
         writer = csv.writer(even, lineterminator="\n")
         writer.writerows(_trim(row, len(self.names), self.separator) for row in self.rows())
         with contextlib.suppress(pa.ArrowInvalid):
-            return self._parse(even.getvalue(), 0, ",", floats)
-        return self._parse(even.getvalue(), 0, ",", (), block_size=2**31 - 1)
+            return self._parse(even.getvalue().encode(), 0, ",", floats)
+        return self._parse(even.getvalue().encode(), 0, ",", (), block_size=2**31 - 1)
 
-    def _parse(
-        self, text: str, skip: int, delimiter: str, floats: Collection[str], block_size: int = 0
-    ) -> dict[str, np.ndarray | Coded]:
+    def _parse(self, text: bytes, skip: int, delimiter: str, floats: Collection[str], block_size: int = 0) -> Cells:
         keep_blank = self.keep_empty and len(self.names) == 1  # in a table of one column, a blank line is a row
-        content = (text.rstrip("\n") if keep_blank else text).encode()
-        block_size = min(block_size or 2**20 + 2000 * len(self.names), len(content) + 1)
+        text = text.rstrip(b"\n") if keep_blank else text
+        block_size = min(block_size or 2**20 + 2000 * len(self.names), len(text) + 1)
+        reading = ReadOptions(column_names=self.names, skip_rows=skip, block_size=block_size)
+        parsing = ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in text, ignore_empty_lines=not keep_blank)
         types = {name: pa.float64() if name in floats else TEXT for name in self.names}
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=self.names, skip_rows=skip, block_size=block_size),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values='"' in text, ignore_empty_lines=not keep_blank
-            ),
-            pyarrow.csv.ConvertOptions(column_types=types, null_values=list(self.gaps), check_utf8=False),
-        )
-        del content
-        return to_cells(table)
+        converting = ConvertOptions(column_types=types, null_values=list(self.gaps), check_utf8=False)
+        return to_cells(read_csv(pa.BufferReader(text), reading, parsing, converting))
 
 
-def _has_plain_quotes(text: str, separator: str) -> bool:
+def _has_plain_quotes(text: bytes, separator: str) -> bool:
     """Say whether all quotes enclose whole fields. Arrow would let a stray one swallow the rows after it."""
     inside = rf"[^\n{re.escape(separator)}]"
-    return '"' not in text or bool(re.fullmatch(rf'(?:[^"]*+(?<!{inside})(?:"[^"]*+")++(?!{inside}))*+[^"]*+', text))
+    pattern = rf'(?:[^"]*+(?<!{inside})(?:"[^"]*+")++(?!{inside}))*+[^"]*+'
+    return b'"' not in text or bool(re.fullmatch(pattern.encode(), text))
 
 
-def _may_have_empty_row(columns: dict[str, np.ndarray | Coded]) -> bool:
+def _may_have_empty_row(columns: Cells) -> bool:
     empty = np.True_
     for column in sorted(columns.values(), key=lambda column: isinstance(column, Coded)):
         if isinstance(column, Coded):
-            empty = empty & np.array([not cell.strip() for cell in column.cells], bool)[column.codes]
+            empty = empty & (np.fromiter(map(len, map(str.strip, column.cells)), int) == 0)[column.codes]
         else:
             empty = empty & np.isnan(column)
         if not empty.any():

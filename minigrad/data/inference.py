@@ -68,9 +68,8 @@ def _doubtful_mark(cells: list[str], shown: set[str]) -> str | None:
 
 def _check_text(cells: list[str], codes: np.ndarray) -> None:
     """Refuse a text column that looks like numbers with a few faults, or that ends in a row of totals."""
-    counts = np.bincount(codes, minlength=len(cells))
     last = cells[codes[-1]]
-    if counts[codes[-1]] == 1 and is_total(last):
+    if is_total(last) and codes[-1] not in codes[:-1]:
         raise _CellError(last, "seems to start a row of totals; pass skip_lines=[{line}] to leave it out")
 
     most_words = max(2, len(codes) // 20)
@@ -79,9 +78,9 @@ def _check_text(cells: list[str], codes: np.ndarray) -> None:
     if not words:
         odd = next(cell for cell in cells if "." not in decimal_marks([cell]))
         raise _CellError(odd, "has another decimal mark than other cells; correct it or pass skip_lines=[{line}]")
-    if len(words) > most_words:
+    if len(words) > most_words or not (numbers := [index for index, cell in enumerate(cells) if is_number(cell)]):
         return
-    numbers = [index for index, cell in enumerate(cells) if is_number(cell)]
+    counts = np.bincount(codes, minlength=len(cells))
     number_count, word_count = counts[numbers].sum(), counts[words].sum()
     rare_words = word_count < number_count and word_count <= max(2, number_count / 20)
     words_for_gaps = len(words) <= 2 and len(numbers) > 20

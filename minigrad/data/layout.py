@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from minigrad.data.cells import GAPS, clean, is_number, is_word
+from minigrad.data.cells import GAPS, clean_all, is_number, is_word
 from minigrad.data.delimited import Row, first_rows
 
 SEPARATORS = "\t;|,"  # in order of preference: a comma is the likeliest to be part of a cell
-SAMPLE_CHARACTERS = 1_000_000
-_COMMENTS = re.compile(r"\A(?:\s*#.*\n)+")
+SAMPLE_BYTES = 1_000_000
+_COMMENTS = re.compile(rb"\A(?:\s*#.*\n)+")
 
 
 class Layout(NamedTuple):
@@ -20,12 +20,12 @@ class Layout(NamedTuple):
     counts_line: Row | None = None
 
 
-def find_separator(text: str) -> str:
+def find_separator(text: bytes) -> str:
     """Choose the separator that gives the most even rows, and then the most numbers."""
-    text = _COMMENTS.sub("", text[:SAMPLE_CHARACTERS]) or text
+    text = _COMMENTS.sub(b"", text[:SAMPLE_BYTES]) or text
     samples: dict[str, list[list[str]]] = {separator: [] for separator in SEPARATORS + " "}
-    present = [separator for separator in samples if separator in text]
-    if len(present) == 1 and present[0] not in " \t" and present[0] in text.partition("\n")[0]:
+    present = [separator for separator in samples if separator.encode() in text]
+    if len(present) == 1 and present[0] not in " \t" and present[0].encode() in text.partition(b"\n")[0]:
         return present[0]
     for separator in {*present, " "}:
         with contextlib.suppress(ValueError):  # quotes seem misplaced under a wrong separator
@@ -40,19 +40,19 @@ def find_separator(text: str) -> str:
     # Spaces also occur inside cells, so they need more evidence than the others.
     if 2 * even_rows < row_count and spaced_rows > even_rows:
         return " " if spaced_numbers or spaced_rows == row_count else best
-    with_commas = [field for fields in samples[" "] for field in fields if "," in field]
+    with_commas = (field for fields in samples[" "] for field in fields if "," in field)
     if best == "," and spaced_rows > even_rows and all(map(is_number, with_commas)):
         return " "
-    unsplit = sum(any(map(_starts_with_two_numbers, fields)) for fields in samples[best])
-    return " " if spaced_rows >= even_rows and 2 * unsplit > row_count and best in "\t," else best
+    unsplit = (any(map(_starts_with_two_numbers, fields)) for fields in samples[best])
+    return " " if best in "\t," and spaced_rows >= even_rows and 2 * sum(unsplit) > row_count else best
 
 
-def comment_lines(text: str, separator: str) -> list[int]:
+def comment_lines(text: bytes, separator: str) -> list[int]:
     """The lines at the top that start with #, but for those that are the table's header or rows."""
     if not (match := _COMMENTS.match(text)):
         return []
-    below = [fields for _, fields in first_rows("\n" * match[0].count("\n") + text[match.end() :], separator)]
-    has_numbers = [any(is_number(clean(field)) for field in fields) for fields in below]
+    below = [fields for _, fields in first_rows(b"\n" * match[0].count(b"\n") + text[match.end() :], separator)]
+    has_numbers = [any(map(is_number, clean_all(fields))) for fields in below]
     header_follows = any(has_numbers) and not has_numbers[0]
 
     def is_comment(line: str) -> bool:
@@ -60,7 +60,8 @@ def comment_lines(text: str, separator: str) -> list[int]:
         is_prose = line.startswith("# ") and (separator == " " or separator + " " in line)
         return header_follows or is_prose or len(fields) != _usual_width(below)
 
-    return [number for number, line in enumerate(match[0].split("\n")[:-1], 1) if below and is_comment(line.strip())]
+    lines = match[0].decode().split("\n")[:-1]
+    return [number for number, line in enumerate(lines, 1) if below and is_comment(line.strip())]
 
 
 def _score(sample: list[list[str]]) -> tuple[int, float]:
@@ -93,7 +94,7 @@ def _extent(fields: list[str]) -> int:
 
 def find_layout(rows: list[Row], header: bool | None) -> Layout:
     """Work out the column names and where the data starts, from the first rows."""
-    sample = [[clean(field) for field in fields] for _, fields in rows]
+    sample = [clean_all(fields) for _, fields in rows]
     width = _usual_width(sample)
     extent = max(_extent(fields) for fields in sample if len(fields) == width)
     first, body = sample[0], sample[1:]

@@ -1,5 +1,6 @@
 """What a file holds, told from its first bytes: text, perhaps packed with gzip, a workbook, or Parquet."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -7,6 +8,8 @@ import re
 import zipfile
 import zlib
 from pathlib import Path
+
+import charset_normalizer
 
 from minigrad.data.downloads import MAX_BYTES, check_size
 
@@ -42,10 +45,16 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def decode(content: bytes, encoding: str | None) -> str:
-    """Return the text, with every line end as a line feed."""
-    import charset_normalizer
+def plain_text(content: bytes, encoding: str | None) -> bytes:
+    """Return the text in UTF-8, which Arrow parses, with every line end as a line feed."""
+    if encoding or not content.isascii():
+        content = _in_utf_8(content, encoding).removeprefix(codecs.BOM_UTF8)
+    if b"\0" in content[:8] or re.search(rb"[\x02-\x08]", content[:1000]):
+        raise ValueError("this is not plain text; export it as CSV, or pass encoding=")
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
 
+
+def _in_utf_8(content: bytes, encoding: str | None) -> bytes:
     if not encoding:
         # Tables are not prose: judged on how natural it looks, valid UTF-8 often loses to another encoding.
         # A sample of one character leaves the choice to which encodings can decode the bytes at all.
@@ -56,18 +65,16 @@ def decode(content: bytes, encoding: str | None) -> str:
         if encoding == "cp1252" and not content.decode("utf_8", "ignore").isascii():
             encoding = "utf_8"  # part of it is UTF-8, which Windows-1252 would garble
     try:
-        text = content.decode(encoding).removeprefix("\ufeff")
+        text = content.decode(encoding)
     except LookupError as error:
         raise ValueError(error) from None
     except UnicodeDecodeError as error:
         line = len(content[: error.start + 1].splitlines())
         raise ValueError(f"line {line} has a byte that is not {encoding} text; correct it, or pass encoding=") from None
-    if "\0" in text[:8] or re.search(r"[\x02-\x08]", text[:1000]):
-        raise ValueError("this is not plain text; export it as CSV, or pass encoding=")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return content if encoding == "utf_8" else text.encode()
 
 
-def sheet_as_text(content: bytes, name: str | None) -> str:
+def sheet_as_text(content: bytes, name: str | None) -> bytes:
     """Give a workbook's sheet, by default its first with cells, as tab-separated text."""
     import python_calamine
 
@@ -82,10 +89,10 @@ def sheet_as_text(content: bytes, name: str | None) -> str:
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"this is a zip archive or Office file, but no readable Excel workbook ({error})") from None
     if not sheet or not sheet.start:
-        return ""
+        return b""
     check_size(32 * sheet.height * sheet.width)  # the bytes of its cells in memory
     text, rows = io.StringIO(), sheet.to_python()
     text.write("\n" * sheet.start[0])  # so that lines have the numbers of the rows
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     writer.writerows([str(cell).removesuffix(".0") if type(cell) is float else cell for cell in row] for row in rows)
-    return text.getvalue()
+    return text.getvalue().encode()

@@ -83,27 +83,26 @@ def read_table(
     options = _Options(separator, header, decimal, as_names(missing), as_text, keep_empty_rows)
     try:
         with local_file(source) as path:
-            content: bytes | str = (raw := sources.read_bytes(path))
-            if raw.startswith(sources.WORKBOOKS):
-                content = sources.sheet_as_text(raw, sheet)
+            content = sources.read_bytes(path)
+            if content.startswith(sources.WORKBOOKS):
+                content = sources.sheet_as_text(content, sheet)
                 options = options._replace(separator="\t", decimal=decimal or ".")
-            elif not raw.startswith(sources.PARQUET):
-                content = sources.decode(raw, encoding)
+            elif not content.startswith(sources.PARQUET):
+                content = sources.plain_text(content, encoding)
             elif skip_lines:
                 raise ValueError("a Parquet file has no lines to skip; leave the rows out after reading it")
-            del raw
             is_json = source.lower().removesuffix(".gz").endswith((".json", ".jsonl"))
-            return _read(_without_lines(content, skip_lines) if isinstance(content, str) else content, is_json, options)
+            return _read(_without_lines(content, skip_lines), is_json, options)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
 
 
-def _read(content: str | bytes, is_json: bool, options: _Options, **changes: Any) -> Table:
+def _read(content: bytes, is_json: bool, options: _Options, **changes: Any) -> Table:
     options, decimal = options._replace(**changes), options.decimal or "."
-    if isinstance(content, bytes):
+    if content.startswith(sources.PARQUET):
         columns, decimals = options.infer(read_parquet(content, options.is_text), lambda row: row + 1)
-    elif options.separator is None and (is_json or re.match(r"\s*(\{|\[\s*[\[\]{])", content)):
-        cells, lines = read_records(content)
+    elif options.separator is None and (is_json or re.match(rb"\s*(\{|\[\s*[\[\]{])", content)):
+        cells, lines = read_records(content.decode())
         if not cells:
             raise ValueError("the file has no rows of data")
         columns, decimals = options.infer(cells, lines.__getitem__)
@@ -115,19 +114,19 @@ def _read(content: str | bytes, is_json: bool, options: _Options, **changes: Any
     return Table(columns, Origin(again, decimal or None, decimals, options.missing, text))
 
 
-def _without_lines(content: str, numbers: Collection[int]) -> str:
+def _without_lines(content: bytes, numbers: Collection[int]) -> bytes:
     """Blank the lines, so that the others keep their numbers."""
     if not numbers:
         return content
-    lines = content.split("\n", max(*numbers, 0))
+    lines = content.split(b"\n", max(*numbers, 0))
     for number in numbers:
         if not 1 <= number <= len(lines):
             raise ValueError(f"skip_lines has {number}, but the lines run from 1 to {len(content.splitlines())}")
-        lines[number - 1] = ""
-    return "\n".join(lines)
+        lines[number - 1] = b""
+    return b"\n".join(lines)
 
 
-def _read_delimited(content: str, options: _Options) -> _Columns:
+def _read_delimited(content: bytes, options: _Options) -> _Columns:
     separator = options.separator or find_separator(content)
     content = _without_lines(content, comment_lines(content, separator))
     sample = list(first_rows(content, separator))
