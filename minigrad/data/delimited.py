@@ -37,9 +37,8 @@ def split_rows(text: bytes, separator: str, keep_empty: bool = False) -> Iterato
                 yield line, fields
             line = reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(
-            f"line {line}: a quote is misplaced or never closed, or a cell is too long ({error})"
-        ) from None
+        problem = "a quote is misplaced or never closed, or a cell is too long"
+        raise ValueError(f"line {line}: {problem} ({error})") from None
 
 
 def first_rows(text: bytes, separator: str) -> Iterator[Row]:

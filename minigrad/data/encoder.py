@@ -1,5 +1,6 @@
 """`Encoder`: from tables to the arrays that a model trains on."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -75,29 +76,28 @@ class Encoder:
         table = as_table(table)
         keys = column_keys(table)
         present = list(keys)
-        targets, categorical, exclude = (
-            find_names(present, names) for names in (self.targets, self.categorical, self.exclude)
-        )
+        targets, categorical = find_names(present, self.targets), find_names(present, self.categorical)
+        exclude = find_names(present, self.exclude)
         names = present if self.features is None else find_names(present, self.features)
         origin = table.origin if isinstance(table, Table) else None
         table = Table({name: table[key] for name, key in keys.items()}, origin)
         if len({len(table[name]) for name in names + targets}) > 1:
             raise ValueError("a table needs columns that are equally long")
-        columns, start = [], 0
-        for name in (name for name in names if name not in targets):
-            column = Column(name, "left out", "is excluded")
-            if name not in exclude:
-                column = self._learn_feature(table, name, name in categorical, present)
-            columns.append(replace(column, start=start))
-            start = columns[-1].inputs.stop
-        if not start:
+        columns = [
+            Column(name, "left out", "is excluded")
+            if name in exclude
+            else self._learn_feature(table, name, name in categorical, present)
+            for name in names
+            if name not in targets
+        ]
+        if all(column.kind == "left out" for column in columns):
             reasons = "".join(f"; {column.name!r} {column.note}" for column in columns[:5])
             advice = "; pass features=[...] to use a column anyway" if self.drop_useless else ""
             raise ValueError(f"there is no column left to be a feature{reasons}{advice}")
         target_columns = [self._learn_target(table, name, name in categorical) for name in targets]
         if len(targets) > 1 and any(column.categories for column in target_columns):
             raise ValueError(f"several targets must all be numeric; got {targets}")
-        self.columns, self.targets, self.target_columns = columns, targets, target_columns
+        self.columns, self.targets, self.target_columns = _end_to_end(columns), targets, target_columns
         return self
 
     def _learn(self, table: Any, name: str, categorical: bool) -> tuple[Column, np.ndarray]:
@@ -114,16 +114,15 @@ class Encoder:
 
     def _learn_feature(self, table: Any, name: str, categorical: bool, present: list[str]) -> Column:
         column, values = self._learn(table, name, categorical)
-        reason, is_chosen = "", categorical or self.features is not None
         if column.kind == "left out":
             if not self.drop_useless:
                 raise ValueError(f"column {name!r} {column.note}; leave it out with exclude=[{name!r}]")
-        elif not is_chosen and learning.is_index(column, values, present):
-            reason = "is an unnamed index of the rows"
-        elif not is_chosen and self.drop_useless:
-            reason = learning.why_useless(column, values)
-        if reason:
-            return Column(name, "left out", reason)
+            return column
+        if not categorical and self.features is None:  # a column that the user has chosen is always kept
+            if learning.is_index(column, values, present):
+                return Column(name, "left out", "is an unnamed index of the rows")
+            if self.drop_useless and (reason := learning.why_useless(column, values)):
+                return Column(name, "left out", reason)
         if self.max_categories and len(column.categories) > self.max_categories:
             return learning.commonest_categories(column, values, self.max_categories)
         if not categorical:
@@ -255,10 +254,8 @@ class Encoder:
         """Rebuild an encoder from `to_config()`, also from that of a version 1 file. Anything else is a ValueError."""
         match _from_version_1(config):
             case {"columns": list(features), "targets": list(targets), **rest} if not rest:
-                columns, target_columns = (
-                    list(map(Column.from_config, features)),
-                    list(map(Column.from_config, targets)),
-                )
+                columns = list(map(Column.from_config, features))
+                target_columns = list(map(Column.from_config, targets))
             case _:
                 raise ValueError("an encoder's config has a list of columns, a list of targets, and nothing else")
         used = [column.name for column in columns if column.kind != "left out"]
@@ -266,10 +263,14 @@ class Encoder:
             raise ValueError("the encoder's config has no feature, or classes beside another target")
         categorical = [column.name for column in columns + target_columns if column.categories]
         encoder = cls([column.name for column in target_columns], used, categorical=categorical)
-        encoder.target_columns = target_columns
-        for column in columns:
-            encoder.columns.append(replace(column, start=encoder.columns[-1].inputs.stop if encoder.columns else 0))
+        encoder.columns, encoder.target_columns = _end_to_end(columns), target_columns
         return encoder
+
+
+def _end_to_end(columns: list[Column]) -> list[Column]:
+    """The columns, each with the place of its first input."""
+    starts = itertools.accumulate((len(column.feature_names) for column in columns), initial=0)
+    return [replace(column, start=start) for column, start in zip(columns, starts, strict=False)]
 
 
 def _from_version_1(config: Any) -> Any:
@@ -323,11 +324,8 @@ def as_table(data: Any, **options: Any) -> Any:
         return read_table(data, **options)
     if hasattr(data, "iloc") and data.ndim == 1:
         data = data.to_dict()
-    if (
-        isinstance(data, Mapping)
-        and data
-        and all(isinstance(v, str) or not isinstance(v, Iterable) for v in data.values())
-    ):
+    values = data.values() if isinstance(data, Mapping) else ()
+    if values and all(isinstance(value, str) or not isinstance(value, Iterable) for value in values):
         data = [data]
     if isinstance(data, list | tuple) and data and all(isinstance(record, Mapping) for record in data):
         names = dict.fromkeys(name for record in data for name in record)

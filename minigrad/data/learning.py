@@ -17,14 +17,15 @@ _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|key|uuid)|no\.?|#|index|row[\W_]?(n
 
 def learn(column: Column, values: np.ndarray, categorical: bool) -> Column:
     """Complete `column`, which says only how its cells were read."""
+    empty = replace(column, kind="left out", note="has no values to learn from")
     if gaps_in(values).all():
-        return replace(column, kind="left out", note="has no values to learn from")
+        return empty
     if values.dtype == object:
         distinct, codes = coded(values.tolist())
         written = column.without_gaps(distinct)
         present = list(filter(None, written))
         if not present:
-            return learn(column, np.array([np.nan]), categorical)
+            return empty
         if all(cell.lower() in TRUTHS for cell in present):
             column = replace(column, kind="truth")
         elif categorical or column.as_text or not (found := _spelled_kind(column, written)):
@@ -39,7 +40,7 @@ def learn(column: Column, values: np.ndarray, categorical: bool) -> Column:
         numbers = values if categorical and kind != "truth" else column.read(values)
     numbers = numbers[~gaps_in(numbers)]
     if not len(numbers):
-        return learn(column, np.array([np.nan]), categorical)
+        return empty
     if categorical:
         holds = "truths" if column.kind == "truth" else "text" if values.dtype.kind in "mM" else "numbers"
         names = [str(bool(value)) if holds == "truths" else label(value) for value in np.unique(numbers)]
@@ -90,10 +91,9 @@ def _dates(column: Column, seconds: np.ndarray) -> Column:
         "hour": days > 1 and np.ptp(seconds % DAY) > 0,
     }
     parts = [part for part in varies if varies[part]]
-    words = {"year": ", the time of year", "weekday": ", the weekday", "hour": ", the time of day"}
-    note = f"days since {np.datetime64(int(middle), 's')}".removesuffix("T00:00:00") + "".join(
-        map(words.__getitem__, parts)
-    )
+    words = {"year": "the time of year", "weekday": "the weekday", "hour": "the time of day"}
+    since = f"days since {np.datetime64(int(middle), 's')}".removesuffix("T00:00:00")
+    note = ", ".join([since, *(words[part] for part in parts)])
     return replace(column, fill=middle, offset=middle, parts=parts, note=note)
 
 

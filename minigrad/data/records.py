@@ -12,7 +12,7 @@ from minigrad.data.cells import clean
 from minigrad.data.frames import Coded
 
 _BLOCK_ROWS = 500  # few enough for the cells to stay in the processor's cache
-_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+_VALUE_START = re.compile(r"[^\s,]")
 _LITERALS = {None: "", True: "true", False: "false"}
 
 
@@ -67,8 +67,7 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _next_value(text: str, position: int) -> int:
-    between = _BETWEEN_RECORDS.match(text, position)
-    return between.end() if between else position
+    return found.start() if (found := _VALUE_START.search(text, position)) else len(text)
 
 
 def _flat(pairs: list[tuple[str, Any]]) -> dict[str, str]:

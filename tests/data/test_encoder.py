@@ -134,6 +134,11 @@ def test_gaps_are_marked_only_in_columns_that_had_some_in_training():
     assert encoder.inputs({"a": [None, 7], "b": [None, 1], "c": ["x", ""]}).tolist() == [[2, 1, 5, 1], [7, 0, 1, 0]]
 
 
+def test_an_empty_column_is_left_out_and_not_marked():
+    encoder = Encoder(mark_gaps=True, drop_useless=True).fit({"a": [1, 2], "b": [None, None]})
+    assert encoder.columns[1].note == "has no values to learn from"
+
+
 def test_an_accountants_negative_numbers_are_numbers_but_bracketed_labels_are_not():
     table = {"a": ["1.5", "(2.5)", "3.5-"], "b": ["$1", "($2)", "$3-"], "c": ["(1)", "(2)", "(1)"]}
     assert Encoder().fit(table).inputs(table).tolist() == [[1.5, 1, 1, 0], [-2.5, -2, 0, 1], [-3.5, -3, 1, 0]]
