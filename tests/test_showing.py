@@ -17,6 +17,8 @@ WORDS = Table({HOSTILE: np.array([HOSTILE, "b"] * 50, object), "y": np.arange(10
     [
         (lambda: mg.History({"loss": [*range(1000)], HOSTILE: [0.5] * 1000}), ["1,000 epochs", "999"]),
         (lambda: mg.History(), ["0 epochs"]),
+        (lambda: mg.callbacks.EarlyStopping(patience=3), ["EarlyStopping(", "patience=3"]),
+        (lambda: mg.metrics.Mean(), ["Mean: nan over 0 values"]),
         (lambda: WIDE, ["5,000 rows and 300 columns", "column 0", "column 299", "5298"]),
         (lambda: WORDS, ["<b>", "99"]),
         (lambda: Table({"added": [1, 2], "shorter": 3}), ["2 rows", "shorter"]),

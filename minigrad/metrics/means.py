@@ -115,6 +115,9 @@ class _RunningMeans:
         self.totals = {name: Buffer(zeros((), FLOAT64)) for name in names}
         self.count = Buffer(zeros((), FLOAT64))
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.result():.4g} over {self.count.item():,.10g} values>"
+
     def _add(self, totals: Mapping[str, Tensor], count: TensorLike) -> None:
         device = next(iter(totals.values())).device
         if device != self.count.device:

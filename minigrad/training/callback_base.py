@@ -37,6 +37,12 @@ class Callback:
 
     writes = False  #: whether its job is to write files, which in `mg.distributed.fit` only rank 0 does
 
+    def __repr__(self) -> str:
+        """Its plain settings, and any results such as `best_epoch`."""
+        plain = {name: each for name, each in vars(self).items() if isinstance(each, str | int | float | Path)}
+        shown = (f"{name}={each!r}" for name, each in plain.items() if not name.startswith("_"))
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     def begin(self, run: Run) -> None:
         """Before the first step."""
         self.run = run

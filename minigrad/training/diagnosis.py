@@ -112,6 +112,8 @@ class _Examination:
 
     def verdict(self) -> str:
         """One line, or none for a run that has learned or may yet."""
+        if self.updates < FEW_STEPS and max(self.curve) < EXPLOSION:
+            return ""
         yardstick, targets = None, self.rows.targets
         if self.steps.has_all_rows and self.loss in KNOWN_LOSSES and targets is not None and targets.size:
             some = _sample(self.rows, SAMPLE_VALUES * len(targets) // targets.size)
