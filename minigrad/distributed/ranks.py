@@ -22,7 +22,7 @@ class Ranks(OneProcess):
     """All the ranks, for one call of `fit` or `evaluate`."""
 
     def __init__(self, world: World) -> None:
-        self.world = world
+        self.world, self.is_first = world, not world.rank
 
     def gather(self, value: Any) -> list[Any]:
         return self.world.meet("the sum of the weights", value)
@@ -87,7 +87,7 @@ class Ranks(OneProcess):
 
     def callbacks(self, given: list[AfterEpoch]) -> list[AfterEpoch]:
         """If any rank has a callback then all get one, so that all come to `stops`."""
-        own = [each for each in given if not (self.world.rank and isinstance(each, Callback) and each.writes)]
+        own = [each for each in given if self.is_first or not (isinstance(each, Callback) and each.writes)]
         return [*own, Callback()] if any(self.world.meet("the start of training", bool(own))) else []
 
     def stops(self, wish: bool) -> bool:

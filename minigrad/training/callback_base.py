@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,11 @@ class Display(Callback):
     """Writes files that only show how training goes. They are not worth the run, so a failure is a warning."""
 
     writes = True
+    _has_warned = False
+
+    def _around_fit(self) -> AbstractContextManager[None]:
+        """A block around the whole call, which may fail before `begin`, or in another callback's later `end`."""
+        return nullcontext()
 
     def begin(self, run: Run) -> None:
         super().begin(run)

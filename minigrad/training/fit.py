@@ -17,7 +17,7 @@ from minigrad.autodiff.random import Streams
 from minigrad.nn.checks import count_of
 from minigrad.optim import Optimizer
 from minigrad.staging.origins import is_ours
-from minigrad.training.callback_base import AfterEpoch, Callback, Run
+from minigrad.training.callback_base import AfterEpoch, Callback, Display, Run
 from minigrad.training.diagnosis import warn_of_failure
 from minigrad.training.divergence import Fallback, require_finite_weights
 from minigrad.training.history import History
@@ -77,9 +77,17 @@ def fit_on(processes: OneProcess, call: SimpleNamespace) -> History:
     """`call` has the arguments of `fit`."""
     if mode.hook is not None:
         mode.hook.refuse("mg.fit is called")
+    given = [call.callbacks] if callable(call.callbacks) else list(call.callbacks)
+    displays = [callback for callback in given if isinstance(callback, Display) and processes.is_first]
+    with ExitStack() as whole_call:
+        for display in displays:
+            whole_call.enter_context(display._around_fit())
+        return _fit(processes, call, given)
+
+
+def _fit(processes: OneProcess, call: SimpleNamespace, given: list[AfterEpoch]) -> History:
     epochs, batch_size = count_of("epochs", call.epochs), count_of("batch_size", call.batch_size)
     model, optimizer = call.model, checked_optimizer(call.optimizer)
-    given = [call.callbacks] if callable(call.callbacks) else list(call.callbacks)
     for callback in given:
         if not callable(callback) or isinstance(callback, type):
             raise ValueError(f"a callback is a function of (epoch, logs) or a Callback object, not {callback!r}")

@@ -20,6 +20,8 @@ from minigrad.training.weights import class_weights, classes_of, with_mean
 class OneProcess:
     """A process on its own. `mg.distributed` overrides what several must do together."""
 
+    is_first = True  #: whether this is the process that writes files
+
     def gather(self, value: Any) -> list[Any]:
         """Each process's value."""
         return [value]
