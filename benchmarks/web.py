@@ -48,6 +48,7 @@ def time_ours(browser: Any, workload: Workload, path: Path) -> tuple[float, list
     """Microseconds a step, and each epoch's loss."""
     with browser.new_page() as page:
         page.goto(path.as_uri())
+        page.uncheck("#slow")
         page.wait_for_function("window.training?.state === 'finished'", timeout=0)
         runs = [page.evaluate(RESTART) for _ in range(REPEATS)]
     return min(run["seconds"] for run in runs) / workload.steps * 1e6, runs[0]["losses"]

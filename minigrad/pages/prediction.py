@@ -5,28 +5,32 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from minigrad import losses, nn
-from minigrad.autodiff import concatenate, softmax, zeros_like
-from minigrad.autodiff.core import Tensor
-from minigrad.autodiff.operands import FLOAT32, FLOAT64
-from minigrad.autodiff.ops.probabilities import is_softmax
+from minigrad import nn
+from minigrad.autodiff.operands import FLOAT64
 from minigrad.data import Encoder
+from minigrad.data.cells import numeric_gaps
 from minigrad.data.columns import CYCLES, Column
 from minigrad.data.frames import as_names, column_keys, is_table
 from minigrad.nn.scaling import Scaler
 from minigrad.pages.memory import PageModule
-from minigrad.staging.arguments import parts
+from minigrad.pages.reading import Reading
+from minigrad.staging.call import TracedCall
+from minigrad.staging.refusal import Untraceable
 from minigrad.staging.stage import Staged
+from minigrad.staging.trace import Trace
 from minigrad.training.blocks import placeholders
 from minigrad.training.model import eval_mode, in_eval_mode
 from minigrad.training.rows import Rows
-from minigrad.training.task import Function, Task
+from minigrad.training.task import Task
 
 Names = str | Iterable[str] | None
+
+MOST_UNNAMED_FIELDS = 40  # a longer row, such as an image, gets one box and no columns
 
 
 class Labels:
@@ -42,17 +46,26 @@ class Labels:
             default if given is None else as_names(given)
             for given, default in zip((features, targets, classes), known, strict=True)
         )
-        #: The table's own columns, each with a typical number or with its categories.
         columns = encoder.columns if encoder and features is None else []
         self.columns = [_field(column) for column in columns if column.kind != "left out"]
 
 
-def _field(column: Column) -> list[Any]:
-    """A column's name, its categories or typical number, and how the form's value becomes inputs."""
-    name = f"{column.name} ({'1 is 100%' if column.unit == '%' else column.unit})" if column.unit else column.name
-    cycles = [CYCLES.get(part) for part in column.parts] if column.kind == "date" else None  # None: the weekday
-    coding = {"offset": column.offset, "cycles": cycles, "marksGaps": column.marks_gaps, "hasOthers": column.has_others}
-    return [name, column.categories or column.fill, coding]
+def _field(column: Column) -> dict[str, Any]:
+    """What form.js needs to ask for a column, and to make the inputs that the encoder would."""
+    unit = "1 is 100%" if column.unit == "%" else column.unit
+    return {
+        "name": f"{column.name} ({unit})" if unit else column.name,
+        "kind": column.kind,
+        "inputs": [column.inputs.start, column.inputs.stop],
+        "categories": column.categories,
+        "hasOthers": column.has_others,
+        "decimal": column.decimal or ".",
+        "gaps": [gap for gap in numeric_gaps(column.missing).tolist() if math.isfinite(gap)],
+        "fill": column.fill,
+        "offset": column.offset,
+        "cycles": [CYCLES.get(part) for part in column.parts],  # None: the weekday
+        "marksGaps": column.marks_gaps,
+    }
 
 
 def example_rows(model: nn.Module, example: Any, labels: Labels) -> Rows:
@@ -72,41 +85,52 @@ def example_rows(model: nn.Module, example: Any, labels: Labels) -> Rows:
     return Task(model, loss=None, objective=model, metrics=()).read(example, None, "example ")
 
 
-def describe(
-    module: PageModule, model: nn.Module, rows: Rows, labels: Labels, loss: Function | None, metrics: Sequence[str]
-) -> dict[str, Any]:
-    """Add the function from a row to its outputs; and, for a classifier, to its class and perhaps probabilities."""
-    loss = getattr(loss, "func", loss)  # of a functools.partial
-    has_labels = rows.targets is not None and rows.targets.dtype.kind != "f" and rows.targets.size == len(rows)
-
-    def answer(*row: Tensor) -> tuple[list[Tensor], int]:
-        leaves = [part for part in parts(in_eval_mode(model, model)(*row)) if isinstance(part, Tensor)]
-        scores = concatenate([leaf.astype(FLOAT64).flatten() for leaf in leaves])
-        takes_logits = loss is losses.cross_entropy or (loss is losses.binary_cross_entropy and scores.size == 1)
-        is_a_vector = len(leaves) == 1 and len(leaves[0].shape) <= 2 and leaves[0].dtype in (FLOAT32, FLOAT64)
-        outputs, classes = [scores], 0
-        classifies = takes_logits or labels.classes or "accuracy" in metrics or (has_labels and scores.size > 1)
-        if is_a_vector and classifies:
-            logits = scores if scores.size > 1 else concatenate([zeros_like(scores), scores])
-            outputs, classes = [scores, logits.argmax()], logits.size
-            if takes_logits or loss is None:
-                outputs.append(scores if is_softmax(leaves[0]) else softmax(logits))
-        return outputs, classes
-
-    with eval_mode(model):
-        call = Staged(answer, roots=[model]).trace(*placeholders(rows.inputs, rows.inputs[0].backend, 1))
-    ((scores, *_), classes), trace = call.result, call.trace
-    trace.graph = dataclasses.replace(trace.graph, updates={})  # looking at a model must not change its training
-
+def describe(module: PageModule, model: nn.Module, rows: Rows, labels: Labels, reading: Reading) -> dict[str, Any]:
+    """Add the function from a row to its answer. The page takes the first of the `steps` whose dtypes hold the row."""
+    calls = _trace(model, rows, reading)
+    answer = calls[0].result
+    width = answer["scores"].size
     features = _named(labels.features, "feature_names", "x", sum(math.prod(x.shape[1:]) for x in rows.inputs))
-    class_names = _named(labels.classes, "class_names", "class", classes, first=0)
+    if "label" in answer:
+        classes = _named(labels.classes, "class_names", "class", max(width, 2), first=0)
+        targets = _named(labels.targets, "target_names", "class", 1)
+    elif labels.classes:  # a row may have several
+        classes, targets = [], _named(labels.classes, "class_names", "class", width)
+    else:
+        classes, targets = [], _named(labels.targets, "target_names", "y", width)
+    plain = [{"name": name, "kind": "plain", "inputs": [place, place + 1]} for place, name in enumerate(features)]
     return {
-        "step": module.add_trace(trace),
+        "steps": [module.add_trace(_without_updates(call.trace)) for call in calls],
+        "outputs": list(answer),
         "features": features,
-        "columns": labels.columns or [[name, 0] for name in features],
-        "targets": _named(labels.targets, "target_names", "class" if classes else "y", 1 if classes else scores.size),
-        "classes": class_names,
+        "columns": labels.columns or (plain if labels.features or len(plain) <= MOST_UNNAMED_FIELDS else []),
+        "targets": targets,
+        "classes": classes,
     }
+
+
+def _trace(model: nn.Module, rows: Rows, reading: Reading) -> list[TracedCall]:
+    """A trace for the dtypes of the rows. If they are whole and the model takes fractions too, a second for those."""
+    staged = Staged(lambda *row: reading(in_eval_mode(model, model)(*row)), roots=[model])
+
+    def trace(inputs: Sequence[Any]) -> TracedCall:
+        with eval_mode(model):
+            return staged.trace(*placeholders(inputs, rows.inputs[0].backend, 1))
+
+    inputs: list[Any] = list(rows.inputs)
+    calls = [trace(inputs)]
+    for place, x in enumerate(rows.inputs):
+        if x.dtype.kind != "f":
+            with suppress(Untraceable, TypeError, ValueError, IndexError):  # the input is an index, say
+                trial = [*inputs[:place], x[:1].astype(FLOAT64), *inputs[place + 1 :]]
+                if (call := trace(trial)).result.keys() == calls[0].result.keys():
+                    inputs, calls = trial, [calls[0], call]
+    return calls
+
+
+def _without_updates(trace: Trace) -> Trace:
+    """Looking at a model must not change its training."""
+    return dataclasses.replace(trace, graph=dataclasses.replace(trace.graph, updates={}))
 
 
 def _named(names: list[str], argument: str, stem: str, count: int, first: int = 1) -> list[str]:

@@ -15,6 +15,7 @@ function scatterChart(parent, machine, described, prediction, rows) {
   const truth = described.truth.map((region) => machine.read(region));
   const column = (i) => rows.map((row) => row[i]);
   const answers = (inputs) => inputs.map((row) => predict(machine, prediction, row));
+  const estimate = (answer, i) => (answer?.probabilities ?? answer?.scores)?.[i];
   const named = (text, i) => (targets.length > 1 ? `${targets[i]}: ${text}` : text);
   const part = rows.length < described.total ? ` (${rows.length} of ${described.total} rows)` : "";
 
@@ -48,11 +49,11 @@ function scatterChart(parent, machine, described, prediction, rows) {
     const x = column(0);
     const [low, high] = [Math.min(...x), Math.max(...x)];
     const even = Array.from({ length: CURVE_POINTS }, (_, i) => low + ((high - low) * i) / (CURVE_POINTS - 1));
-    const grid = dtypesOf(prediction)[0].startsWith("float") ? even : [...new Set(even.map(Math.round))];
+    const grid = described.tables[0].dtype.startsWith("float") ? even : [...new Set(even.map(Math.round))];
     const data = truth.map((y, i) => ({ name: named("data", i), x, y, dots: true }));
     return () => {
       const found = answers(grid.map((value) => [value]));
-      const line = (_, i) => ({ name: named("model", i), x: grid, y: found.map((answer) => answer?.scores[i]) });
+      const line = (_, i) => ({ name: named("model", i), x: grid, y: found.map((answer) => estimate(answer, i)) });
       draw([...data, ...Array.from({ length: described.curves }, line)]);
     };
   }
@@ -62,7 +63,7 @@ function scatterChart(parent, machine, described, prediction, rows) {
     const ends = [Math.min(...truth.flat()), Math.max(...truth.flat())];
     return () => {
       const found = answers(rows);
-      const series = truth.map((x, i) => ({ name: targets[i], x, y: found.map((answer) => answer?.scores[i]), dots: true }));
+      const series = truth.map((x, i) => ({ name: targets[i], x, y: found.map((answer) => estimate(answer, i)), dots: true }));
       draw([...series, { name: "a perfect fit", x: ends, y: ends }]);
     };
   }

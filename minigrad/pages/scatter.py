@@ -20,7 +20,7 @@ def describe(module: PageModule, rows: Rows, prediction: dict[str, Any]) -> dict
     targets = targets.reshape(len(chosen), -1).astype(float)
     axes = [0, 1]
     if prediction["classes"] and targets.size:
-        labels = targets.argmax(1) if targets.shape[1] > 1 else targets[:, 0].round()
+        labels = targets.argmax(1) if targets.shape[1] > 1 else targets[:, 0].round().clip(0)  # -1 is the first class
         targets, axes = labels[:, None].astype(float), np.argsort(-_separation(inputs, labels))[:2].tolist()
     elif targets.shape[1] != len(prediction["targets"]):
         targets = targets[:, :0]

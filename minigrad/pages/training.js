@@ -2,9 +2,13 @@
 
 class Training {
   static SLICE_MS = 12;
-  static SLOW_EPOCH_MS = 40;
+  // Slow motion stretches a run that would be shorter than this, in frames within these limits.
+  static SLOW_RUN_MS = 5000;
+  static LEAST_FRAME_MS = 40;
+  static MOST_FRAME_MS = 200;
 
-  slow = false; // whether to wait between epochs, so that a small model can be watched
+  slow = false;
+  #frame; // the epoch that ends the present frame, and the time before which the next may not begin
   #machine;
   #described;
   #afterSlice;
@@ -34,11 +38,23 @@ class Training {
     this.rate = this.#rate;
     this.history = Object.fromEntries(this.#described.names.map((name) => [name, []]));
     [this.done, this.seconds, this.#steps] = [0, 0, this.#allSteps()];
+    this.#frame = { epoch: 0, time: 0 };
     this.#enter("running");
   }
 
   toggle() {
     this.#enter({ running: "paused", paused: "running" }[this.state] ?? this.state);
+  }
+
+  // Whether slow motion is holding the next epoch back. Timers are slow in a hidden tab, where no one watches.
+  get isWaiting() {
+    return this.slow && !document.hidden && this.done >= this.#frame.epoch && performance.now() < this.#frame.time;
+  }
+
+  #nextFrame(now) {
+    const epochMs = Math.min(Training.SLOW_RUN_MS / this.epochs, Training.MOST_FRAME_MS);
+    const epochs = Math.ceil(Training.LEAST_FRAME_MS / epochMs);
+    return { epoch: this.done + epochs, time: now + epochs * epochMs };
   }
 
   // The state is "running", "paused", "finished" or "failed".
@@ -47,14 +63,16 @@ class Training {
     this.#afterSlice();
     if (state !== "running" || this.#isDue) return;
     this.#isDue = true;
-    if (this.slow) setTimeout(() => this.#slice(), Training.SLOW_EPOCH_MS);
+    if (this.isWaiting) setTimeout(() => this.#slice(), this.#frame.time - performance.now());
     else this.#channel.port2.postMessage(null);
   }
 
   #slice() {
     this.#isDue = false;
     if (this.state !== "running") return;
-    const [start, last] = [performance.now(), this.slow ? this.done + 1 : Infinity];
+    const start = performance.now();
+    if (this.done >= this.#frame.epoch) this.#frame = this.#nextFrame(start);
+    const last = this.slow ? this.#frame.epoch : Infinity;
     let step;
     do step = this.#steps.next();
     while (!step.done && this.done < last && performance.now() - start < Training.SLICE_MS);

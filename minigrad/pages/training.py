@@ -9,6 +9,8 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from minigrad.autodiff import where
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import CPU, FLOAT64, as_tensor, filled
@@ -41,7 +43,7 @@ def describe(
         raise ValueError(f"the metrics {list(task.scores)} are computed in NumPy, which a page lacks; leave them out")
     _check_size([rows] if held_out is None else [rows, held_out])
     optimizer = copy.copy(optimizer)  # it shares all state, which tracing leaves alone, but its attributes are ours
-    is_scheduled, rate = optimizer.schedule is not None, _rate_control(optimizer)
+    rate = _rate_control(optimizer)
     with using(streams=streams_for(optimizer, call.seed)), training_mode(task.model):
         steps = Steps(task, optimizer, rows, held_out, batch_size, call.shuffle)
         plan = steps.epoch(compile=True)
@@ -52,7 +54,7 @@ def describe(
             if traces[-1].arguments or traces[-1].graph.outputs:
                 raise Untraceable("a step reads or leaves a `.grad`")
     counts = [step.times for step in plan]
-    _rehearse(traces, counts)
+    log = _rehearse(traces, counts, rate, steps.log)
     return {
         "epochs": epochs,
         "plan": [
@@ -62,7 +64,7 @@ def describe(
         "names": steps.names,
         "charts": [*History({name: [place] for place, name in enumerate(steps.names)}).charts().items()],
         "rate": module.place(rate, task.backend),
-        "isScheduled": is_scheduled,
+        "startingLoss": None if log is None else float(log[0, steps.names.index("loss")]),
         "weights": [module.place(weight, task.backend) for weight in optimizer.parameters if weight.requires_grad],
     }
 
@@ -85,16 +87,22 @@ def _rate_control(optimizer: Optimizer) -> Buffer:
     return typed
 
 
-def _rehearse(traces: Sequence[Trace], counts: Sequence[int]) -> None:
-    """Run an epoch on copies of the state, so that a bad label raises its error here and not in a reader's browser."""
+def _rehearse(traces: Sequence[Trace], counts: Sequence[int], rate: Buffer, log: Buffer) -> np.ndarray | None:
+    """Run an epoch on copies of the state, so that a bad label raises its error here and not in a reader's browser.
+
+    The rate is zero, so the log that this gives is that of the untrained model. None, if its loss is not finite.
+    """
     copies: dict[int, Any] = {
         id(source): Buffer(source.numpy()) if isinstance(source, Variable) else trace.backend.to_numpy(source)
         for trace in traces
         for source in trace.captured
     }
-    with suppress(Diverged):  # that the reader can mend, with a lower rate
+    copies[id(rate)] = Buffer(np.zeros(()))
+    with suppress(Diverged):  # which the page will show
         for trace, times in zip(traces, counts, strict=True):
             captured = [copies[id(source)] for source in trace.captured]
             step = dataclasses.replace(trace, backend=CPU, captured=captured).compile()
             for _ in range(times):
                 step()
+        return copies[id(log)].numpy()
+    return None

@@ -7,55 +7,70 @@ const MOST_CURVE_POINTS = 1000;
 const REFRESH_MS = 100; // a frame can cost as much as hundreds of steps
 const WORK_PER_DRAWING = 20; // the time spent on training between two drawings, in units of a drawing's own
 
-function historyChart(parent, title, curves, names) {
-  const draw = chart(parent, { title, xLabel: "epoch", integerX: true });
+// A long curve is cut into stretches, and keeps the lowest and the highest value of each, so that a spike shows.
+function thinned(values) {
+  const length = Math.ceil((2 * values.length) / MOST_CURVE_POINTS);
+  const places = new Set();
+  for (let start = 0; start < values.length; start += length) {
+    let [low, high] = [start, start];
+    for (let i = start; i < Math.min(start + length, values.length); i++) {
+      if (values[i] < values[low]) low = i;
+      if (values[i] > values[high]) high = i;
+    }
+    places.add(0).add(low).add(high).add(values.length - 1);
+  }
+  const sorted = [...places].sort((a, b) => a - b);
+  return { x: sorted.map((place) => place + 1), y: sorted.map((place) => values[place]) };
+}
+
+function historyChart(parent, title, curves, { names, startingLoss }) {
+  const draw = chart(parent, { title, xLabel: "epoch", integerX: true, mayBeLog: true });
   const latest = html(parent.lastChild.firstChild, "span", { className: "latest" });
   return ({ history, done }) => {
-    const count = Math.min(done, MOST_CURVE_POINTS);
-    const x = Array.from({ length: count }, (_, i) => 1 + Math.round((i * (done - 1)) / Math.max(count - 1, 1)));
-    const values = (place) => x.map((epoch) => history[names[place]][epoch - 1]);
-    const series = Object.entries(curves).map(([name, [place]]) => ({ name, x, y: values(place) }));
-    latest.textContent = done ? series.map(({ y }) => brief(y.at(-1), 4)).join(" / ") : "";
-    draw(series);
+    const series = Object.entries(curves).map(([name, [place]]) => ({ name, ...thinned(history[names[place]]) }));
+    latest.textContent = done ? series.map(({ y }) => compact(y.at(-1), 4)).join(" / ") : "";
+    // Without this, a loss that has exploded and sunk again would look like one that has learned.
+    const start = title === "loss" && done > 1 ? startingLoss : null;
+    draw(start === null ? series : [...series, { name: "before training", x: [1, done], y: [start, start], level: true }]);
   };
 }
 
-function noteOn({ state, done, seconds }) {
-  if (state === "finished") return `Finished, after ${brief(seconds, 2)} s of training.`;
-  if (state !== "failed") return state === "paused" ? "Paused." : "";
-  return (
-    `Training stopped in epoch ${done + 1}: the loss or a weight became NaN or infinite, ` +
-    "or a value failed one of the model's checks. Try a lower learning rate, and restart."
-  );
-}
-
-function connectRate(field, training) {
+// A rate applies on Enter or on leaving the field, since 1e-3 is 1 on the way.
+function connectRate(field, fault, training) {
   const exported = training.rate;
-  field.placeholder = described.training.isScheduled ? "schedule" : exported;
-  if (!described.training.isScheduled) field.value = exported;
-  field.oninput = () => {
-    byId("rate-fault").hidden = field.validity.valid;
-    if (field.validity.valid) training.rate = field.value ? field.valueAsNumber : exported;
+  const inWords = (rate) => (rate < 0 ? "schedule" : String(rate));
+  field.placeholder = inWords(exported);
+  field.value = exported < 0 ? "" : exported;
+  field.onchange = () => {
+    try {
+      const rate = field.value.trim() ? numberIn(field.value, "the learning rate") : null;
+      if (rate < 0) throw new Mistake("A learning rate is 0 or more.");
+      training.rate = rate ?? exported;
+      fault.hidden = true;
+    } catch (error) {
+      if (!(error instanceof Mistake)) throw error;
+      Object.assign(fault, { hidden: false, textContent: `${error.message} Still in use: ${inWords(training.rate)}.` });
+    }
   };
 }
 
-function train(machine, views) {
-  const { epochs, charts, names } = described.training;
-  views.push(...charts.map(([title, curves]) => historyChart(byId("charts"), title, curves, names)));
-  let [shownState, nextRefresh, nextDrawing] = [null, 0, performance.now() + REFRESH_MS];
+function train(machine, views, isDead) {
+  const { epochs, charts, startingLoss } = described.training;
+  views.push(...charts.map(([title, curves]) => historyChart(byId("charts"), title, curves, described.training)));
+  let [shownState, nextRefresh, nextDrawing] = [null, 0, 0];
   const training = new Training(machine, described.training, () => {
-    const { state, done } = training;
+    const { state, done, isWaiting } = training;
     const start = performance.now();
-    const isHurrying = state === "running" && !training.slow;
-    if (isHurrying && state === shownState && start < nextRefresh) return;
-    if (!isHurrying || start > nextDrawing) {
+    if (state === "running" && state === shownState && !isWaiting && start < nextRefresh) return;
+    if (state !== shownState || start > nextDrawing) {
       for (const view of views) view(training);
-      nextDrawing = start + (performance.now() - start) * WORK_PER_DRAWING;
+      nextDrawing = start + (performance.now() - start) * (isWaiting ? 2 : WORK_PER_DRAWING);
     }
     [shownState, nextRefresh] = [state, performance.now() + REFRESH_MS];
     byId("status").textContent = `Epoch ${done} of ${epochs}`;
     Object.assign(byId("progress"), { max: epochs, value: done });
-    Object.assign(byId("note"), { textContent: noteOn(training), className: state === "failed" ? "fault" : "" });
+    const { text, isFault } = outcomeOf(training, startingLoss, isDead);
+    Object.assign(byId("note"), { textContent: text, className: isFault ? "fault" : "", ariaBusy: state === "running" });
     byId("pause").textContent = state === "paused" ? "Resume" : "Pause";
     byId("pause").ariaDisabled = state === "finished" || state === "failed"; // `disabled` would drop the focus
     byId("answer").ariaBusy = state === "running"; // or a screen reader would read out every step
@@ -64,10 +79,12 @@ function train(machine, views) {
   byId("pause").onclick = () => training.toggle();
   byId("restart").onclick = () => {
     shownState = null;
+    byId("rate").onchange(); // a tap on a button need not take the focus from the field
     training.restart();
   };
   byId("slow").onchange = ({ target }) => (training.slow = target.checked);
-  connectRate(byId("rate"), training);
+  training.slow = byId("slow").checked;
+  connectRate(byId("rate"), byId("rate-fault"), training);
   training.restart();
   return training;
 }
@@ -84,7 +101,7 @@ async function main() {
   answer();
   if (!described.training) return (byId("status").textContent = "Type values to see the model's answer.");
   const scatter = scatterChart(byId("charts"), machine, described.scatter, described.prediction, rows);
-  window.training = train(machine, [answer, scatter]);
+  window.training = train(machine, [answer, scatter], () => givesOneAnswer(machine, described.prediction, rows));
 }
 
 main().catch((error) => {

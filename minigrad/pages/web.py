@@ -10,11 +10,13 @@ from typing import Any
 from minigrad.compiler.targets.wasm import RUNTIME
 from minigrad.data import Encoder
 from minigrad.nn import Module
+from minigrad.nn.pooled import noted_logits
 from minigrad.optim import Optimizer
 from minigrad.pages import download, prediction, scatter, training
 from minigrad.pages.frame import FOLDER, render
 from minigrad.pages.memory import PageModule
 from minigrad.pages.prediction import Names
+from minigrad.pages.reading import Reading
 from minigrad.staging.refusal import Untraceable
 from minigrad.storage import write_atomically
 from minigrad.training.columns import Columns, inputs_in_order, require_same_row_order
@@ -22,7 +24,7 @@ from minigrad.training.fit import checked_optimizer
 from minigrad.training.processes import OneProcess
 from minigrad.training.task import Function, Metrics, Task
 
-PARTS = ["web.css", "training.js", "prediction.js", "scatter.js", "download.js", "web.js"]
+PARTS = ["web.css", "training.js", "form.js", "prediction.js", "outcome.js", "scatter.js", "download.js", "web.js"]
 
 
 def web(
@@ -88,13 +90,15 @@ def web(
     try:
         if x is None:
             rows = prediction.example_rows(model, example, labels)
-            page["prediction"] = prediction.describe(module, model, rows, labels, loss, ())
+            reading = Reading(model, rows, loss, None, bool(labels.classes))
+            page["prediction"] = prediction.describe(module, model, rows, labels, reading)
         else:
             optimizer, call = checked_optimizer(optimizer), SimpleNamespace(**locals())
             task = Task(model, loss, objective, metrics, optimizer.parameters)
             rows, held_out = OneProcess().training_and_validation(task, call)
             page["training"] = training.describe(module, task, optimizer, rows, held_out, call)
-            page["prediction"] = prediction.describe(module, model, rows, labels, loss or objective, task.names)
+            reading = Reading(model, rows, loss, noted_logits(), bool(labels.classes) or "accuracy" in task.names)
+            page["prediction"] = prediction.describe(module, model, rows, labels, reading)
             page["scatter"] = scatter.describe(module, rows, page["prediction"])
     except Untraceable as error:
         raise ValueError(f"this model cannot be compiled for the web, because {error}") from None

@@ -5,10 +5,10 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.browser.test_pages import assert_same_history, download, path, visit  # noqa: F401
+from tests.browser.browsers import assert_same_history
 
 
-def test_a_page_trains_each_layer_for_sequences(visit, path):  # noqa: F811
+def test_a_page_trains_each_layer_for_sequences(visit, download, path):
     model = nn.Sequential(
         nn.Conv1d(4, 4, 3, padding=2, dilation=2, groups=2),
         nn.MaxPool1d(3, 2),
@@ -24,11 +24,11 @@ def test_a_page_trains_each_layer_for_sequences(visit, path):  # noqa: F811
     mg.export.web(model, x, x[:, 0, :1], path, **settings)
     page = visit()
     assert_same_history(page, mg.fit(model, x, x[:, 0, :1], verbose=False, **settings))
-    np.testing.assert_allclose(mg.predict(mg.load(download(page, path)), x), mg.predict(model, x), atol=1e-4)
+    np.testing.assert_allclose(mg.predict(mg.load(download()), x), mg.predict(model, x), atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["dopri5", "rk4"])
-def test_a_page_trains_through_an_equation(visit, path, method):  # noqa: F811
+def test_a_page_trains_through_an_equation(visit, path, method):
     class Flow(nn.Module):
         def __init__(self):
             self.slope = nn.Dense(2, 2, "tanh")

@@ -1,4 +1,4 @@
-"""The `wasm` target against eager, in Chromium."""
+"""The `wasm` target against eager, in the first browser that there is."""
 
 import base64
 
@@ -9,6 +9,7 @@ import minigrad as mg
 from minigrad.compiler.targets.wasm import RUNTIME
 from minigrad.compiler.targets.wasm.module import pack
 from minigrad.pages.memory import PageModule
+from tests.browser import browsers
 from tests.compiler.loop_cases import CASES, assert_loop_compiles
 from tests.compiler.programs import assert_program_compiles, random_program
 from tests.op_cases import TYPED_CASES, assert_case_compiles, compiled
@@ -22,6 +23,12 @@ CALL = """async ({ module, step, values, wanted }) => {
 
 class Refused(Exception):
     pass
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with browsers.running(next(filter(browsers.find, browsers.COMMANDS), "chromium")) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")

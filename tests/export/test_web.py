@@ -9,6 +9,7 @@ import pytest
 import minigrad as mg
 from examples.iris.__main__ import app as iris
 from minigrad.compiler.targets.wasm import module
+from minigrad.pages import prediction
 from minigrad.storage import to_archive
 
 X = np.random.default_rng(0).normal(size=(40, 2)).astype("float32")
@@ -105,3 +106,52 @@ def test_a_model_that_needs_too_much_memory_is_refused(path, monkeypatch):
 def test_the_iris_example_takes_no_command_with_web(path):
     with pytest.raises(ValueError, match="leave out train"):
         iris(["--web", str(path), "train"], standalone_mode=False)
+
+
+def by_hand(z):
+    return 1 / (1 + mg.exp(-z))
+
+
+def sigmoid_then_index(z):
+    return mg.sigmoid(z)[:, 0]
+
+
+def binary(outputs, y):
+    return mg.losses.binary_cross_entropy(outputs, y) * 2
+
+
+YES_OR_NO, NAMES, NO_DATA = Y % 2, {"class_names": ["no", "yes"]}, {"x": None, "y": None, "loss": None}
+LOGISTIC, SOFTMAX = [0.269, 0.731], [0.09, 0.245, 0.665]
+CLASSES = {"loss": None, "objective": lambda model, x, y: mg.losses.cross_entropy(model(x), y)}
+# The last layer's outputs, what follows it, the arguments, and then the class and the probabilities that are shown.
+READINGS = [
+    ([-1], ["sigmoid"], {"y": YES_OR_NO, "loss": mg.losses.mse}, 0, LOGISTIC[::-1]),
+    ([-1], [by_hand], {"y": YES_OR_NO, "loss": mg.losses.mse, **NAMES}, 0, LOGISTIC[::-1]),
+    ([-1], [sigmoid_then_index], NO_DATA | NAMES, 0, LOGISTIC[::-1]),
+    ([0.3], [], {"y": YES_OR_NO, "loss": mg.losses.mse, **NAMES}, 0, None),
+    ([1], [], {"y": YES_OR_NO * 1.0, "loss": binary}, 1, LOGISTIC),
+    ([1], [], NO_DATA | NAMES, 1, LOGISTIC),
+    ([1, 2, 3], [], {"y": Y * 1.0, "loss": lambda outputs, y: mg.losses.cross_entropy(outputs, y) + 1}, 2, SOFTMAX),
+    ([1, 2, 3], [], CLASSES, 2, SOFTMAX),
+    ([1, 2, 3], ["softmax"], {"y": np.eye(3)[Y], "loss": mg.losses.mse}, 2, SOFTMAX),
+    ([-1, 1], [], {"y": X > 0, "loss": binary, **NAMES}, None, LOGISTIC),  # each output is a question of its own
+    ([1, 2, 3], [], {"y": Y % 2 * 1.0, "loss": lambda z, y: mg.losses.cross_entropy(z[:, :2], y)}, None, None),
+    ([-1], ["sigmoid"], {"y": Y / 3, "loss": mg.losses.mse}, None, None),
+]
+
+
+@pytest.mark.parametrize(("outputs", "ending", "options", "label", "probabilities"), READINGS)
+def test_how_outputs_are_read(outputs, ending, options, label, probabilities, path, monkeypatch):
+    readings, describe = [], prediction.describe
+    monkeypatch.setattr(prediction, "describe", lambda *given: readings.append(given[-1]) or describe(*given))
+    model = mg.nn.Sequential(mg.nn.Dense(2, len(outputs)), *ending)
+    model[0].bias.assign(outputs)
+    export(path, model, **options)
+    answer = {name: value.tolist() for name, value in readings[0](model(mg.zeros((1, 2)))).items()}
+    assert list(answer) == described(path)["prediction"]["outputs"] and answer.get("label") == label
+    assert answer.get("probabilities") == (probabilities and pytest.approx(probabilities, abs=1e-3))
+
+
+def test_the_starting_loss_is_that_of_the_untrained_model(path):
+    export(path, model := mg.nn.Dense(2, 3))
+    assert described(path)["training"]["startingLoss"] == pytest.approx(mg.losses.cross_entropy(model(X), Y).item())
