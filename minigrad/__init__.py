@@ -7,6 +7,7 @@ from typing import Any as _Any
 from numpy import bool as bool
 
 from minigrad import data as data
+from minigrad import hints as _hints
 from minigrad import launcher as _launcher
 from minigrad import losses as losses
 from minigrad import metrics as metrics
@@ -39,6 +40,8 @@ __version__ = "0.1.0"
 if _launcher.launched() > 1:  # or the other processes would wait for ever for one that fails early
     _launcher.end_job_on_error()
 
+_hints.explain_mistakes()
+
 _MODULES_ON_USE = ("callbacks", "distributed", "export", "sklearn", "tabular", "testing")
 _FROM_STORAGE = ("load", "load_encoder", "save")
 _BUILT_IN = ("all", "any", "bool", "pow", "round")  # `import *` leaves Python's own in place
@@ -52,7 +55,7 @@ def __getattr__(name: str) -> _Any:
         return _importlib.import_module(f"minigrad.{name}")
     if name in _FROM_STORAGE:
         return getattr(_importlib.import_module("minigrad.storage"), name)
-    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+    _hints.no_attribute("module 'minigrad'", name)
 
 
 def __dir__() -> list[str]:

@@ -23,13 +23,20 @@ from minigrad.nn.pooled import note_binary_logits, note_class_logits, summed, we
 
 __all__ = ["binary_cross_entropy", "cross_entropy", "huber", "mae", "mse"]
 
+FOR_A_QUANTITY = 'to predict a quantity, use loss=mg.losses.mse and metrics=[mg.losses.mae, "r2"]'
+
 
 def _fitted(targets: Tensor, shape: Shape, outputs: Tensor) -> Tensor:
     """The targets in the shape wanted. (n,) and (n, 1) both mean one target a row; nothing else is adapted."""
     if targets.shape == shape:
         return targets
     if {targets.shape, shape} != {shape[:1], (*shape[:1], 1)}:
-        raise ValueError(f"targets of shape {targets.shape} do not fit outputs of shape {outputs.shape}")
+        found = f"targets of shape {targets.shape} do not fit outputs of shape {outputs.shape}"
+        if len(shape) == 2 and targets.shape in (shape[:1], (shape[0], 1)):
+            found += "; for class labels use mg.losses.cross_entropy, or else give the last layer one output"
+        elif len(outputs.shape) == 1 and targets.shape[:1] == outputs.shape:
+            found += "; the outputs come first, and then the targets"
+        raise ValueError(found)
     return targets.reshape(shape)
 
 
@@ -70,20 +77,28 @@ def classified(logits: TensorLike, labels: TensorLike, axis: int = 1) -> tuple[T
         return logits, probabilities(labels.astype(logits.dtype)), axis
 
     def error(label: Any) -> ValueError:
-        return ValueError(f"label {label} is not one of the {classes} classes, which run from 0 to {classes - 1}")
+        found = f"label {label} is not one of the {classes} classes, which run from 0 to {classes - 1}"
+        advice = "number the classes from 0, and give the last layer an output for each"
+        return ValueError(f"{found}; {FOR_A_QUANTITY if label % 1 else advice}")
 
     shape = logits.shape[:axis] + logits.shape[axis + 1 :]
     if labels.shape == logits.shape[:-1] != shape:
         found = f"targets of shape {labels.shape} do not fit outputs of shape {logits.shape}"
-        raise ValueError(f"{found}, with the classes on axis {axis}; if they are on the last, pass axis=-1")
+        advice = "pass axis=-1, or to fit, loss=functools.partial(mg.losses.cross_entropy, axis=-1)"
+        raise ValueError(f"{found}, with the classes on axis {axis}; if they are on the last, {advice}")
     labels = _fitted(labels, shape, logits)
     return logits, indices_of(labels, classes, error), axis
 
 
 def probabilities(targets: Tensor) -> Tensor:
     """The targets, which must be from 0 to 1."""
-    require((targets >= 0) & (targets <= 1), targets, lambda t: ValueError(f"target {t} is not from 0 to 1"))
+    require((targets >= 0) & (targets <= 1), targets, _not_a_probability)
     return targets
+
+
+def _not_a_probability(target: float) -> ValueError:
+    advice = "" if target % 1 else "for three classes or more, use mg.losses.cross_entropy and an output for each; "
+    return ValueError(f"target {target} is not from 0 to 1, so it is no class's probability; {advice}{FOR_A_QUANTITY}")
 
 
 def _reduce(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:

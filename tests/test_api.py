@@ -44,6 +44,8 @@ WITH_MEMBERS = "Tensor History Module Sequential Parameter Standardize Optimizer
 INTERNAL = {
     "self",
     "team",
+    "unknown",
+    "unwanted",
     "Tensor.value",
     "Tensor.inputs",
     "Parameter.value",
@@ -88,7 +90,7 @@ def members(kind):
     bases = [base for base in kind.__mro__ if base is kind or base.__name__ not in WITH_MEMBERS.split()]
     names = {name for base in bases if base.__module__.startswith("minigrad") for name in vars(base)}
     for name in sorted(names - {"config", "forward"}):
-        value = getattr(kind, name)
+        value = getattr(kind, name, None)
         hidden = name[0] == "_" or f"{kind.__name__}.{name}" in INTERNAL or getattr(mg, name, None) is value
         if not hidden and (inspect.isroutine(value) or isinstance(value, property)):
             yield "  " + line(f".{name}", value, skipped=inspect.isfunction(value))

@@ -11,6 +11,7 @@ import numpy as np
 
 from minigrad.autodiff.mode import engine, mode
 from minigrad.backends import Array, Backend, DType, Shape, get_backend
+from minigrad.hints import NotOnTensors
 
 #: From the gradient of an op's result, and that result, to the gradient of one of its inputs.
 Rule: TypeAlias = Callable[["Tensor", "Tensor"], Any]
@@ -32,7 +33,7 @@ class History:
         self.rules = rules
 
 
-class Tensor:
+class Tensor(NotOnTensors):
     """An array that never changes, and that remembers how it was computed. Make one with `mg.tensor`.
 
     Operators, comparisons and indexing follow NumPy.
@@ -66,6 +67,10 @@ class Tensor:
     @property
     def requires_grad(self) -> bool:
         return self.history is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        raise AttributeError("a plain tensor never changes; use x = mg.tensor(x, requires_grad=True), or x.detach()")
 
     @property
     def grad(self) -> Tensor | None:
@@ -160,6 +165,9 @@ class Tensor:
         if not self.shape:
             raise TypeError("a tensor with no axes has no length")
         return self.shape[0]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("a tensor never changes; make a new one with mg.where(mask, value, x), or use parameter.assign")
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))

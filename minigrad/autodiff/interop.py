@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 
@@ -26,7 +26,6 @@ _CONSUMERS = ("matplotlib", "mpl_toolkits", "seaborn", "plotly", "pandas", "skle
 _STEP_FUNCTIONS = (math.isnan, math.isinf, math.isfinite, math.isclose, math.floor, math.ceil, math.trunc, np.round)
 #: These write to an argument, and return nothing.
 _WRITERS = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
-_signature = functools.cache(inspect.signature)
 
 #: What NumPy calls for an operator with an array on its left and a tensor on its right.
 _OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul}
@@ -190,6 +189,12 @@ def _our_op(function: Any) -> Any:
         if vars(np).get(name) is function or (isinstance(function, np.ufunc) and name == function.__name__):
             return getattr(ops, name)
     return _SYNONYMS.get(function)
+
+
+@functools.cache
+def _signature(op: Any) -> inspect.Signature:
+    """Without the arguments that an op takes only to refuse them."""
+    return inspect.Signature([p for p in inspect.signature(op).parameters.values() if p.annotation is not Never])
 
 
 @functools.cache

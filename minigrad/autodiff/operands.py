@@ -24,6 +24,8 @@ _new = object.__new__  # filling the slots by hand is a third quicker than calli
 @functools.cache
 def as_dtype(dtype: Any) -> DType:
     """The one NumPy object for a dtype that tensors can have, so that `is` compares them."""
+    if isinstance(dtype, int):
+        raise TypeError(f"{dtype} is not a dtype; a shape is one tuple, as in mg.zeros((3, 4))")
     dtype = np.dtype(dtype)
     if dtype.kind not in "biu" and dtype.name not in ("float32", "float64"):
         raise ValueError(f"tensors hold bool, integers, float32 or float64, not {dtype}")

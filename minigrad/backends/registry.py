@@ -44,6 +44,8 @@ def _best() -> Backend:
 
 
 def _load(device: str) -> Backend:
+    if not isinstance(device, str):
+        raise DeviceError(f"a device is a name such as 'gpu', not {device!r}; for a dtype, use astype")
     if device not in _factories and device not in _plugins():
         raise DeviceError(f"unknown device {device!r}; the known ones are {', '.join(device_names())} and auto")
     try:

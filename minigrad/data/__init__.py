@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from minigrad.data.batches import batches
 from minigrad.data.frames import to_array
 from minigrad.data.rows import drop_missing, split
+from minigrad.hints import no_attribute
 
 if TYPE_CHECKING:
     from minigrad.data.encoder import Encoder
@@ -18,7 +19,7 @@ _IMPORTED_ON_USE = {"Encoder": "encoder", "read_table": "tables"}
 def __getattr__(name: str) -> Any:
     if name in _IMPORTED_ON_USE:
         return getattr(importlib.import_module(f"{__name__}.{_IMPORTED_ON_USE[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    no_attribute("module 'minigrad.data'", name)
 
 
 def __dir__() -> list[str]:

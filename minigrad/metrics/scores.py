@@ -6,6 +6,7 @@ import numpy as np
 
 from minigrad.autodiff import Tensor
 from minigrad.autodiff.operands import TensorLike
+from minigrad.losses import FOR_A_QUANTITY
 from minigrad.metrics.means import ROUNDING, class_axis
 from minigrad.nn.pooled import are_binary_logits, is_measuring
 
@@ -72,7 +73,8 @@ def _cases(outputs: Any, labels: Any, sample_weight: Any, axis: int | None) -> _
                 raise ValueError(f"{numbers[bad][0]:g} is not the number of a class, from 0 to {count - 1}")
         return _Cases(outputs, labels.astype(np.int64), weights)
     if (bad := (labels < 0) | (labels > 1)).any():
-        raise ValueError(f"target {labels[bad][0]:g} is not from 0 to 1; pass predicted classes as integers")
+        advice = f"pass predicted classes as integers; or {FOR_A_QUANTITY}"
+        raise ValueError(f"target {labels[bad][0]:g} is not from 0 to 1; {advice}")
     labels = labels.reshape(outputs.shape)
     if not are_predictions and outputs.shape[1] > 1 and (abs(labels.sum(1) - 1) <= ROUNDING).all():
         return _Cases(outputs, labels.argmax(1), weights)

@@ -17,6 +17,8 @@ def activation_of(given: str | Activation) -> Activation:
         return ACTIVATIONS[given]
     if isinstance(given, type):
         raise ValueError(f"{given.__name__} is a class; make one with {given.__name__}(...)")
+    if isinstance(given, list | tuple):
+        raise ValueError("layers are given one by one, as in Sequential(*layers)")
     if not callable(given):
         raise ValueError(f"{given!r} is not a layer, a function or one of {', '.join(ACTIVATIONS)}")
     return given

@@ -8,6 +8,7 @@ from minigrad.autodiff import Tensor, random, where, zeros
 from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, as_tensor, floating, operand_for
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.variable import Parameter
+from minigrad.backends import Shape
 from minigrad.nn.activations import Activation, activation_of, name_of
 from minigrad.nn.checks import amount_of, count_of, indices_of
 from minigrad.nn.init import Initialiser, glorot_uniform
@@ -22,6 +23,17 @@ def part_of(name: str, value: int, parts_name: str, parts: int) -> int:
     if rest:
         raise ValueError(f"{name} must be a multiple of {parts_name}, but {value} is not a multiple of {parts}")
     return part
+
+
+def _misfit(shape: Shape, inputs: int) -> str:
+    """Why an input does not fit a dense layer, and what to type."""
+    if len(shape) < 2:
+        advice = "for one number a row use x.reshape(-1, 1)" + ("" if inputs == 1 else ", with Dense(1, ...)")
+    elif len(shape) > 2 and math.prod(shape[1:]) == inputs:
+        advice = "put mg.nn.Flatten() before this layer"
+    else:
+        advice = f"make this layer Dense({shape[-1]}, ...)" + (", or pass x.T" if shape[-2] == inputs else "")
+    return f"expected shape (rows, {inputs}), not {shape}; {advice}"
 
 
 class Dense(Layer):
@@ -47,7 +59,10 @@ class Dense(Layer):
 
     def forward(self, x: TensorLike) -> Tensor:
         weight = self.weight.value()
-        y = as_tensor(x, weight.dtype, weight.backend) @ weight
+        x = as_tensor(x, weight.dtype, weight.backend)
+        if x.shape[-1:] != weight.shape[:1]:
+            raise ValueError(_misfit(x.shape, len(weight)))
+        y = x @ weight
         if self.bias is not None:
             y = y + self.bias.value()
         return y if self.activation is None else self.activation(y)
@@ -107,8 +122,11 @@ class Sequential(Layer):
         """The layers themselves, and built-in activations by name. They are passed back by position."""
         return {"layers": [name_of(layer) for layer in self.layers]}
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({len(self)} layers)"
+    def _own_line(self) -> str:
+        return f"{type(self).__name__}({len(self)} layer{'s' * (len(self) != 1)})"
+
+    def _parts_to_show(self) -> list[tuple[Any, Any]]:
+        return list(enumerate(self.layers))
 
 
 class Dropout(Layer):

@@ -8,11 +8,14 @@ from minigrad.autodiff.core import Tensor
 from minigrad.autodiff.operands import as_dtype
 from minigrad.autodiff.variable import Buffer, Parameter, Variable
 from minigrad.backends import get_backend
+from minigrad.hints import NotOnModels
 from minigrad.nn.modes import mode_of, this_thread
 from minigrad.nn.walk import Composite, Walk
 
+SHOWN_PARTS = 20
 
-class HoldsVariables:
+
+class HoldsVariables(NotOnModels):
     """An object whose parameters and buffers cannot be overwritten by mistake."""
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -61,7 +64,19 @@ class Module(HoldsVariables, Composite):
             raise
 
     def __repr__(self) -> str:
+        """A line for itself; and if it has parts, the count of its parameters and a line for each of the first."""
+        parts = [f"  {name}: {_line_of(part)}" for name, part in self._parts_to_show()]
+        if not parts:
+            return self._own_line()
+        more = [f"  and {len(parts) - SHOWN_PARTS} more, which summary() lists"] if parts[SHOWN_PARTS:] else []
+        count = sum(parameter.size for parameter in self.parameters())
+        return "\n".join([f"{self._own_line()} with {count:,} parameters", *parts[:SHOWN_PARTS], *more])
+
+    def _own_line(self) -> str:
         return type(self).__name__
+
+    def _parts_to_show(self) -> list[tuple[Any, Any]]:
+        return self.named_modules()[1:]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Each parameter once, frozen or not, in order of assignment, under a name like `layers.0.weight`."""
@@ -123,7 +138,7 @@ class Module(HoldsVariables, Composite):
         """A table of the modules, each with the number of weights in and under it."""
         rows = [("name", "layer", "parameters")]
         for name, module in Walk(self).of_kind(Module):
-            rows.append((name, repr(module).partition("\n")[0], f"{sum(p.size for p in module.parameters()):,}"))
+            rows.append((name, _line_of(module), f"{sum(p.size for p in module.parameters()):,}"))
         names, layers, counts = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [f"{name:{names}}  {layer:{layers}}  {count:>{counts}}" for name, layer, count in rows]
         total = sum(p.size for p in self.parameters())
@@ -137,7 +152,7 @@ class Layer(Module):
     def config(self) -> dict[str, Any]:
         return {}
 
-    def __repr__(self) -> str:
+    def _own_line(self) -> str:
         settings = (f"{name}={value!r}" for name, value in self.config().items() if value is not None)
         return f"{type(self).__name__}({', '.join(settings)})"
 
@@ -149,6 +164,13 @@ class _Text(str):
         return str(self)
 
 
+def _line_of(part: Any) -> str:
+    """One line for a module or a function."""
+    if type(part).__repr__ is Module.__repr__:
+        return part._own_line()
+    return getattr(part, "__name__", None) or repr(part).partition("\n")[0]
+
+
 def _is_frozen(module: Module) -> bool:
     parameters = module.parameters()
     return bool(parameters) and not any(parameter.requires_grad for parameter in parameters)
@@ -157,7 +179,7 @@ def _is_frozen(module: Module) -> bool:
 def _name_the_layer(error: ValueError, module: Module) -> None:
     """Start the message with the dotted name of the layer that raised it. Each enclosing module makes it longer."""
     if type(error) is ValueError:  # a subclass may need its arguments as they are
-        culprit, label, message = vars(error).setdefault("origin", (id(module), repr(module), str(error)))
+        culprit, label, message = vars(error).setdefault("origin", (id(module), _line_of(module), str(error)))
         for name, inner in Walk(module).of_kind(Module):
             if id(inner) == culprit:
                 error.args = (f"in {name}, {label}: {message}" if name else f"in {label}: {message}",)

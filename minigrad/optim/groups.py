@@ -10,6 +10,7 @@ from minigrad.autodiff import Tensor, where, zeros
 from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
+from minigrad.nn.module import Module
 from minigrad.optim.blocks import Blocks
 
 if TYPE_CHECKING:
@@ -29,11 +30,12 @@ updating = _Updating()
 
 def distinct(parameters: Iterable[Parameter]) -> list[Parameter]:
     """The parameters, each once."""
-    is_several = isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)
+    is_several = isinstance(parameters, Iterable) and not isinstance(parameters, Tensor | Module)
     given: list[Any] = list(parameters) if is_several else [parameters]
     for one in given:
         if not isinstance(one, Parameter):
-            raise TypeError(f"expected a list of parameters, such as model.parameters(), not {type(one).__name__}")
+            advice = "make it with requires_grad=True" if isinstance(one, Tensor) else "pass model.parameters()"
+            raise TypeError(f"expected a list of parameters, not {type(one).__name__}; {advice}")
     return list(dict.fromkeys(given))
 
 
@@ -84,7 +86,7 @@ def read_groups(optimizer: Optimizer, given: Parameters) -> tuple[list[Parameter
     """All the parameters in order, and each group with the rate that it is to have."""
     parameters: list[Any] = []
     groups: dict[Group, Rate | None] = {}
-    for each in given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]:
+    for each in given if isinstance(given, Iterable) and not isinstance(given, Mapping | Module) else [given]:
         if isinstance(each, Mapping):
             group = Group(optimizer, each)
             if any(not set(group.parameters).isdisjoint(other.parameters) for other in groups):

@@ -15,7 +15,7 @@ from minigrad.nn.module import HoldsVariables
 from minigrad.optim.blocks import Blocks, Member, State, is_elementwise
 from minigrad.optim.groups import Group, Parameters, Rate, read_groups, updating
 from minigrad.optim.safeguards import IdleSteps, whole_or_none
-from minigrad.optim.schedules import Schedule
+from minigrad.optim.schedules import Schedule, call_of
 
 
 class Optimizer(HoldsVariables):
@@ -62,6 +62,11 @@ class Optimizer(HoldsVariables):
             for group, rate in rates.items():
                 group.set_rate(rate, full_rate)
         self._follow()
+
+    def __repr__(self) -> str:
+        call, count = call_of(self, lr=self.schedule or self.lr), sum(p.size for p in self.parameters)
+        rates = f", with groups at lr={', '.join(f'{group.lr:g}' for group in self.groups)}" if self.groups else ""
+        return f"{call} on {count:,} parameters{rates}; steps taken: {self.steps.item():,}"
 
     def init(self, parameter: Parameter) -> dict[str, TensorLike]:
         """The state to keep for one parameter, at its starting values. Floats take the parameter's dtype."""

@@ -1,10 +1,22 @@
 """Learning rates as functions of the optimizer's count of steps. Pass one as `lr`."""
 
+import inspect
 import math
+from typing import Any
 
 from minigrad.autodiff import Tensor, cos, maximum, minimum
 from minigrad.autodiff.operands import FLOAT64, TensorLike, as_tensor
 from minigrad.nn.checks import amount_of, count_of
+
+SHOWN_TYPES = (bool, int, float, str, tuple)
+
+
+def call_of(thing: Any, **known: Any) -> str:
+    """How an optimizer or a schedule could be made: its class, and the settings that it keeps under their own names."""
+    names = [name for name in inspect.signature(type(thing)).parameters if name != "parameters"]
+    values = {name: getattr(thing, name, None) for name in names} | known
+    shown = [f"{name}={value!r}" for name, value in values.items() if name in known or type(value) in SHOWN_TYPES]
+    return f"{type(thing).__name__}({', '.join(shown)})"
 
 
 class Schedule:
@@ -16,6 +28,9 @@ class Schedule:
 
     def decayed(self, step: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return call_of(self)
 
     def __call__(self, step: TensorLike) -> Tensor:
         step = as_tensor(step, FLOAT64)

@@ -72,7 +72,7 @@ def test_summary_counts_weights_and_reads_the_same_in_a_repl():
 
 def test_a_shape_error_names_both_shapes_and_the_layer():
     model = nn.Sequential(nn.Dense(4, 10), nn.Sequential(nn.Flatten(), nn.Dense(9, 3)))
-    with pytest.raises(ValueError, match=r"^in layers\.1\.layers\.1, Dense\(inputs=9.*\(5, 10\) and \(9, 3\)$"):
+    with pytest.raises(ValueError, match=r"^in layers\.1\.layers\.1, Dense\(inputs=9.*\(rows, 9\), not \(5, 10\)"):
         model(np.ones((5, 4)))
 
 

@@ -36,6 +36,8 @@ def tensor(data: TensorLike, requires_grad: bool = False, dtype: Any = None, dev
     >>> mg.tensor([[1.0, 2.0]]).shape
     (1, 2)
     """
+    if requires_grad not in (True, False, None):
+        raise TypeError(f"requires_grad is True or False, not {requires_grad!r}; write mg.tensor([1, 2], dtype=...)")
     dtype = None if dtype is None else as_dtype(dtype)
     if Tensor in leaf_types(data):
         source = _copied(data) if isinstance(data, Tensor) else _stacked(data)
@@ -85,10 +87,11 @@ def full(
     >>> mg.full(2, 7.0)
     tensor([7., 7.])
     """
+    dtype = _float_dtype(value) if dtype is None else as_dtype(dtype)
     if isinstance(value, int | float):
-        result = filled(as_shape(shape), value, as_dtype(dtype or FLOAT32), get_backend(device or "cpu"))
+        result = filled(as_shape(shape), value, dtype, get_backend(device or "cpu"))
     else:
-        result = broadcast_to(tensor(value, dtype=dtype or _float_dtype(value), device=device), shape)
+        result = broadcast_to(tensor(value, dtype=dtype, device=device), shape)
     return Parameter(result) if requires_grad else result
 
 

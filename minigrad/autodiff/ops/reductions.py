@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 
@@ -42,6 +42,7 @@ from minigrad.autodiff.ops.shapes import (
 )
 from minigrad.autodiff.ops.shortcuts import numpy_shortcut
 from minigrad.backends import DType, Shape
+from minigrad.hints import no_argument
 from minigrad.ir.primitives import LONG_SUM
 
 ONE_THREAD = 2**18  # elements: BLAS would share out a larger product, and its rounding could depend on how
@@ -62,12 +63,14 @@ def _countable(x: TensorLike) -> Tensor:
 
 
 @method()
-def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The sum over some axes; by default, all.
 
     >>> mg.sum(mg.tensor([[1, 2], [3, 4]]), axis=0)
     tensor([4, 6])
     """
+    if unknown:
+        no_argument(unknown)
     x = _countable(x)
     return summed(x, axes_of(axis, len(x.shape)), keepdims)
 
@@ -115,23 +118,29 @@ def _repeated_axes(broadcast: Shape, shape: Shape) -> Shape:
 
 
 @method()
-def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The mean over some axes; by default, all.
 
     >>> mg.mean(mg.tensor([1.0, 2.0]))
     tensor(1.5)
     """
+    if unknown:
+        no_argument(unknown)
     x = floating(x)
     return sum(x, axis, keepdims) / _count(x, axis)
 
 
 @method()
-def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0) -> Tensor:
+def var(
+    x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0, **unknown: Never
+) -> Tensor:
     """The variance, `sum((x - mean) ** 2) / (n - ddof)`. `correction` is another name for `ddof`.
 
     >>> mg.var(mg.tensor([1.0, 3.0]))
     tensor(1.)
     """
+    if unknown:
+        no_argument(unknown)
     x = floating(x)
     centred = x - mean(x.detach(), axis, keepdims=True)
     centred = centred - mean(centred, axis, keepdims=True)  # removes the first mean's rounding error
@@ -140,12 +149,16 @@ def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0,
 
 
 @method()
-def std(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0) -> Tensor:
+def std(
+    x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0, **unknown: Never
+) -> Tensor:
     """The square root of `var`. Where all values are equal, its gradient is zero.
 
     >>> mg.std(mg.tensor([1.0, 5.0]))
     tensor(2.)
     """
+    if unknown:
+        no_argument(unknown)
     return sqrt(var(x, axis, keepdims, ddof, correction=correction))
 
 
@@ -164,22 +177,26 @@ def _extreme(primitive: str, x: TensorLike, axis: Axes, keepdims: bool) -> Tenso
 
 
 @method()
-def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The largest value over some axes, or NaN if there is one. Ties share the gradient evenly.
 
     >>> mg.max(mg.tensor([[1, 4], [3, 2]]), axis=1)
     tensor([4, 3])
     """
+    if unknown:
+        no_argument(unknown)
     return _extreme("max", x, axis, keepdims)
 
 
 @method()
-def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The smallest value over some axes, or NaN if there is one. Ties share the gradient evenly.
 
     >>> mg.min(mg.tensor([3, 1, 2]))
     tensor(1)
     """
+    if unknown:
+        no_argument(unknown)
     return _extreme("min", x, axis, keepdims)
 
 
@@ -189,14 +206,18 @@ def count_nonzero(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> T
 
 
 @method()
-def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """Whether some value is true, over some axes; by default, all."""
+    if unknown:
+        no_argument(unknown)
     return count_nonzero(x, axis, keepdims) > 0
 
 
 @method()
-def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """Whether every value is true, over some axes; by default, all."""
+    if unknown:
+        no_argument(unknown)
     return ~any(~astype(x, BOOL), axis, keepdims)
 
 
@@ -213,22 +234,26 @@ def _position(primitive: str, x: TensorLike, axis: int | None, keepdims: bool) -
 
 
 @method()
-def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """Where the first largest value is, along an axis or in the flattened tensor.
 
     >>> mg.argmax(mg.tensor([[1, 4], [3, 2]]), axis=1)
     tensor([1, 0])
     """
+    if unknown:
+        no_argument(unknown)
     return _position("max", x, axis, keepdims)
 
 
 @method()
-def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """Where the first smallest value is, along an axis or in the flattened tensor.
 
     >>> mg.argmin(mg.tensor([3, 1, 2]))
     tensor(1)
     """
+    if unknown:
+        no_argument(unknown)
     return _position("min", x, axis, keepdims)
 
 
@@ -239,12 +264,14 @@ def _pairs(x: Tensor, axis: int, neutral: int) -> tuple[Tensor, Tensor]:
 
 
 @method()
-def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The product over some axes. It is taken in pairs, so gradients of any order are right at zeros.
 
     >>> mg.prod(mg.tensor([2, 3, 4]))
     tensor(24)
     """
+    if unknown:
+        no_argument(unknown)
     x = _countable(x)
     axes = axes_of(axis, x.ndim)
     shape = reduced_shape(x.shape, axes, keepdims)
@@ -259,12 +286,14 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 @method()
-def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
+def cumsum(x: TensorLike, axis: int | None = None, **unknown: Never) -> Tensor:
     """Running totals along an axis, or along the flattened tensor.
 
     >>> mg.cumsum(mg.tensor([1, 2, 3]))
     tensor([1, 3, 6])
     """
+    if unknown:
+        no_argument(unknown)
     x = _countable(flatten(x) if axis is None else x)
     axis = axis_of(axis or 0, x.ndim)
 
@@ -348,7 +377,7 @@ def largest(x: Tensor, axis: Axes) -> Tensor:
     return apply("max", (x,), (), (axes_of(axis, len(x.shape)), True))
 
 
-def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)`: by default the Euclidean length. Its gradient at zero is zero.
 
     An `ord` (any number from 1 to infinity) applies along one axis.
@@ -356,6 +385,8 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     >>> mg.norm(mg.tensor([3.0, 4.0]))
     tensor(5.)
     """
+    if unknown:
+        no_argument(unknown)
     x = floating(x)
     axes = axes_of(axis, x.ndim)
     if ord is not None and (isinstance(ord, str) or ord < 1 or len(axes) != 1):

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Never, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from minigrad.autodiff.formulas import in_formulas, rule_formula
 from minigrad.autodiff.operands import CPU, TensorLike, apply, as_tensor, astype, filled, operand_for, promote
 from minigrad.autodiff.ops.arithmetic import pass_through
 from minigrad.backends import Shape
+from minigrad.hints import no_argument
 
 Axes: TypeAlias = int | Sequence[int] | None
 Ranges: TypeAlias = tuple[range, ...]  # some positions along each axis
@@ -31,6 +32,8 @@ class ProductRules(tuple[Rule, ...]):
 
 def axis_of(axis: int, ndim: int) -> int:
     """An axis counted from the front."""
+    if isinstance(axis, Tensor) and axis.shape:
+        raise TypeError("an axis is an integer, not a tensor; use mg.stack([a, b]) to join, or mg.maximum(a, b)")
     if not -ndim <= operator.index(axis) < ndim:
         raise np.exceptions.AxisError(axis, ndim)
     return int(axis) % ndim
@@ -92,13 +95,17 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
 
 @method("ravel")
 @method()
-def flatten(x: TensorLike) -> Tensor:
+def flatten(x: TensorLike, *unwanted: Never, **unknown: Never) -> Tensor:
+    if unwanted or unknown:
+        raise TypeError("flatten makes one vector of all axes; to keep the rows, use x.reshape(len(x), -1)")
     return reshape(x, -1)
 
 
 @method()
-def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
+def squeeze(x: TensorLike, axis: Axes = None, **unknown: Never) -> Tensor:
     """`x` without some axes of size 1; by default, all of them."""
+    if unknown:
+        no_argument(unknown)
     x = as_tensor(x)
     axes = [i for i, size in enumerate(x.shape) if size == 1] if axis is None else axes_of(axis, x.ndim)
     if any(x.shape[i] != 1 for i in axes):
@@ -119,7 +126,8 @@ def transpose(x: TensorLike, *order: Any, axes: Sequence[int] | None = None) -> 
         return _permute(x, tuple(range(x.ndim))[::-1])
     order = tuple(axis_of(axis, x.ndim) for axis in _integers(given))
     if sorted(order) != list(range(x.ndim)):
-        raise ValueError(f"{_integers(given)} is not an order of the axes of shape {x.shape}")
+        advice = f"; to swap two, use x.swapaxes{_integers(given)}" if len(order) == 2 < x.ndim else ""
+        raise ValueError(f"{_integers(given)} is not an order of the axes of shape {x.shape}{advice}")
     return x if order == tuple(range(x.ndim)) else _permute(x, order)
 
 
@@ -188,12 +196,14 @@ def together(tensors: Iterable[TensorLike]) -> list[Tensor]:
     return [astype(part, widest.dtype) for part in parts]
 
 
-def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0) -> Tensor:
+def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0, **unknown: Never) -> Tensor:
     """Tensors joined along an axis that they have.
 
     >>> mg.concatenate([mg.tensor([1, 2]), mg.tensor([3])])
     tensor([1, 2, 3])
     """
+    if unknown:
+        no_argument(unknown)
     parts = together(tensors)
     if axis is None:
         return concatenate(map(flatten, parts))
@@ -210,12 +220,14 @@ def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0) -> Tensor:
     return apply("concat", parts, rules, (at,))
 
 
-def stack(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor:
+def stack(tensors: Iterable[TensorLike], axis: int = 0, **unknown: Never) -> Tensor:
     """Tensors of one shape, joined along a new axis.
 
     >>> mg.stack([mg.tensor([1, 2]), mg.tensor([3, 4])], axis=1).shape
     (2, 2)
     """
+    if unknown:
+        no_argument(unknown)
     parts = together(tensors)
     shape = parts[0].shape
     for part in parts:
