@@ -15,6 +15,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.now = object()
+        self.kinds = object()  #: likewise whenever one gets another dtype, device or `requires_grad`
 
 
 clock = Clock()
@@ -69,6 +70,7 @@ class Variable(Tensor):
     def _become(self, value: Tensor) -> None:
         self.shape, self.dtype, self.backend = value.shape, value.dtype, value.backend
         self.store(value.array)
+        clock.kinds = object()
 
     def store(self, array: Array, private: bool = False, copy_of: Tensor | None = None) -> None:
         """Hold this array from now on, unless it is a copy of a value that another thread has since replaced."""
@@ -122,6 +124,7 @@ class Variable(Tensor):
             self._refuse_under_hook("requires_grad is changed")
             self.history = self._history(wanted, self)
             self.store(self.current.array, self.private)
+            clock.kinds = object()
 
     @property
     def grad(self) -> Tensor | None:

@@ -31,12 +31,12 @@ def alike(a: Any, b: Any) -> bool:
 
 
 class _Variables(dict[Variable, tuple[Any, ...]]):
-    """The dtype, device and `requires_grad` of some variables. None can change without a tick of the clock."""
+    """The dtype, device and `requires_grad` of some variables. None can change without a new `clock.kinds`."""
 
     checked_at: object = None
 
     def are_unchanged(self) -> bool:
-        now = clock.now
+        now = clock.kinds
         for x, (history, dtype, backend) in self.items():
             if x.history is not history or x.dtype is not dtype or x.backend is not backend:
                 return False
@@ -69,7 +69,7 @@ class Guards:
 
     def add_variable(self, variable: Variable) -> None:
         if not self.variables:
-            self.add("{0}.now is {1}.checked_at or {1}.are_unchanged()", clock, self.variables)
+            self.add("{0}.kinds is {1}.checked_at or {1}.are_unchanged()", clock, self.variables)
         self.variables[variable] = variable.history, variable.dtype, variable.backend
 
     def add_contents(self, thing: Any, name: str) -> list[Any]:
@@ -80,7 +80,7 @@ class Guards:
         elif issubclass(type(thing), tuple | frozenset):
             members, size = list(thing), 0
         elif type(thing) is list and len(thing) <= 8:
-            self.expect(len(thing), "len({0})", thing)
+            self.add(f"len({{0}}) == {len(thing)}", thing)
             for place, member in enumerate(thing):
                 self.expect(member, f"{{0}}[{place}]", thing)
             members, size = list(thing), 0

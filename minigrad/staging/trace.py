@@ -87,11 +87,11 @@ class Compiled:
 
     def follow_variables(self) -> None:
         """Bind each variable's present array. One that is to be written is copied first, if eager code has seen it."""
-        code = self.code
+        code, bound = self.code, self.code.bound
         while self.followed_at is not clock.now:
             now = clock.now
             for place, variable, written in self.variables:
-                if variable.current.array is not code.bound[place] or (written and not variable.private):
+                if variable.current.array is not bound[place] or (written and not variable.private):
                     value = self._present(place, variable)
                     array = value.array
                     if (written and not variable.private) or not code.can_use(array):
