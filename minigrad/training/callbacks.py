@@ -89,13 +89,14 @@ class _Monitor(Callback):
         return math.inf if self._name in self.run._steps.names else 1
 
     def _lookouts(self) -> list[Step]:
-        self._lookout = Lookout(self.run._steps, self._name, self._sign, self.min_delta, max(self.patience, 1))
+        self._lookout = Lookout(self.run._steps, self._name, self._sign)
         return [Step(self._lookout.look, runs_users_code=False)]
 
     def _before_epoch(self) -> None:
         if self._lookout:
             best, progress = self._sign * self.best, self._sign * self._last_progress
-            self._lookout.tell(Tally(self._epochs_seen, best, self.best_epoch, progress, self._waited))
+            settings = self.min_delta, max(self.patience, 1)
+            self._lookout.tell(Tally(self._epochs_seen, best, self.best_epoch, progress, self._waited, *settings))
 
     def _is_new(self, epoch: int) -> bool:
         """Catch up with the lookout, and say whether this epoch is still to be seen."""
@@ -230,7 +231,7 @@ class EarlyStopping(_BestKeeper):
         put_back(self._kept)
         if error is not None and self._kept:
             error.add_note(f"EarlyStopping has restored the best weights, those of epoch {self.best_epoch}.")
-        self._kept = {}
+        self._kept, self._lookout = {}, None
 
 
 class ReduceOnPlateau(_Monitor):

@@ -161,7 +161,7 @@ def _epochs_at_once(runner: Runner, callbacks: Sequence[Callback], epochs: int) 
         return 1
     periods = [callback._period() for callback in callbacks]
     if runner.lookouts is None and min(periods, default=1) > 1:
-        runner.add_lookouts([step for callback in callbacks for step in callback._lookouts()])
+        runner.add_lookouts([step for callback in dict.fromkeys(callbacks) for step in callback._lookouts()])
     return int(min([epochs - runner.done, *(period - runner.done % period for period in periods)]))
 
 

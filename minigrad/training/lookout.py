@@ -19,13 +19,15 @@ class Pause(Exception):
 
 
 class Tally(NamedTuple):
-    """What is known of a log so far. The values are those of a log that is best low."""
+    """What is known of a log so far, and how long to wait. The values are those of a log that is best low."""
 
     seen: Any  #: epochs
     best: Any
     best_epoch: Any
     last_progress: Any
     waited: Any
+    min_delta: Any
+    patience: Any
 
 
 class Lookout:
@@ -34,8 +36,8 @@ class Lookout:
     It pauses the loop when the patience runs out, and at a new best if the `weights` may not be finite.
     """
 
-    def __init__(self, steps: Steps, name: str, sign: int, min_delta: float, patience: int) -> None:
-        self.steps, self.name, self.sign, self.min_delta, self.patience = steps, name, sign, min_delta, patience
+    def __init__(self, steps: Steps, name: str, sign: int) -> None:
+        self.steps, self.name, self.sign = steps, name, sign
         self.tally = Buffer(filled((len(Tally._fields),), 0, FLOAT64, steps.task.backend))
         self.weights: Sequence[Variable] = ()
         self.kept: dict[Variable, Buffer] = {}
@@ -55,15 +57,16 @@ class Lookout:
     def look(self) -> None:
         old, epoch, logs = Tally(*self.tally), self.steps.finished.astype(FLOAT64), self.steps.latest_logs()
         value = where(epoch > old.seen, self.sign * logs[self.name], math.nan)
-        is_best, gains = value < old.best, old.last_progress - value > self.min_delta
+        is_best, gains = value < old.best, old.last_progress - value > old.min_delta
         waited = where(gains, 0, old.waited + (epoch - old.seen))
-        require((waited < self.patience) & (~is_best | self._is_sound(logs)), waited, Pause)
+        goes_on = (waited < old.patience) & (~is_best | self._is_sound(logs))
+        require(goes_on | (epoch == old.seen), waited, Pause)
         for x, kept in self.kept.items():
             kept.assign(where(is_best, self.at_start.get(x, x).detach(), kept))
         for x, copy in self.at_start.items():
             copy.assign(x.detach())
         best = where(is_best, value, old.best), where(is_best, epoch, old.best_epoch)
-        self.tally.assign(stack([epoch, *best, where(gains, value, old.last_progress), waited]))
+        self.tally.assign(stack([epoch, *best, where(gains, value, old.last_progress), waited, *old[-2:]]))
 
     def _is_sound(self, logs: dict[str, Tensor]) -> Any:
         """In any doubt the loop pauses, and the callback decides."""

@@ -154,13 +154,13 @@ def test_bad_settings(make, message):
 
 def test_tensorboard(tmp_path):
     event_pb2 = pytest.importorskip("tensorboardX.proto.event_pb2")
-    walk([mg.callbacks.TensorBoard(tmp_path)], 3)
+    walk([mg.callbacks.TensorBoard(tmp_path)], 5)
     content, found = next(tmp_path.iterdir()).read_bytes(), []
     while content:  # each record is a length, its checksum, an event and its checksum
         (size,) = struct.unpack_from("<Q", content)
         event, content = event_pb2.Event.FromString(content[12 : 12 + size]), content[16 + size :]
         found += [(event.step, value.simple_value) for value in event.summary.value if value.tag == "val_off_by"]
-    assert found == [(1, 2), (2, 1), (3, 0)]
+    assert found == [(1, 2), (2, 1), (3, 0), (4, 1), (5, 2)]
 
 
 def test_tensorboard_says_how_to_install_it(monkeypatch, tmp_path):

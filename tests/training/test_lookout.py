@@ -77,6 +77,15 @@ def test_a_function_is_called_at_its_epochs_and_may_change_anything(chunks):
     assert found == run(lambda change: lambda epoch, logs: epoch % 20 == 0 and change(epoch, logs))
 
 
+@pytest.mark.parametrize(("first", "later"), [(15, 40), (99, 1)])
+def test_the_patience_may_change(first, later):
+    def run(*others):
+        stop = EarlyStopping(patience=first, min_delta=9)
+        return train([stop, Every(10, lambda epoch, logs: setattr(stop, "patience", later)), *others])
+
+    assert run() == run(each_epoch)
+
+
 def test_a_subclass_is_called_after_every_epoch(chunks):
     class Own(EarlyStopping):
         pass
