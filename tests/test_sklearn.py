@@ -159,6 +159,11 @@ ODD_BATCHES = {
     "a column of targets": (X, LABELS[:, None]),
     "whole numbers in x": (X.astype(int), LABELS),
     "float32": (X.astype("float32"), LABELS),
+    "lists": (X.tolist(), LABELS.tolist()),
+    "ragged lists": ([[1.0], [1.0, 2.0]], [0, 1]),
+    "pandas": (pd.DataFrame(X, columns=list("abcde")), pd.Series(LABELS * 1.0)),
+    "columns of several dtypes": (pd.DataFrame(X, columns=list("abcde")).astype({"a": int, "b": "f4"}), LABELS),
+    "columns in another order": (pd.DataFrame(X, columns=list("bacde")), LABELS),
 }
 
 
@@ -240,6 +245,11 @@ def test_a_large_network_on_few_rows(solver):
     x = np.random.default_rng(0).normal(size=(11, 900))
     estimators = pair(MLPRegressor, solver=solver, **EXACT | {"hidden_layer_sizes": 600, "max_iter": 2})
     assert_same(*(each.fit(x, x[:, 0]) for each in estimators))
+    for momentum in (0.9, 0.9, 0.5) if solver == "adam" else ():
+        for each in estimators:
+            each._optimizer.beta_1 = momentum
+            each.partial_fit(x, x[:, 1]).coefs_[0][0] = 0
+        assert_same(*estimators)
 
 
 def test_frames_in_a_pipeline_in_a_search():

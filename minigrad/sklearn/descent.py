@@ -35,7 +35,7 @@ class Descent:
         self.optimizer = estimator._optimizer  # scikit-learn's: it sets the rate, and holds the state between calls
         kind = Adam if isinstance(self.optimizer, AdamOptimizer) else Momentum
         constants = tuple(float(getattr(self.optimizer, name)) for name in kind.constant_names)
-        self.rule = reused(kind, design, constants, rows=self.batch_size)
+        self.rule = reused(kind, design, constants, rows=self.batch_size, owner=self.optimizer if incremental else None)
 
     def _hold_out(self, x: Any, y: np.ndarray, weights: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray | None]:
         estimator = self.estimator

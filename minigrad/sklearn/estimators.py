@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from sklearn import neural_network
 from sklearn.neural_network._multilayer_perceptron import BaseMultilayerPerceptron
 
-from minigrad.sklearn.clean_batch import clean_targets
+from minigrad.sklearn.clean_batch import clean_batch
 from minigrad.sklearn.descent import Descent
 from minigrad.sklearn.full_batch import FullBatch
 from minigrad.sklearn.samples import Samples, is_too_sparse
@@ -29,8 +29,8 @@ class _Solvers(BaseMultilayerPerceptron):
     """The methods through which scikit-learn's `fit` and `partial_fit` train. They also pass it arrays to work in."""
 
     def _validate_input(self, x: Any, y: Any, incremental: bool, reset: bool) -> tuple[Any, Any]:
-        targets = clean_targets(self, x, y) if incremental and not reset else None
-        return super()._validate_input(x, y, incremental, reset) if targets is None else (x, targets)
+        batch = clean_batch(self, x, y) if incremental and not reset else None
+        return batch or super()._validate_input(x, y, incremental, reset)
 
     def _fit_stochastic(self, x: Any, y: Any, sample_weight: Any, *others: Any) -> None:
         if is_too_sparse(x):

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from minigrad.staging.jit import jit
 Made = TypeVar("Made")
 
 KEPT_NETWORKS = 16
-MOST_KEPT_WEIGHTS = 2**19  # a larger network would hold much memory, and tracing it again costs less than a step
+MOST_KEPT_WEIGHTS = 2**19  # a larger network would hold much memory
 ACTIVATIONS: dict[str, Any] = {"identity": lambda x: x, "logistic": ops.sigmoid, "tanh": ops.tanh, "relu": ops.relu}
 
 
@@ -58,8 +59,8 @@ class Network(Module):
 
     def copy_to(self, estimator: Any) -> None:
         dtype = np.result_type(estimator.coefs_[0].dtype, np.float32)
-        estimator.coefs_ = [coef.numpy().astype(dtype, copy=False) for coef in self.coefs]
-        estimator.intercepts_ = [intercept.numpy().astype(dtype, copy=False) for intercept in self.intercepts]
+        estimator.coefs_ = [array_of(coef).astype(dtype, copy=False) for coef in self.coefs]
+        estimator.intercepts_ = [array_of(intercept).astype(dtype, copy=False) for intercept in self.intercepts]
 
     def forward(self, x: Tensor) -> Tensor:
         for coef, intercept in zip(self.coefs[:-1], self.intercepts[:-1], strict=True):
@@ -96,11 +97,21 @@ class Network(Module):
         return ops.concatenate(found, axis=None)
 
 
-def reused(make: Callable[..., Made], design: Design, *settings: Hashable, rows: int) -> Made:
-    """`make(design, *settings)`, for batches of so many rows. A thread keeps its latest, to trace each only once."""
-    if design.weight_count > MOST_KEPT_WEIGHTS:
+_large: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
+
+
+def reused(make: Callable[..., Made], design: Design, *settings: Hashable, rows: int, owner: Any = None) -> Made:
+    """`make(design, *settings)`, for batches of so many rows. A thread keeps its latest, to trace each only once.
+
+    A large one is kept only for as long as its `owner`, if it has one.
+    """
+    if design.weight_count <= MOST_KEPT_WEIGHTS:
+        return _kept(make, (design, *settings), rows, threading.get_ident())
+    if owner is None:
         return make(design, *settings)
-    return _kept(make, (design, *settings), rows, threading.get_ident())
+    if owner not in _large or _large[owner][0] != (make, design, settings):
+        _large[owner] = (make, design, settings), make(design, *settings)
+    return _large[owner][1]
 
 
 @functools.lru_cache(KEPT_NETWORKS)
@@ -111,4 +122,10 @@ def _kept(make: Any, arguments: tuple[Any, ...], rows: int, thread: int) -> Any:
 def assign(variables: Iterable[Parameter | Buffer], values: Iterable[Any]) -> None:
     """Assign arrays without copying them. Compiled code makes its own copy of one that it changes."""
     for variable, value in zip(variables, values, strict=True):
-        variable.assign(ops.from_dlpack(np.ascontiguousarray(value, variable.dtype)).to(variable.device))
+        if variable.current.array is not value:
+            variable.assign(ops.from_dlpack(np.ascontiguousarray(value, variable.dtype)).to(variable.device))
+
+
+def array_of(variable: Parameter | Buffer) -> np.ndarray:
+    """The value, with no copy on the CPU. Compiled code never writes to an array once it has been read."""
+    return variable.backend.to_numpy(variable.value().array)

@@ -8,7 +8,7 @@ from typing import Any
 from minigrad.autodiff import Tensor, sqrt, where, zeros_like
 from minigrad.nn import Buffer, Parameter
 from minigrad.optim import Optimizer
-from minigrad.sklearn.network import Design, Network, assign
+from minigrad.sklearn.network import Design, Network, array_of, assign
 from minigrad.staging.jit import jit
 
 
@@ -41,7 +41,7 @@ class Rule(Optimizer):
 
     def copy_to(self, theirs: Any) -> None:
         for name in self.state_names:
-            setattr(theirs, name, [state[name].numpy() for state in self.states])
+            setattr(theirs, name, [array_of(state[name]) for state in self.states])
 
 
 class Momentum(Rule):
