@@ -29,6 +29,8 @@ function numberIn(typed, name, usual = ".") {
 // Where spaces or semicolons part the numbers, a comma inside one is its decimal mark.
 const cellsIn = (text) => text.split(/[ \t;]/.test(text.trim()) ? /,?[\s;]+|,$/ : /[,\s]+/).filter(Boolean);
 
+const announce = (element) => element.dispatchEvent(new Event("input", { bubbles: true }));
+
 function labelled(parent, text, tag, properties) {
   const label = html(parent, "label");
   html(label, "span", { textContent: text });
@@ -77,6 +79,7 @@ const FIELDS = {
   date(parent, column, inputs) {
     const field = labelled(parent, column.name, "input", { type: "datetime-local", step: 1 });
     field.valueAsNumber = 1000 * Math.round(decode(inputs, column) ?? NaN);
+    field.onkeyup = () => announce(field); // a date that is typed in part gives no event of its own
     return () => {
       if (field.validity.badInput) throw new Mistake(`Fill in all of ${column.name}, or none of it.`);
       return encode(field.value ? field.valueAsNumber / 1000 : null, column);
@@ -113,7 +116,7 @@ function takeWholeRows(parent) {
     if (cells.length !== fields.length) return;
     event.preventDefault();
     fields.forEach((field, i) => (field.value = cells[i]));
-    parent.dispatchEvent(new Event("input", { bubbles: true }));
+    announce(parent);
   };
 }
 

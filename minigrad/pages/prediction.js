@@ -77,7 +77,7 @@ function predictionForm(form, machine, described, first) {
       html(output, "p", { className: "fault", textContent: error.message });
     }
   }
-  form.oninput = form.onkeyup = update; // a date that is typed in part gives no input event
+  form.oninput = update;
   form.onsubmit = (event) => {
     event.preventDefault();
     update();

@@ -36,6 +36,7 @@ class Reading:
         self.logits = logits
         self.has_labels = y.shape[1] == 1 and y.dtype.kind != "f"
         self.has_yes_or_no = self.has_data and bool(np.isin(y, (0, 1)).all())
+        self.has_signs = bool((y < 0).any())  # such as -1 and 1, between which lies 0
         self.has_several_labels = y.shape[1] > 1 and not np.allclose(y.sum(1, FLOAT64), 1, atol=0.05)
         self.stays_in_range = names_classes and not self.logits and _stays_from_0_to_1(model, rows)
 
@@ -60,10 +61,12 @@ class Reading:
         if scores.size == 1:
             each = concatenate([1 - scores if scale in ("probabilities", "estimates") else -scores, scores])
         answer = {"scores": scores, "label": each.argmax()}
-        link = {"class logits": softmax, "binary logits": sigmoid, "probabilities": as_tensor}.get(scale)
-        return answer | ({"probabilities": link(each)} if link else {})
+        if scale in ("class logits", "binary logits"):
+            return answer | {"probabilities": softmax(each) if scale == "class logits" else sigmoid(each)}
+        return answer | ({"probabilities": each} if scale == "probabilities" else {})
 
     def _scale(self, activation: str | None, width: int) -> str:
+        """What the outputs are: logits, probabilities, "estimates" of 0 and 1, or "scores" that only have an order."""
         if activation in ("sigmoid", "softmax"):
             return "probabilities"
         if self.logits and self.logits.width == width:
@@ -72,7 +75,7 @@ class Reading:
             return "class logits" if self.loss is losses.cross_entropy else "binary logits"
         if self.stays_in_range:
             return "probabilities"
-        if self.loss in DISTANCES:
+        if self.loss in DISTANCES and not self.has_signs:
             return "estimates"
         if self.names_classes and not self.has_data:  # there are no targets to try a loss of the user's on
             return "class logits" if width > 1 else "binary logits"

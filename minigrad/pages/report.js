@@ -1,6 +1,6 @@
 const report = JSON.parse(document.getElementById("data").textContent);
 
-const SILENCE_SECONDS = 10; // a process that lives writes the page every second or two
+const SILENCE_SECONDS = 5; // a process that lives writes the page every second
 
 const written = new Date(1000 * report.time);
 const isSilent = report.running && Date.now() - written > 1000 * SILENCE_SECONDS;

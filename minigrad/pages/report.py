@@ -16,7 +16,7 @@ from minigrad.training.callback_base import Display, Run, fixed_path
 from minigrad.training.history import Logs
 
 REWRITE_SECONDS = 0.5
-HEARTBEAT_SECONDS = 2.0  # well under the silence after which report.js takes a run for dead
+HEARTBEAT_SECONDS = 1.0  # well under the silence after which report.js takes a run for dead
 MOST_POINTS = 2000  # of a curve; more than a screen can show
 
 
@@ -39,6 +39,8 @@ class Report(Display):
         except BaseException as error:
             self._failed(None if getattr(self, "run", None) is earlier else self.run, error)
             raise
+        if self.run._failure:
+            self._write(self.run, self.run._failure, failed=True)
 
     def begin(self, run: Run) -> None:
         super().begin(run)

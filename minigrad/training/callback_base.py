@@ -30,6 +30,7 @@ class Run:
     history: History  #: grows as the epochs end
     _steps: Steps = field(repr=False)
     _may_log_more: bool = field(default=False, repr=False)  # an objective or a callback may add to the logs
+    _failure: str = field(default="", repr=False)  # why it has not learned, once that is known
 
 
 class Callback:

@@ -45,6 +45,7 @@ def warn_of_failure(run: Run, callbacks: Sequence[Any]) -> None:
     restored = [getattr(each, "best_epoch", 0) for each in callbacks if getattr(each, "restore_best", False)]
     curve = run.history["loss"][: min(filter(None, restored), default=None)]
     if message := _forgotten_layer(run) or _Examination(run, curve).verdict():
+        run._failure = message
         warnings.warn(message, stacklevel=outside_frame()[1])
 
 

@@ -66,6 +66,8 @@ def test_gaps_are_those_of_the_encoder(mark_gaps, visit, path):
     assert headline_number(page) == pytest.approx(answers[0], 1e-5)  # the form starts from the first row
     assert answer("2500,5", "Ayr", "True", "2024-01-05T00:00") == answers[1]
     assert answer("", "(unknown)", "(unknown)", "") == answers[0]
+    page.get_by_label("sold", exact=True).press("9")
+    assert page.inner_text("#answer") == "Fill in all of sold, or none of it."
     assert answer("-999", "Ayr", "True", "2024-04-01T00:00") == answers[3]
     type_in(page, "size", "2.500")
     assert "either 2500 or 2,500" in page.inner_text("#answer")

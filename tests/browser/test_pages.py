@@ -84,7 +84,7 @@ def test_iris(visit, download, path):
 
 
 def test_the_options_of_fit_and_a_resumed_run(visit, download, path):
-    layers = [mg.nn.Dense(3, 7, bias=False), mg.nn.BatchNorm(7), mg.nn.Dropout(0.2), mg.nn.Dense(7, 1, "tanh")]
+    layers = [mg.nn.Dense(3, 7, bias=False), mg.nn.BatchNorm(7), mg.nn.Dropout(0.2), "tanh", mg.nn.Dense(7, 1)]
     model = mg.nn.Sequential(*layers).eval()
     optimizer = mg.optim.AdamW(model.parameters(), lr=mg.optim.ExponentialDecay(0.01, 0.99))
     options = {"loss": mg.losses.huber, "optimizer": optimizer, "batch_size": 7, "validation": 0.2, "seed": 3}

@@ -130,6 +130,7 @@ READINGS = [
     ([-1], [sigmoid_then_index], NO_DATA | NAMES, 0, LOGISTIC[::-1]),
     ([0.3], [], {"y": YES_OR_NO, "loss": mg.losses.mse, **NAMES}, 0, None),
     ([1], [], {"y": YES_OR_NO * 1.0, "loss": binary}, 1, LOGISTIC),
+    ([0.3], [], {"y": 2 * YES_OR_NO - 1, "loss": mg.losses.mse, **NAMES}, 1, None),
     ([1], [], NO_DATA | NAMES, 1, LOGISTIC),
     ([1, 2, 3], [], {"y": Y * 1.0, "loss": lambda outputs, y: mg.losses.cross_entropy(outputs, y) + 1}, 2, SOFTMAX),
     ([1, 2, 3], [], CLASSES, 2, SOFTMAX),

@@ -84,6 +84,12 @@ def test_a_failure_replaces_the_report_of_an_earlier_run(status, path):
     assert re.match(status, page["status"]) and page["failed"] and not page["running"]
 
 
+def test_a_loss_that_explodes_but_stays_finite_is_not_called_finished(path):
+    with pytest.warns(UserWarning, match="failed to learn"):
+        train(mg.callbacks.Report(path), epochs=20, lr=3)
+    assert written(path)["status"].startswith("Epoch 20 of 20: fit failed to learn") and written(path)["failed"]
+
+
 def test_a_spike_in_a_long_run_is_kept():
     values = [1.0, math.nan] * 10_000
     values[777], values[12_345] = 50.0, 0.01
