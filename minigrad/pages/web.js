@@ -57,14 +57,14 @@ function connectRate(field, fault, training) {
 function train(machine, views, isDead) {
   const { epochs, charts, startingLoss } = described.training;
   views.push(...charts.map(([title, curves]) => historyChart(byId("charts"), title, curves, described.training)));
-  let [shownState, nextRefresh, nextDrawing] = [null, 0, 0];
+  let [shownState, nextRefresh, drawnAt, drawingMs] = [null, 0, 0, 0];
   const training = new Training(machine, described.training, () => {
     const { state, done, isWaiting } = training;
     const start = performance.now();
     if (state === "running" && state === shownState && !isWaiting && start < nextRefresh) return;
-    if (state !== shownState || start > nextDrawing) {
+    if (state !== "running" || start - drawnAt >= drawingMs * (isWaiting ? 2 : WORK_PER_DRAWING)) {
       for (const view of views) view(training);
-      nextDrawing = start + (performance.now() - start) * (isWaiting ? 2 : WORK_PER_DRAWING);
+      [drawnAt, drawingMs] = [start, performance.now() - start];
     }
     [shownState, nextRefresh] = [state, performance.now() + REFRESH_MS];
     byId("status").textContent = `Epoch ${done} of ${epochs}`;
