@@ -80,6 +80,8 @@ class Tile:
     width: int = 1  #: the elements along that axis that are handled together
     row_axis: int | None = None
     rows: int = 1  #: the positions along `row_axis` that are handled together
+    short_axis: int | None = None  #: another axis of rows, all of whose positions are handled together
+    by_panels: bool = False  #: whether the tiles that share their vectors follow each other, to find those in the cache
     outermost: int | None = None  #: the axis that changes most slowly from item to item, if that has been chosen
     interleaved: int = 1  #: the most vectors for which the outer expression is evaluated at once
 
@@ -135,19 +137,27 @@ class Kernel:
         """Whether a view has the extra stride of a table whose rows are chosen by an index, as in `take`."""
         return len(view.strides) > len(self.shape)
 
+    def bytes_of(self, view: View) -> int:
+        """Roughly, how much of its buffer a view covers."""
+        seen = math.prod([size for size, stride in zip(self.shape, view.strides, strict=False) if stride])
+        return min(seen, view.buffer.size) * view.buffer.dtype.itemsize if view.buffer else 0
+
+    @property
+    def short(self) -> int:
+        """The positions along the tile's short axis."""
+        return 1 if self.tile.short_axis is None else self.shape[self.tile.short_axis]
+
     @property
     def counts(self) -> list[int]:
         """The items along each kept axis."""
-        steps = {self.tile.row_axis: self.tile.rows, self.tile.axis: self.tile.width}
+        tile = self.tile
+        steps = {tile.row_axis: tile.rows, tile.short_axis: self.short, tile.axis: tile.width}
         return [math.ceil(size / steps.get(axis, 1)) for axis, size in enumerate(self.shape[: self.kept])]
 
     @property
     def order(self) -> list[int]:
-        """The axes with several items, from the one that changes fastest.
-
-        Tiles that share a panel of columns follow each other, so that it stays in the cache.
-        """
-        tile, panels = self.tile, self.tile.axis if self.tile.rows > 1 else None
+        """The axes with several items, from the one that changes fastest."""
+        tile, panels = self.tile, self.tile.axis if self.tile.by_panels else None
         axes = [axis for axis, count in enumerate(self.counts) if count > 1]
         return sorted(axes, key=lambda axis: (axis == tile.outermost, axis == panels, axis != tile.axis, -axis))
 

@@ -8,7 +8,7 @@ from minigrad.autodiff import Tensor, zeros
 from minigrad.autodiff.operands import TensorLike, as_tensor, floating
 from minigrad.autodiff.ops import reductions
 from minigrad.autodiff.ops.shapes import along, border
-from minigrad.autodiff.ops.windows import Slide, batch_first, convolve, windows
+from minigrad.autodiff.ops.windows import Slide, convolve, largest_in_windows
 from minigrad.autodiff.variable import Parameter
 from minigrad.backends import Shape
 from minigrad.nn.activations import Activation, activation_of, name_of
@@ -159,8 +159,8 @@ class _MaxPooling(_Pooling):
         (n, *others), sides = x.shape[: -self.rank], x.shape[-self.rank :]
         x = floating(x) if any(self.padding) else x
         slides = _slides(self.size, self.stride, (1,) * self.rank, self.padding)
-        y = windows(x.reshape(n, math.prod(others), *sides), slides, -math.inf).max(tuple(range(1, self.rank + 1)))
-        return batch_first(y).reshape(n, *others, *y.shape[1:-1])
+        y = largest_in_windows(x.reshape(n, math.prod(others), *sides), slides)
+        return y.reshape(n, *others, *y.shape[2:])
 
 
 class _MeanPooling(_Pooling):

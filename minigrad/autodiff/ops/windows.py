@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minigrad.autodiff.core import Tensor, attach
-from minigrad.autodiff.ops.arranging import flip, swapaxes
+from minigrad.autodiff.operands import BOOL, filled
+from minigrad.autodiff.ops.arithmetic import where
+from minigrad.autodiff.ops.arranging import flip, moveaxis, swapaxes
 from minigrad.autodiff.ops.shapes import ProductRules, along, border, reshaped, spaced, stack
 from minigrad.backends import Shape
 
@@ -29,13 +31,31 @@ class Slide(NamedTuple):
     def places(self, side: int) -> int:
         return (self.before + side + self.after - self.reach) // self.stride + 1
 
+    def reversed(self, side: int) -> "_Back":
+        """For a slide with no gap or no stride. Each pixel meets only one cell of each stride's length."""
+        spare, lead = -self.size % self.stride, -self.before % self.stride
+        lead = lead if lead <= spare else 0  # lines the first pixel up with a stride, if that costs nothing
+        size, (first, start) = (self.size + spare) // self.stride, divmod(self.before + lead, self.stride)
+        count = math.ceil((start + side) / self.stride)
+        slide = Slide(size, 1, self.gap, (size - 1) * self.gap - first, first + count - self.places(side))
+        return _Back(slide, self.stride, (lead, spare - lead), (start, count * self.stride - start - side))
+
+
+class _Back(NamedTuple):
+    """How the pixels along an axis see the windows that they are in. Those of one stride see the same ones."""
+
+    slide: Slide  #: over the places of the windows, with a place for each stride of pixels
+    stride: int
+    cells: tuple[int, int]  #: those to add before and after the window's own, to make whole strides
+    pixels: tuple[int, int]  #: likewise
+
 
 def windows(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
     """What a window sees of (n, channels, *sides), as (channels, *cells, *places, n).
 
     The batch axis comes last, so that a library copies long rows.
     """
-    x = x.transpose(*range(1, x.ndim), 0)
+    x = _batch_last(x)
     x = reshaped(x.flatten(), x.shape)  # which makes a library lay it out in that order
     for axis, slide in enumerate(slides, 1):
         x = border(x, axis, max(slide.before, 0), max(slide.after, 0), fill)
@@ -47,7 +67,11 @@ def windows(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
     return x
 
 
-def batch_first(y: Tensor) -> Tensor:
+def _batch_last(x: Tensor) -> Tensor:
+    return x.transpose(*range(1, x.ndim), 0)
+
+
+def _batch_first(y: Tensor) -> Tensor:
     return y.transpose(-1, *range(y.ndim - 1))
 
 
@@ -61,7 +85,7 @@ def convolve(x: Tensor, weight: Tensor, slides: Sequence[Slide]) -> Tensor:
         return reshaped(z, (groups, *shape) if groups > 1 else shape)
 
     def of_weight(g: Tensor, y: Tensor) -> Tensor:
-        g = matrices(g.transpose(*range(1, g.ndim), 0), outputs // groups, columns)
+        g = matrices(_batch_last(g), outputs // groups, columns)
         patches = matrices(windows(y.inputs[0], slides), depth, columns)
         return reshaped(g @ swapaxes(patches, -1, -2), weight.shape)
 
@@ -69,35 +93,61 @@ def convolve(x: Tensor, weight: Tensor, slides: Sequence[Slide]) -> Tensor:
         return _convolve_back(g, y.inputs[1], slides, x.shape)
 
     y = matrices(weight.detach(), outputs // groups, depth) @ matrices(windows(x.detach(), slides), depth, columns)
-    return attach(batch_first(reshaped(y, (outputs, *places, len(x)))), (x, weight), ProductRules((of_x, of_weight)))
+    return attach(_batch_first(reshaped(y, (outputs, *places, len(x)))), (x, weight), ProductRules((of_x, of_weight)))
+
+
+def _by_stride(cells: Tensor, backs: Sequence[_Back]) -> Tensor:
+    """(..., *cells) as (..., *pixels of a stride, *windows that such a pixel is in), with zeros where it is not."""
+    first = cells.ndim - len(backs)
+    for axis, back in enumerate(backs, first):
+        cells = border(cells, axis, *back.cells)
+    cells = cells.reshape(*cells.shape[:first], *[n for back in backs for n in (back.slide.size, back.stride)])
+    seen = range(first, cells.ndim, 2)
+    return flip(cells, tuple(seen)).transpose(*range(first), *[axis + 1 for axis in seen], *seen)
+
+
+def _as_pixels(x: Tensor, backs: Sequence[_Back]) -> Tensor:
+    """(n, channels, *pixels of a stride, *strides) as (n, channels, *sides)."""
+    rank = len(backs)
+    x = x.transpose(0, 1, *[axis for i in range(2, 2 + rank) for axis in (i + rank, i)])
+    x = x.reshape(*x.shape[:2], *[x.shape[axis] * x.shape[axis + 1] for axis in range(2, x.ndim, 2)])
+    return x[(..., *[slice(back.pixels[0], -back.pixels[1] or None) for back in backs])]
 
 
 def _convolve_back(g: Tensor, weight: Tensor, slides: Sequence[Slide], shape: Shape) -> Tensor:
-    """The gradient of a convolution's input, of this shape, as a convolution with the reversed weights.
-
-    With a stride, each pixel meets only every so many cells. So the pixels of one stride are channels of their own.
-    """
-    (n, inputs, *sides), rank = shape, len(slides)
-    backs, starts, split = [], [], []
-    for axis, (side, slide) in enumerate(zip(sides, slides, strict=True), 2):
-        stride, gap, before = slide.stride, slide.gap, slide.before
-        if stride > 1 < gap:
-            weight, gap = spaced(weight, axis, gap), 1
-        spare = -weight.shape[axis] % stride
-        shift = -before % stride if -before % stride <= spare else 0  # lines the first pixel up with a stride, if free
-        weight = border(weight, axis, shift, spare - shift)
-        size, (first, start) = weight.shape[axis] // stride, divmod(before + shift, stride)
-        end = first + math.ceil((start + side) / stride)
-        backs.append(Slide(size, 1, gap, (size - 1) * gap - first, end - g.shape[axis]))
-        starts.append(start)
-        split += [size, stride]
-
-    groups, strides, cells = inputs // weight.shape[1], split[1::2], range(3, 3 + 2 * rank, 2)
-    weight = flip(weight.reshape(groups, len(weight) // groups, weight.shape[1], *split), tuple(cells))
-    weight = weight.transpose(0, *[axis + 1 for axis in cells], 2, 1, *cells)
-    y = convolve(g, weight.reshape(inputs * math.prod(strides), *weight.shape[-rank - 1 :]), backs)
+    """The gradient of a convolution's input, of this shape. The pixels of a stride are channels of their own."""
+    (n, inputs, *sides), rank, backs = shape, len(slides), []
+    for axis, (slide, side) in enumerate(zip(slides, sides, strict=True), 2):
+        if slide.stride > 1:
+            weight, slide = spaced(weight, axis, slide.gap), slide._replace(size=slide.reach, gap=1)
+        backs.append(slide.reversed(side))
+    groups, strides = inputs // weight.shape[1], [back.stride for back in backs]
+    weight = _by_stride(weight.reshape(groups, -1, *weight.shape[1:]), backs)
+    weight = moveaxis(weight, (2, 1), (rank + 1, rank + 2))
+    y = convolve(g, weight.reshape(-1, *weight.shape[rank + 2 :]), [back.slide for back in backs])
     places = y.shape[2:]
-    y = y.reshape(n, groups, *strides, inputs // groups, *places)
-    y = y.transpose(0, 1, rank + 2, *[axis for i in range(rank) for axis in (rank + 3 + i, 2 + i)])
-    y = y.reshape(n, inputs, *[count * stride for count, stride in zip(places, strides, strict=True)])
-    return y[(..., *[slice(start, start + side) for start, side in zip(starts, sides, strict=True)])]
+    y = moveaxis(y.reshape(n, groups, *strides, inputs // groups, *places), rank + 2, 2)
+    return _as_pixels(y.reshape(n, inputs, *strides, *places), backs)
+
+
+def largest_in_windows(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    """(n, channels, *sides) gives (n, channels, *places). Ties share the gradient evenly."""
+    rank, sides = len(slides), x.shape[2:]
+    cells = tuple(range(1, rank + 1))
+
+    def rule(g: Tensor, y: Tensor) -> Tensor:
+        """Each pixel collects its share of the windows that it won."""
+        x, y = y.inputs[0].detach(), y.detach()
+        seen, backs = windows(x, slides, -math.inf), list(map(Slide.reversed, slides, sides))
+        winners = (seen == _batch_last(y)[:, *[None] * rank]) | (seen != seen)
+        share = g / _batch_first(winners.astype(x.dtype).sum(cells))
+
+        # The axes are (channels, *pixels of a stride, *windows that such a pixel is in, *strides, n).
+        y, share = (windows(z, [back.slide for back in backs])[:, *[None] * rank] for z in (y, share))
+        x = windows(x, [Slide(back.stride, back.stride, 1, *back.pixels) for back in backs])
+        x = x[:, *[slice(None)] * rank, *[None] * rank]
+        is_in = _by_stride(filled(tuple([slide.size for slide in slides]), True, BOOL, x.backend), backs)
+        won = ((x == y) | (x != x)) & is_in[..., *[None] * (rank + 1)]
+        return _as_pixels(_batch_first(where(won, share, 0).sum([axis + rank for axis in cells])), backs)
+
+    return attach(_batch_first(windows(x.detach(), slides, -math.inf).max(cells)), (x,), (rule,))

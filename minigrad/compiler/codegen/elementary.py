@@ -104,6 +104,7 @@ def exp(x: Value, tail: Value | None = None) -> Value:
     limit = 1.25 * info.maxexp  # past both overflow and the last subnormal
     n, r = _divide(_clamp(x, -limit, limit), _LN2_PIECES[x.dtype], 2 * (info.maxexp - 1))
     near_one = _polynomial(r if tail is None else r + tail, (1, 1, *_EXP[x.dtype]))
+    near_one = (x < -limit).select(0, near_one)  # a product that underflows is slow, and a mask's -inf is common
     half = n >> 1  # 2^n may be out of range, but its two halves are not
     return near_one * _power_of_two(half, x.dtype) * _power_of_two(n - half, x.dtype)
 

@@ -148,7 +148,11 @@ class Emitter:
         if len(totals) > len(kernel.reductions):
             size = len(totals) * totals[0].lanes
             each = size // len(kernel.reductions)
-            strides = {tile.row_axis: each // tile.rows, tile.axis: 1}
+            strides = {
+                tile.short_axis: each // kernel.short,
+                tile.row_axis: each // kernel.short // tile.rows,
+                tile.axis: 1,
+            }
             buffer = MemoryBuffer(totals[0].dtype, size)
             view = View(buffer, tuple([strides.get(axis, 0) for axis in range(len(kernel.shape))]), 0, True)
             spilled = {node: view._replace(offset=i * each) for i, node in enumerate(kernel.reductions)}
@@ -164,8 +168,8 @@ class Emitter:
             for node, view in kernel.stores.items():
                 lanes.store(view, at.addresses[view], values[node])
 
-        with code.loop(done, tile.rows) as loop:
-            self.sweep(cursor.moved(tile.row_axis, loop.index), width, visit)
+        with code.loop(0, kernel.short) as cells, code.loop(done, tile.rows) as loop:
+            self.sweep(cursor.moved(tile.short_axis, cells.index).moved(tile.row_axis, loop.index), width, visit)
 
     def recur(self, cursor: Cursor, lanes: Lanes) -> None:
         """Run all steps of a recurrence, for one vector of rows."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from minigrad.ir.types import FLOAT64
 # A float32 sum of more steps is taken in pieces of this many, which are added in float64. A tile of several rows has
 # no registers to spare for that, and is a matrix product, of which a BLAS is no more careful.
 SUM_PIECE, PRODUCT_PIECE = 128, 1024
+FEW_STEPS, MANY_ITEMS = 4, 256  # as in pooling: a loop of so few steps is written out, if it runs so often
 
 
 class Reducer:
@@ -28,11 +30,14 @@ class Reducer:
         assert kernel.reduction is not None
         self.kernel, self.tile, self.code, self.whole, self.evaluate = kernel, kernel.tile, whole.code, whole, evaluate
         self.op, self.dtype = kernel.reduction.op, kernel.reduction.dtype
-        self.rows = [(node.args[0], row) for node in kernel.reductions for row in range(kernel.tile.rows)]
+        sources = [node.args[0] for node in kernel.reductions]
+        self.rows = list(itertools.product(sources, range(kernel.short), range(kernel.tile.rows)))
         self.width = width if kernel.across else kernel.tile.width
         self.fused = bool(kernel.factors)
         self.inner = Expression(kernel.inner.nodes[:-1], kernel.inner.loads) if self.fused else kernel.inner
         self.long = SUM_PIECE if kernel.tile.rows == 1 else PRODUCT_PIECE
+        steps = self.steps(range(kernel.kept, len(kernel.shape)))
+        self.is_unrolled = steps <= FEW_STEPS and kernel.tile.rows == 1 and kernel.items >= MANY_ITEMS
 
     def results(self, cursor: Cursor) -> list[Value]:
         """The results of each reduction and row in turn: vectors if they lie along a kept axis, else scalars."""
@@ -92,6 +97,10 @@ class Reducer:
 
     def span(self, at: Cursor, axes: Sequence[int], totals: list[Value], start: Any, stop: Any) -> list[Value]:
         """As `nest`, for the positions from `start` up to `stop` of the first axis."""
+        if self.is_unrolled:
+            for place in range(start, stop, self.step(axes[0])):
+                totals = self.nest(at.moved(axes[0], place), axes[1:], totals)
+            return totals
         with self.code.loop(start, stop, self.step(axes[0]), totals) as loop:
             loop.carried = self.nest(at.moved(axes[0], loop.index), axes[1:], loop.carried)
         return loop.carried
@@ -100,12 +109,12 @@ class Reducer:
         """The totals with one position added."""
         tile, totals = self.tile, list(totals)
         loaded: dict[Any, Value] = {}
-        known: dict[tuple[int, int], dict[Node, Value]] = {}
+        known: dict[tuple[int, ...], dict[Node, Value]] = {}
         vectors = self.vectors(width).items()
-        for number, (source, row) in enumerate(self.rows):
+        for number, (source, cell, row) in enumerate(self.rows):
             for i, (start, lanes) in enumerate(vectors, number * len(totals) // len(self.rows)):
-                here = at.moved(tile.row_axis, row).moved(tile.axis, start)
-                values = self.evaluate(self.inner, here, lanes, known.setdefault((row, start), {}), loaded)
+                here = at.moved(tile.short_axis, cell).moved(tile.row_axis, row).moved(tile.axis, start)
+                values = self.evaluate(self.inner, here, lanes, known.setdefault((cell, row, start), {}), loaded)
                 if self.fused:
                     total = values[source.args[0]].multiply_add(values[source.args[1]], totals[i])
                 else:

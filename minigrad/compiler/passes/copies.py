@@ -85,7 +85,7 @@ class Copies:
     def transposer(self, shape: Shape, source: View, target: View, dtype: DType) -> Kernel:
         along, across = source.strides.index(1), target.strides.index(1)
         rows, lanes = (self.machine.lanes(dtype.itemsize, shape[axis]) for axis in (along, across))
-        tile = Tile(across, lanes, min(lanes, shape[across]), along, min(rows, shape[along]))
+        tile = Tile(across, lanes, min(lanes, shape[across]), along, min(rows, shape[along]), by_panels=True)
         cost = transposing_cost(shape, shape[along], shape[across], self.machine, dtype.itemsize)
         return Kernel("transpose", shape, len(shape), *_copying(source, target, dtype), tile=tile, cost=cost)
 

@@ -20,27 +20,19 @@ def choose_pieces(kernel: Kernel) -> tuple[int, int] | None:
     if not views or math.prod(kernel.shape[kernel.kept :]) < LEAST_TERMS:
         return None
     assert kernel.reduction is not None
-    size = sum(_bytes(kernel, view) for view in views)
+    size = sum(map(kernel.bytes_of, views))
     results = math.prod(kernel.shape[: kernel.kept]) * kernel.reduction.dtype.itemsize
     count = min(size // PIECE_BYTES, size // (LEAST_GAIN * results))
-    strides = [abs(stride) for stride in max(views, key=lambda view: _bytes(kernel, view)).strides]
-    reduced = range(kernel.kept, len(kernel.shape))
-    axis = max(reduced, key=lambda a: (min(kernel.shape[a], FEW_PIECES), strides[a]))
-    is_read_once = all(
-        all(view.strides[: kernel.kept]) for view in views if 2 * LEAST_GAIN * _bytes(kernel, view) > size
-    )
+    large = [view.strides for view in views if 2 * LEAST_GAIN * kernel.bytes_of(view) > size] or [views[0].strides]
+    strides = [min([abs(each[axis]) for each in large]) for axis in range(len(kernel.shape))]
+    axis = max(range(kernel.kept, len(kernel.shape)), key=lambda a: (min(kernel.shape[a], FEW_PIECES), strides[a]))
+    is_read_once = all(strides[: kernel.kept])
     if count < 2 or (is_read_once and max(strides) in strides[: kernel.kept]):
         return None
     extent = kernel.shape[axis]
     best = math.ceil(extent / count)
     even = [length for length in range(best // 2 + 1, min(2 * best, extent // 2) + 1) if not extent % length]
     return axis, min(even, key=lambda length: abs(length - best), default=best)
-
-
-def _bytes(kernel: Kernel, view: View) -> int:
-    assert view.buffer is not None
-    seen = math.prod([size for size, stride in zip(kernel.shape, view.strides, strict=True) if stride])
-    return min(seen, view.buffer.size) * view.buffer.dtype.itemsize
 
 
 def pieces(kernel: Kernel, axis: int, length: int, place: int) -> list[Kernel]:

@@ -15,7 +15,10 @@ SLIDING = 24  # likewise, if it lies along an axis that windows slide on: poolin
 HORIZONTAL = 8  # adding up the lanes of one vector
 OVERLAP = 30  # loading a row of state just after a partial store to the row before it
 MOST_ROWS = 16
-FAR_ROWS = 1.15  # what it costs if a tile's rows are not the nearest ones in memory, which share cache lines
+SHORT = 8  # positions, such as the cells of a window
+LONG_PRODUCT = 256  # terms: for fewer, a second axis of rows is not worth its code
+CACHED_BYTES = 2**18  # a product sweeps no more than this for each row of tiles, so that results can be stored in order
+FAR_ROWS = 1.15  # what it costs if a tile does not take its nearest neighbours in memory, which share cache lines
 BUSY_SUMS = 10  # with fewer running sums in a tile, each multiply-add waits for the one before
 INTERLEAVED = 4  # vectors; it lengthens the code, which pays in a loop's body, or for many results
 MANY_RESULTS = 2**13
@@ -77,20 +80,40 @@ def _choose_sums(kernel: Kernel, axis: int, machine: Machine) -> None:
     # Up to one and a half times the widest, one tile beats two narrow ones.
     vectors = needed if needed <= 1.5 * widest else math.ceil(needed / math.ceil(needed / widest))
     if shared and is_product(kernel):
-
-        def cycles(choice: tuple[int, int, int]) -> float:
-            row_axis, across, rows = choice
-            size = kernel.shape[row_axis]
-            widths = [across] * (needed // across) + [needed % across] * (needed % across > 0)
-            busy = math.ceil(size / rows) * sum([max(width * (rows + 0.4), BUSY_SUMS) for width in widths]) / size
-            return busy * (1 if row_axis == nearest else FAR_ROWS)
-
-        nearest = min(shared, key=lambda a: max([abs(view.strides[a]) for view in kernel.inner.loads.values()]))
         options = [vectors, vectors + 1] if vectors == widest == 2 < needed else [vectors]
-        most = {(a, n): min(machine.accumulators // n, MOST_ROWS, kernel.shape[a]) for a in shared for n in options}
-        choices = [(*pair, rows) for pair, limit in most.items() for rows in range(limit, limit // 2, -1)]
-        tile.row_axis, vectors, tile.rows = min(choices, key=cycles)
+        tile.row_axis, tile.short_axis, vectors, tile.rows = _choose_rows(kernel, shared, options, machine)
+        results = math.prod(kernel.shape[: kernel.kept]) * kernel.reductions[0].dtype.itemsize
+        tile.by_panels = results < CACHED_BYTES or max(map(kernel.bytes_of, vector_loads)) > CACHED_BYTES
     tile.width = min(vectors * tile.lanes, extent)
+
+
+def _choose_rows(
+    kernel: Kernel, shared: list[int], widths: list[int], machine: Machine
+) -> tuple[int, int | None, int, int]:
+    """For a product: the axis of rows, perhaps a short one besides, the vectors across a tile, and its rows."""
+    shape, axis, views = kernel.shape, kernel.tile.axis or 0, kernel.inner.loads.values()
+    needed = math.ceil(shape[axis] / kernel.tile.lanes)
+    nearest = min(shared, key=lambda a: max([abs(view.strides[a]) for view in views]))
+
+    def cycles(choice: tuple[int, int | None, int, int]) -> float:
+        row_axis, short_axis, across, rows = choice
+        sizes = {row_axis: rows} | ({} if short_axis is None else {short_axis: shape[short_axis]})
+        sums = math.prod(sizes.values())
+        loads = sum([math.prod([n for a, n in sizes.items() if v.strides[a]]) for v in views if v.strides[axis]])
+        whole, rest = (max(width * (sums + 0.4 * loads), BUSY_SUMS) for width in (across, needed % across))
+        busy = (needed // across * whole + (needed % across > 0) * rest) / sums
+        repeated = math.ceil(shape[row_axis] / rows) * rows / shape[row_axis]
+        return busy * repeated * FAR_ROWS ** ((row_axis != nearest or short_axis is not None) + (across < widths[0]))
+
+    tiles: list[tuple[int, int | None, int]] = [(a, None, across) for a in shared for across in widths]
+    if math.prod(shape[kernel.kept :]) >= LONG_PRODUCT:
+        pairs = [(a, b) for a in shared for b in shared if a != b and shape[b] <= SHORT]
+        tiles += [(a, b, across) for a, b in pairs for across in range(1, widths[0] + 1)]
+    choices = []
+    for a, b, across in tiles:
+        most = min(machine.accumulators // (across * (1 if b is None else shape[b])), MOST_ROWS, shape[a])
+        choices += [(a, b, across, rows) for rows in range(most, max(most // 2, b is not None), -1)]
+    return min(choices, key=cycles)
 
 
 def _cost(kernel: Kernel, axis: int, lanes: int, turning: Callable[[Node, View, int], float | None]) -> float:
