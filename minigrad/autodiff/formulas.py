@@ -33,6 +33,9 @@ def in_formulas(on_arrays: Callable[..., Any]) -> Callable[[Function], Function]
     return register
 
 
+in_formulas(lambda y, inputs, rules: y)(attach)
+
+
 def formula(function: Callable[..., tuple[Any, ...]]) -> Callable[..., Any]:
     """Make an op of `function(ops, x, *others)`, which is then called without `ops`.
 

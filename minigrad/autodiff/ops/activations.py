@@ -94,12 +94,13 @@ def gelu(x: TensorLike) -> Tensor:
     >>> mg.gelu(mg.tensor([0.0, 100.0]))
     tensor([  0., 100.])
     """
-    x = floating(x)
-    return chain(x, _normal_cdf(x))
+    return _gelu(floating(x))
 
 
 @formula
-def _normal_cdf(ops: Ops, x: Values) -> tuple[Any, ...]:
+def _gelu(ops: Ops, x: Values) -> tuple[Any, ...]:
     bell = ops.exp(-0.5 * x * x)
     tail = scaled_erfc(abs(ops.detach(x)) * math.sqrt(0.5)) * ops.detach(bell) * 0.5
-    return ops.where(x < 0, tail, 1 - tail), lambda g, y: ops.chain(g, bell * (1 / math.sqrt(2 * math.pi)))
+    density = bell * (1 / math.sqrt(2 * math.pi))
+    below = ops.attach(ops.where(x < 0, tail, 1 - tail), (x,), (lambda g, y: ops.chain(g, density),))
+    return ops.chain(x, below), lambda g, y: ops.chain(g, below + ops.chain(x, density))

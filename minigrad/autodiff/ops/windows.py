@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minigrad.autodiff.core import Tensor, attach
+from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import BOOL, filled
 from minigrad.autodiff.ops.arithmetic import where
 from minigrad.autodiff.ops.arranging import flip, moveaxis, swapaxes
-from minigrad.autodiff.ops.shapes import ProductRules, along, border, reshaped, spaced, stack
+from minigrad.autodiff.ops.shapes import ProductRules, along, border, concatenate, reshaped, spaced
 from minigrad.backends import Shape
 
 
@@ -59,11 +60,12 @@ def windows(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
     x = reshaped(x.flatten(), x.shape)  # which makes a library lay it out in that order
     for axis, slide in enumerate(slides, 1):
         x = border(x, axis, max(slide.before, 0), max(slide.after, 0), fill)
-        x = along(x, axis, slice(max(-slide.before, 0), x.shape[axis] + min(slide.after, 0)))
+        if min(slide.before, slide.after) < 0:
+            x = along(x, axis, slice(max(-slide.before, 0), x.shape[axis] + min(slide.after, 0)))
     for slide in reversed(slides):
-        axis = len(slides)  # each new axis of cells moves the next side here
+        x, axis = reshaped(x, (len(x), 1, *x.shape[1:])), len(slides) + 1  # each new axis moves the next side there
         last = x.shape[axis] - slide.reach + 1
-        x = stack([along(x, axis, slice(i, i + last, slide.stride)) for i in range(0, slide.reach, slide.gap)], 1)
+        x = concatenate([along(x, axis, slice(i, i + last, slide.stride)) for i in range(0, slide.reach, slide.gap)], 1)
     return x
 
 
@@ -86,13 +88,15 @@ def convolve(x: Tensor, weight: Tensor, slides: Sequence[Slide]) -> Tensor:
 
     def of_weight(g: Tensor, y: Tensor) -> Tensor:
         g = matrices(_batch_last(g), outputs // groups, columns)
-        patches = matrices(windows(y.inputs[0], slides), depth, columns)
-        return reshaped(g @ swapaxes(patches, -1, -2), weight.shape)
+        is_plain = mode.hook is None and not mode.grad_enabled  # else the patches may have to be differentiated
+        seen = patches if is_plain else matrices(windows(y.inputs[0], slides), depth, columns)
+        return reshaped(g @ swapaxes(seen, -1, -2), weight.shape)
 
     def of_x(g: Tensor, y: Tensor) -> Tensor:
         return _convolve_back(g, y.inputs[1], slides, x.shape)
 
-    y = matrices(weight.detach(), outputs // groups, depth) @ matrices(windows(x.detach(), slides), depth, columns)
+    patches = matrices(windows(x.detach(), slides), depth, columns)
+    y = matrices(weight.detach(), outputs // groups, depth) @ patches
     return attach(_batch_first(reshaped(y, (outputs, *places, len(x)))), (x, weight), ProductRules((of_x, of_weight)))
 
 

@@ -17,6 +17,8 @@ from minigrad.compiler.passes.tiling import rows_vary
 from minigrad.compiler.program import ALIGNMENT, Expression, Kernel, Machine, MemoryBuffer, View
 from minigrad.ir.graph import Node
 
+FAR_BYTES = 2**18  # an array so large is not likely to be in a core's own cache
+
 
 def emit_kernel(
     code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[MemoryBuffer, str], first: Any, last: Any
@@ -68,6 +70,8 @@ class Emitter:
             elif kernel.kind == "scatter":
                 self.scatter(cursor(kernel.inner.loads, kernel.stores), width)
             else:
+                if tile.rows > 1 and kernel.across and (far := self.far_loads()):
+                    self.prefetch(cursor(far), width)
                 reducer = kernel.reduction and Reducer(kernel, self.whole, self.evaluate, width)
                 totals = reducer.results(cursor(kernel.inner.loads)) if reducer else []
                 self.finish(cursor(kernel.outer.loads, kernel.stores), width, totals, done)
@@ -80,6 +84,23 @@ class Emitter:
         for condition, width in ((~is_last, tile.width), (is_last, rest)):
             with code.when(condition):
                 body(width)
+
+    def far_loads(self) -> dict[Node, View]:
+        kernel = self.kernel
+        loads = {node: view for node, view in kernel.outer.loads.items() if not kernel.picks_rows(view)}
+        return {
+            x: view for x, view in loads.items() if self.whole.stride(view) == 1 and kernel.bytes_of(view) >= FAR_BYTES
+        }
+
+    def prefetch(self, cursor: Cursor, width: int) -> None:
+        """Ask for what a tile reads after its sums, which then arrives while they are taken."""
+        code = self.code
+        with code.loop(0, self.tile.rows) as loop:
+            for address in cursor.moved(self.tile.row_axis, loop.index).addresses.values():
+                assert address.dtype is not None
+                for start in range(0, width, ALIGNMENT // address.dtype.itemsize):
+                    pointer = address.moved(code, start).pointer(code)
+                    code.emit(code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 3", "i32 1"))
 
     def sweep(self, cursor: Cursor, width: int, visit: Callable[[Cursor, Lanes], None]) -> None:
         """Visit each vector across a width: the whole ones in a loop, then the partial one."""

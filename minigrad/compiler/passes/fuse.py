@@ -23,6 +23,7 @@ ALONE = ("scatter_add", "put", "concat")  # nothing else joins their kernels
 OWN_KERNEL = (*REDUCTIONS, *ALONE, "loop")  # these read at other indices than they write
 MOST_INSTRUCTIONS = 600  # in an expression or a group, since LLVM's time grows faster than a kernel's length
 LARGE = 2**17  # elements: for so many, a trip to memory costs more than a few instructions do
+MIDDLING = 2**12
 MOST_REPEATED = 24  # instructions, that each user of a large value may spend to work it out again
 SLOW = DEAR.keys() - {"chain"}
 MOST_SEARCHED = 200  # groups, in looking for a cycle: past that, one is assumed, so that compile time stays linear
@@ -102,10 +103,6 @@ def _size(node: Node) -> int:
     return math.prod(node.shape)
 
 
-def _is_large(node: Node, least: int = LARGE) -> bool:
-    return _size(node) >= least
-
-
 def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
     """The roots, each with the instructions of its expression."""
     uses = Counter(arg for node in nodes for arg in set(node.args))
@@ -114,22 +111,30 @@ def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
     roots.update(new_states, (node.args[0] for node in nodes if node.op in (*STRIDED, "take")))
     roots.update(arg for node in nodes if node.op == "loop" for arg in node.args)
     lengths: dict[Node, int] = {}
-    large: dict[Node, set[Node]] = {}  # the large arrays that each node's expression reads
+    reads: dict[Node, set[Node]] = {}  # the arrays of about its size that each node's expression loads
+    origins: dict[Node, Node | None] = {}  # the one such array that it all comes from, if there is just one
 
     def is_better_repeated(node: Node) -> bool:
-        """Whether a node is little work on one large array, which is kept in any case."""
-        if not (_is_large(node) and node.op in ELEMENTWISE and node.op not in SLOW and lengths[node] <= MOST_REPEATED):
-            return False
-        return len(large[node]) < 2 and all(x.op == "input" or uses[x] > 1 for x in large[node])
+        """Whether a node with several users is little work on one large array, which is kept in any case."""
+        is_cheap = node.op in ELEMENTWISE and node.op not in SLOW and lengths[node] <= MOST_REPEATED
+        is_kept = len(reads[node]) < 2 and all(x.op == "input" or uses[x] > 1 for x in reads[node])
+        return is_cheap and is_kept and _size(node) >= LARGE
+
+    def is_better_early(node: Node, user: Node) -> bool:
+        """Whether a node sums up several arrays of one kernel for a later one, as an activation's slope does."""
+        return len(reads[node]) > 1 and origins[node] not in (None, origins[user]) and _size(node) >= MIDDLING
 
     for node in nodes:
-        inlined = [] if node.op in STRIDED else [arg for arg in set(node.args) if arg not in roots]
-        lengths[node] = instructions([node]) + sum([lengths[arg] for arg in inlined])
-        large[node] = {
-            x for arg in node.args for x in ([arg] if arg in roots and arg.op not in ("view", "full") else large[arg])
-        }
-        if node.op in (*STRIDED, "input", "take"):
-            large[node] = {node} if node.op != "view" or _is_large(node.args[0], 2 * _size(node) // 3) else set()
+        if node.op not in ELEMENTWISE:
+            is_small = node.op == "full" or (node.op == "view" and 3 * _size(node.args[0]) < 2 * _size(node))
+            reads[node], origins[node] = set() if is_small else {node}, node
+        else:
+            found = {origins[arg] for arg in node.args if reads[arg]}
+            origins[node] = found.pop() if len(found) == 1 else None
+            roots.update(arg for arg in node.args if is_better_early(arg, node))
+            reads[node] = {x for arg in node.args if reads[arg] for x in ([arg] if arg in roots else reads[arg])}
+        inlined = [] if node.op in STRIDED else [lengths[arg] for arg in set(node.args) if arg not in roots]
+        lengths[node] = instructions([node]) + sum(inlined)
         if lengths[node] > MOST_INSTRUCTIONS or (uses[node] > 1 and not is_better_repeated(node)):
             roots.add(node)
     return {node: lengths[node] for node in roots if node.op not in (*STRIDED, "input", "full", "arange")}
