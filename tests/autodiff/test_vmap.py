@@ -241,6 +241,19 @@ def test_a_member_that_has_left_a_loop_fails_no_check_and_spoils_no_gradient(run
         assert_close(found, expected)
 
 
+def test_a_member_that_has_left_a_loop_spoils_no_gradient_of_a_convolution():
+    layer = mg.nn.Conv1d(1, 1, 2, bias=False)
+
+    def total(start):
+        def step(carry):
+            return carry[0] - 1, carry[1] + layer(mg.log(carry[0] * mg.ones((1, 1, 3)))).sum()
+
+        return mg.while_loop(lambda carry: carry[0] > 0, step, (start, 0.0), max_steps=5)[1]
+
+    mg.vmap(total)(mg.tensor([1.0, 3.0])).sum().backward()
+    assert layer.weight.grad.flatten().tolist() == pytest.approx([2 * np.log(6)] * 2)
+
+
 def test_a_product_in_a_loop_that_only_an_outer_vmap_varies(normal, run, device):
     rows, counts = normal(2, 3), mg.tensor([1, 3, 2], device=device)
 

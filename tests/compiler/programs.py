@@ -12,12 +12,14 @@ import numpy as np
 from hypothesis import strategies as st
 
 import minigrad as mg
+from minigrad.autodiff.ops.windows import Slide, convolve, largest_in_windows
 from minigrad.autodiff.variable import Variable
 from minigrad.staging.trace import Trace
 from tests.op_cases import compiled, trace
 
 SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 70)
 MAX_ELEMENTS, MAX_VALUE = 12_000, 2048
+NAMES = {"mg": mg, "Slide": Slide, "convolve": convolve, "largest_in_windows": largest_in_windows}
 
 #: Exact at exact operands, and smooth.
 LINEAR = [
@@ -27,12 +29,18 @@ LINEAR = [
     *["{a}.transpose({order})", "{a}.reshape({shape})", "mg.broadcast_to({a}, {wider})", "{a}[{key}]", "{a}[{key}]"],
     *["mg.concatenate([{a}, {joined}, {a}], {axis})", "mg.stack([{a}, -{a}], {axis})", "mg.pad({a}, {widths})"],
     *["{a}.astype('float32')", "{a}.astype('float64')", "mg.where({mask}, {a}, {b})"],
+    *[
+        "mg.stack([{shifted}], {axis})",
+        "({a}.reshape({factors}) * 2).sum({axis})",
+        "convolve({a}, {filters}, {slides})",
+    ],
 ]
 #: With a jump or a kink, so for exact operands only.
 SHARP = [
     *["abs({a})", "mg.relu({a})", "mg.maximum({a}, {b})", "mg.minimum({a}, {b})", "mg.clip({a}, -1, 2)"],
     *["{a} < {b}", "{a} == {b}", "{a}.astype('bool')", "mg.where(abs({a}) < 99, {a}, 0).astype('int32')"],
     *["{a}.max({axes})", "{a}.min({axes})", "{a}.argmax({axis})", "{a}[{a}.argmin(0)]", "{a} // 2", "{a} % 3"],
+    "largest_in_windows({a} * 1.0, {pools})",
 ]
 #: Smooth, but rounded.
 ROUNDED = [
@@ -82,7 +90,7 @@ class Program:
         parameters = [x for name, x in tensors.items() if name[0] == "p"]
 
         def function(*given):
-            names = {"mg": mg, **tensors, **dict(zip(arguments, given, strict=True))}
+            names = {**NAMES, **tensors, **dict(zip(arguments, given, strict=True))}
             exec("\n".join(self.lines), names)
             outputs = [names[name] for name in self.outputs]
             weighted = [y * (np.arange(y.size) % 5 - 1).reshape(y.shape) for y in outputs if y.requires_grad]
@@ -103,10 +111,10 @@ def _tensor(name, array, device="cpu"):
 class _Writer:
     """Writes a program a line at a time, and runs each line to learn its shape. As a mapping, it fills templates."""
 
-    def __init__(self, seed, finite, loops):
-        self.loops = loops
+    def __init__(self, seed, finite, loops, images):
+        self.loops, self.images = loops, images
         self.random, self.numbers, self.finite = random.Random(seed), np.random.default_rng(seed), finite
-        self.program, self.names, self.rounded = Program(), {"mg": mg}, set()
+        self.program, self.names, self.rounded = Program(), dict(NAMES), set()
         self.dtype = self.random.choice(["float32", "float32", "float64"])
         self.values = [self.new_input(self.new_shape(), "p")]
 
@@ -114,7 +122,7 @@ class _Writer:
         return self.random.choice(SIZES) if self.random.random() < 0.99 else 0
 
     def new_shape(self):
-        rank = self.random.choice([0, 1, 1, 2, 2, 2, 2, 3, 3, 4])
+        rank = self.random.choice([3, 4] if self.images else [0, 1, 1, 2, 2, 2, 2, 3, 3, 4])
         while math.prod(shape := [self.size() for _ in range(rank)]) > MAX_ELEMENTS // 2:
             pass
         return shape
@@ -176,6 +184,29 @@ class _Writer:
                 return [(pick.randint(0, 2), pick.randint(0, 2)) for _ in shape]
             case "key":
                 return ", ".join(self.index(n) for n in shape[: pick.randint(0, rank) + 1]) or "None"
+            case "factors":
+                parts = [pick.choice([part for part in range(1, n + 1) if not n % part]) for n in shape]
+                return [size for n, part in zip(shape, parts, strict=True) for size in (part, n // part)]
+            case "shifted":
+                axis = pick.choice(range(rank))
+                length, gap, step = pick.randint(1, shape[axis]), pick.choice([1, 1, 2, -1]), pick.choice([1, 1, 2, -1])
+                starts = range(shape[axis] - length + 1)[::gap][:4]
+                return ", ".join(f"{self['a']}[{':, ' * axis}{i}:{i + length}][{':, ' * axis}::{step}]" for i in starts)
+            case "slides" | "pools":
+                return [self.slide(side, name == "pools") for side in shape[2:] or [0]]
+            case "filters":
+                groups = pick.choice([count for count in range(1, shape[1] + 1) if not shape[1] % count])
+                outputs = groups * (self.size() if groups < 3 else pick.randint(1, 2)) or groups
+                return self.like([outputs, shape[1] // groups, *[slide.size for slide in self["slides"]]])
+
+    def slide(self, side, is_pooling):
+        pick = self.random
+        size, gap = pick.randint(1, 4), 1 if is_pooling else pick.choice([1, 1, 2, 3])
+        padding = pick.randint(0, size // 2 if is_pooling else 3)
+        slide = Slide(size, pick.choice([1, 1, 2, 3]), gap, padding, padding)
+        if not side or slide.places(side) < 1:
+            raise ValueError("no window fits")
+        return slide
 
     def index(self, size):
         pick = self.random
@@ -185,7 +216,9 @@ class _Writer:
         return str(pick.choice([*slices, rows[0], rows]))
 
     def add_value(self):
-        template = self.random.choice(LINEAR + SHARP + ROUNDED * self.finite)
+        template = self.random.choice(
+            LINEAR + SHARP + ROUNDED * self.finite + [LINEAR[-1], SHARP[-1]] * 20 * self.images
+        )
         self.chosen = {"a": self.random.choice(self.values[-1:] * len(self.values) + self.values)}
         expression = template.format_map(self)
         for _ in range(self.loops and self.random.choice([0, 1, 1, 1, 2])):
@@ -213,9 +246,12 @@ class _Writer:
         self.program.lines.append(line)
 
 
-def random_program(seed, length, finite, loops=False):
-    """A program of `length` lines. Unless it is `finite`, its inputs hold NaN and infinity, and its ops are exact."""
-    writer = _Writer(seed, finite, loops)
+def random_program(seed, length, finite, loops=False, images=False):
+    """A program of `length` lines. Unless it is `finite`, its inputs hold NaN and infinity, and its ops are exact.
+
+    With `images`, many of its lines are convolutions and pooling.
+    """
+    writer = _Writer(seed, finite, loops, images)
     program = writer.program
     while len(program.lines) < length or len(writer.values) < 2:
         arrays = dict(program.arrays)

@@ -48,6 +48,34 @@ def test_memory_does_not_grow_with_a_chain_of_layers():
     assert arena(30) == arena(3)
 
 
+@pytest.mark.parametrize("options", [{}, {"stride": 2}, {"dilation": 2, "groups": 16}])
+def test_a_convolution_and_its_gradients_write_out_no_windows(options):
+    layer, x = mg.nn.Conv2d(16, 16, 5, padding=2, **options), mg.ones((8, 16, 20, 20))
+    program, _ = program_of(lambda x: [mg.grad(lambda x: layer(x).var())(x), *gradients(layer, x)], x)
+    assert program.arena_bytes < 10 * 4 * x.size  # the windows alone are 25 times as large
+
+
+def gradients(layer, x):
+    layer(x).var().backward()
+    return [parameter.grad for parameter in layer.parameters()]
+
+
+def test_a_reshape_does_not_part_a_product_from_what_follows():
+    layer = mg.nn.Dense(32, 32)
+    _, (kernel,) = program_of(lambda x: [x + mg.tanh(layer(x))], mg.ones((3, 16, 32)))
+    assert kernel.shape == (48, 32, 32)
+
+
+def test_sums_over_one_array_share_a_kernel():
+    _, (kernel,) = program_of(lambda x: [x.sum(0) + mg.exp(x).sum(0)], mg.ones((40, 32)))
+    assert len(kernel.reductions) == 2
+
+
+def test_a_long_sum_has_items_for_many_threads():
+    _, (partial, _) = program_of(lambda x: [x.sum(0)], mg.ones((2**17, 8)))
+    assert partial.items >= 16
+
+
 def test_no_state_is_written_before_the_checks_are_known():
     count, table = mg.nn.Buffer(mg.zeros(())), mg.ones(5)
 

@@ -73,6 +73,24 @@ def test_an_empty_batch_gives_an_empty_result(make, shape):
     assert layer(np.ones((0, *shape[1:]))).shape == (0, *layer(np.ones(shape)).shape[1:])
 
 
+@pytest.mark.parametrize("name", ["conv", "conv in groups", "overlapping pool"])
+def test_windows_have_gradients_of_gradients_for_each_member(name):
+    make, shape = LAYERS[name]
+    layer, x = make().astype("float64"), mg.random.normal((2, *shape), dtype="float64")
+
+    def slopes(x):
+        of_layer, of_x = mg.grad(lambda layer, x: mg.sin(layer(x)).sum(), argnums=(0, 1))(layer, x)
+        return sum(mg.sin(slope).sum() for slope in (of_x, *of_layer))
+
+    assert mg.gradcheck(slopes, x[0])
+    np.testing.assert_allclose(mg.vmap(slopes)(x).numpy(), [slopes(member).item() for member in x])
+    np.testing.assert_allclose(mg.jvp(slopes, x[0], x[1])[1].item(), (mg.grad(slopes)(x[0]) * x[1]).sum().item())
+
+
+def test_ties_in_overlapping_windows_share_the_gradient():
+    assert mg.grad(lambda x: nn.MaxPool1d(2, 1)(x).sum())(mg.tensor([[1.0, 1.0, 0.0]])).tolist() == [[0.5, 1.5, 0]]
+
+
 def test_dense_casts_its_input(device):
     layer = nn.Dense(2, 1).to(device)
     y = layer(np.ones((1, 2)))

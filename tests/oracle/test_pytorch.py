@@ -104,6 +104,16 @@ def test_convolutions(data, rank, groups, inputs, outputs):
     gradients_agree((x, their_x), *pairs)
 
 
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(1, 5), st.integers(1, 4), st.integers(0, 2)), min_size=1, max_size=2))
+def test_max_pooling(axes):
+    arguments = list(zip(*[(size, stride, min(padding, size // 2)) for size, stride, padding in axes], strict=True))
+    ours, theirs = (getattr(nn, f"MaxPool{len(axes)}d")(*arguments) for nn in (mg.nn, torch.nn))
+    x, their_x = both(draw(2, 3, *(7, 10)[: len(axes)]))
+    backward(ours(x), theirs(their_x))
+    gradients_agree((x, their_x))
+
+
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("keys", [None, 5])
 @pytest.mark.parametrize("mask_axes", [None, "k", "qk", "n1k", "nqk", "nhqk"])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from minigrad.autodiff.core import Tensor, attach
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import BOOL, filled
+from minigrad.autodiff.operands import BOOL, filled, promote
 from minigrad.autodiff.ops.arithmetic import where
 from minigrad.autodiff.ops.arranging import flip, moveaxis, swapaxes
 from minigrad.autodiff.ops.shapes import ProductRules, along, border, concatenate, reshaped, spaced
@@ -79,6 +79,7 @@ def _batch_first(y: Tensor) -> Tensor:
 
 def convolve(x: Tensor, weight: Tensor, slides: Sequence[Slide]) -> Tensor:
     """(n, inputs, *sides) by (outputs, inputs // groups, *cells) gives (n, outputs, *places)."""
+    x, weight = promote(x, weight)
     groups, outputs, depth = x.shape[1] // weight.shape[1], len(weight), math.prod(weight.shape[1:])
     places = [slide.places(side) for slide, side in zip(slides, x.shape[2:], strict=True)]
     columns = math.prod(places) * len(x)

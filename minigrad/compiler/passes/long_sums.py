@@ -7,17 +7,22 @@ import math
 from dataclasses import replace
 
 from minigrad.compiler.program import Expression, Kernel, Tile, View
+from minigrad.ir.graph import Node
 
 PIECE_BYTES = 2**18  # of the operands of one piece
 LEAST_TERMS = 1024
-FEW_PIECES = 4
+FEW_PIECES = 4  # an axis with fewer positions is cut only if there is no other
 LEAST_GAIN = 4  # the operands are at least this many times as large as all partial results together
+
+
+def is_long(reduction: Node) -> bool:
+    return math.prod(reduction.args[0].shape) >= LEAST_TERMS * math.prod(reduction.shape)
 
 
 def choose_pieces(kernel: Kernel) -> tuple[int, int] | None:
     """The reduced axis to cut, and the length of a piece along it."""
     views = [view for view in kernel.inner.loads.values() if view.buffer and not kernel.picks_rows(view)]
-    if not views or math.prod(kernel.shape[kernel.kept :]) < LEAST_TERMS:
+    if not views:
         return None
     assert kernel.reduction is not None
     size = sum(map(kernel.bytes_of, views))
@@ -43,11 +48,12 @@ def pieces(kernel: Kernel, axis: int, length: int, place: int) -> list[Kernel]:
     whole, rest = divmod(kernel.shape[axis], length)
     kernels = []
     for first, count, size in [(0, whole, length), (whole, 1, rest)][: 1 + (rest > 0)]:
-        loads = {
-            node: View(buffer, (*s[:place], s[axis] * length, *s[place:]), offset + s[axis] * length * first)
-            for node, (buffer, s, offset, *_) in kernel.inner.loads.items()
-        }
         shape = (*kernel.shape[:place], count, *kernel.shape[place:axis], size, *kernel.shape[axis + 1 :])
+        loads = {}
+        for node, (buffer, old, offset, *_) in kernel.inner.loads.items():
+            strides = [*old[:place], old[axis] * length * (count > 1), *old[place:]]
+            strides[axis + 1] *= size > 1  # no view moves along an axis of size 1
+            loads[node] = View(buffer, tuple(strides), offset + old[axis] * length * first)
         inner, outer = Expression(kernel.inner.nodes, loads), Expression([*kernel.reductions], {})
         kernels.append(
             replace(kernel, shape=shape, kept=kernel.kept + 1, outer=outer, stores={}, inner=inner, tile=Tile())

@@ -11,7 +11,7 @@ from minigrad.backends import Shape
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.copies import Copies
 from minigrad.compiler.passes.fuse import STRIDED, Group, bases, fuse
-from minigrad.compiler.passes.long_sums import LEAST_TERMS, choose_pieces, pieces
+from minigrad.compiler.passes.long_sums import choose_pieces, is_long, pieces
 from minigrad.compiler.passes.lower_loops import lower_loop
 from minigrad.compiler.passes.tiling import choose_tile
 from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Task, View
@@ -167,7 +167,7 @@ class Lowering:
     def reduce_pieces(self, nodes: Sequence[Node]) -> None:
         """If reductions are long, add the kernels that reduce pieces. They are then short ones, of those results."""
         shape = nodes[0].shape
-        if math.prod(nodes[0].args[0].shape) < LEAST_TERMS * math.prod(shape):
+        if not is_long(nodes[0]):
             return
         kernel = self.kernel(nodes, {})
         joined = _join_axes(kernel)
