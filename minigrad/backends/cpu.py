@@ -29,6 +29,7 @@ _OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operato
 _OPERATORS |= {"bitwise_xor": operator.xor, "bitwise_right_shift": operator.rshift}
 
 SHORT_ROW = 32  # NumPy pays for each row that it reduces, so shorter ones are quicker as columns
+FEW_ROWS = 512  # of a table, whose sums take less time than finding the rows that are used
 MANY_CHOICES = 2048  # `np.where` branches on each element, so more are quicker by arithmetic on their bits
 
 
@@ -116,7 +117,12 @@ class NumPyBackend(Backend):
         return x.take(rows, 0) if x.flags.c_contiguous else x[rows]  # `take` would first copy all of a view
 
     def scatter_add(self, x: Array, rows: Array, size: int) -> Array:
-        return quiet_context().run(super().scatter_add, x, rows, size)
+        if size <= FEW_ROWS + 2 * len(rows):
+            return quiet_context().run(super().scatter_add, x, rows, size)
+        present, rows = np.unique(rows, return_inverse=True)  # a large table needs no sums for its other rows
+        sums = np.zeros((size, *x.shape[1:]), x.dtype)
+        sums[present] = self.scatter_add(x, rows, len(present))
+        return sums
 
     def require(self, ok: Array, values: Array, error: Callable[[Any], Exception]) -> None:
         if np.count_nonzero(ok) < ok.size:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Any, Self
 
-from minigrad.autodiff import Tensor, random, where, zeros
+from minigrad.autodiff import Tensor, random, zeros
+from minigrad.autodiff.formulas import Ops, Values, formula
 from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, as_tensor, floating, operand_for
 from minigrad.autodiff.ops.indexing import take_rows
+from minigrad.autodiff.ops.shapes import affine
 from minigrad.autodiff.variable import Parameter
 from minigrad.backends import Shape
 from minigrad.nn.activations import Activation, activation_of, name_of
@@ -62,9 +64,7 @@ class Dense(Layer):
         x = as_tensor(x, weight.dtype, weight.backend)
         if x.shape[-1:] != weight.shape[:1]:
             raise ValueError(_misfit(x.shape, len(weight)))
-        y = x @ weight
-        if self.bias is not None:
-            y = y + self.bias.value()
+        y = x @ weight if self.bias is None else affine(x, weight, self.bias.value())
         return y if self.activation is None else self.activation(y)
 
     def config(self) -> dict[str, Any]:
@@ -129,6 +129,14 @@ class Sequential(Layer):
         return list(enumerate(self.layers))
 
 
+@formula
+def _thinned(ops: Ops, x: Values, kept: Values, scale: float) -> tuple[Any, ...]:
+    def thin(values: Values, _: Values = None) -> Values:  # it is linear, and its own gradient rule
+        return ops.where(kept, values * scale, 0)
+
+    return thin(ops.detach(x)), thin
+
+
 class Dropout(Layer):
     """In training, zero each element with probability `p` and divide the others by `1 - p`. Otherwise, nothing.
 
@@ -143,7 +151,7 @@ class Dropout(Layer):
         x = floating(x)
         if not self.training or self.p == 0:
             return x
-        return where(random.survivors(x, self.p), x * (1 / (1 - self.p) if self.p < 1 else 0), 0)
+        return _thinned(x, random.survivors(x, self.p), 1 / (1 - self.p) if self.p < 1 else 0)
 
     def config(self) -> dict[str, Any]:
         return {"p": self.p}

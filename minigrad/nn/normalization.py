@@ -5,6 +5,7 @@ from typing import Any
 from minigrad.autodiff import Tensor, ones, sqrt, zeros
 from minigrad.autodiff.formulas import Ops, Values, formula
 from minigrad.autodiff.operands import TensorLike, as_tensor
+from minigrad.autodiff.ops.arithmetic import multiply_add
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.backends import Shape
@@ -83,7 +84,7 @@ class BatchNorm(Layer):
         else:
             x = x - reshaped(self.running_mean.value(), channels)
             weight = weight / sqrt(self.running_var + self.eps)
-        return x * reshaped(weight, channels) + reshaped(self.bias.value(), channels)
+        return multiply_add(x, reshaped(weight, channels), reshaped(self.bias.value(), channels))
 
     def config(self) -> dict[str, Any]:
         return {"n": len(self.weight), "momentum": self.momentum, "eps": self.eps}
@@ -106,7 +107,7 @@ class LayerNorm(Layer):
         n = len(self.weight)
         if x.shape[-1:] != (n,):
             raise ValueError(f"expected shape (..., {n}), not {x.shape}")
-        return _by_row(x, self.eps) * self.weight + self.bias
+        return multiply_add(_by_row(x, self.eps), self.weight.value(), self.bias.value())
 
     def config(self) -> dict[str, Any]:
         return {"n": len(self.weight), "eps": self.eps}

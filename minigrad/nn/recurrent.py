@@ -5,6 +5,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from minigrad.autodiff import Tensor, arange, concatenate, random, scan, sigmoid, split, tanh, where, zeros
 from minigrad.autodiff.operands import TensorLike, as_tensor
+from minigrad.autodiff.ops.shapes import affine
 from minigrad.autodiff.variable import Parameter
 from minigrad.nn.checks import count_of, indices_of
 from minigrad.nn.module import Layer
@@ -77,7 +78,7 @@ class _Recurrent(Layer):
         """The function from a state and an input to the next state, with the weights of one direction."""
         suffix = "_reverse" if reverse else ""
         weight_ih, weight_hh, bias_ih, bias_hh = (getattr(self, name + suffix).T for name in WEIGHTS)
-        return lambda state, x: self.cell(x @ weight_ih + bias_ih, state[0] @ weight_hh + bias_hh, state)
+        return lambda state, x: self.cell(affine(x, weight_ih, bias_ih), affine(state[0], weight_hh, bias_hh), state)
 
     def _input(self, given: TensorLike, *axes: str) -> Tensor:
         x, inputs = as_tensor(given, self.weight_ih.dtype, self.weight_ih.backend), self.weight_ih.shape[1]

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 from itertools import accumulate, chain, pairwise
-from operator import is_not
+from operator import attrgetter, is_not
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from minigrad.autodiff.core import Function, Tensor
 from minigrad.autodiff.operands import CPU
-from minigrad.autodiff.variable import Buffer, Parameter
-from minigrad.backends import Array
+from minigrad.autodiff.variable import Buffer, Parameter, clock
 
 State: TypeAlias = dict[str, Buffer]
 Member: TypeAlias = tuple[Parameter, Any, State]  # a parameter, its gradient or None, and its state
 
 BLOCK_SIZE = 2**15  # elements: beyond this, copying them together costs more than the ops that it spares
 
+_current = attrgetter("current")
 _elementwise: set[Callable[..., Any]] = set()
 
 
@@ -44,7 +44,7 @@ class Block:
         values = {name: [buffer.value() for buffer in buffers] for name, buffers in self.buffers.items()}
         self.state = {name: Buffer(self.end_to_end(v) if v[0].shape else v[0]) for name, v in values.items()}
         self.first_state = {name: buffer.current for name, buffer in self.state.items()}
-        self.handed_out = [variable.current for variable in self.variables]
+        self.handed_out = list(map(_current, self.variables))
 
     def end_to_end(self, tensors: list[Any]) -> Tensor:
         return Tensor(np.concatenate([x.array for x in tensors], axis=None), self.dtype, CPU)
@@ -54,20 +54,26 @@ class Block:
 
     def assign(self, value: Tensor) -> None:
         self.joined = value
-        self._hand_out(value.array, self.parameters)
+        self._hand_out(value, self.parameters)
         for name, buffer in self.state.items():
             if buffer.current is not self.first_state[name]:
-                self._hand_out(buffer.current.array, self.buffers[name])
-        self.handed_out = [variable.current for variable in self.variables]
+                self._hand_out(buffer.current, self.buffers[name])
+        self.handed_out = list(map(_current, self.variables))
+        clock.now = object()
 
-    def _hand_out(self, whole: Array, variables: list[Any]) -> None:
+    def _hand_out(self, whole: Tensor, variables: list[Any]) -> None:
+        """As `store` does, in half its time. Having been read, none of the variables is `private`."""
+        array, dtype = whole.array, whole.dtype
         for variable, place in zip(variables, self.places, strict=True):
-            shape = variable.shape
-            variable.store(whole[place].reshape(shape) if len(shape) > 1 else whole[place] if shape else whole)
+            if not variable.shape:
+                variable.current = whole
+            else:
+                part = array[place] if len(variable.shape) == 1 else array[place].reshape(variable.shape)
+                variable.current = Tensor(part, dtype, CPU, variable.history)
 
     def is_stale(self) -> bool:
         """Whether anything else has changed its parameters or their state."""
-        return any(map(is_not, self.handed_out, [variable.current for variable in self.variables]))
+        return any(map(is_not, self.handed_out, map(_current, self.variables)))
 
 
 class Blocks:

@@ -1,6 +1,9 @@
 """Optimizers that take one step for each gradient."""
 
+from typing import Any
+
 from minigrad.autodiff import Tensor, sqrt, zeros_like
+from minigrad.autodiff.formulas import Ops, Values, formula
 from minigrad.autodiff.operands import TensorLike
 from minigrad.autodiff.variable import Buffer, Parameter
 from minigrad.nn.checks import amount_of
@@ -97,16 +100,25 @@ class Adam(Optimizer):
         return value - self._move(grad, state, lr)
 
     def _move(self, grad: Tensor, state: State, lr: Tensor) -> Tensor:
-        first, second = self.betas
-        # The t-th gradient has a share of `(1 - first) / (1 - first ** t)`, so the mean needs no correction.
-        mean, share = state["mean"].value(), state["mean_share"].value()
-        mean = mean + (grad - mean) * share
-        state["mean"].assign(mean)
-        state["mean_share"].assign(share / (share + first))
-        # Squares are corrected only after their root is taken, which is less apt to overflow.
-        square = _accumulate(state["square"], second, grad * (1 - second) * grad)
-        correction = sqrt(_accumulate(state["square_mass"], second, 1 - second))
-        return lr * correction * mean / (sqrt(square) + correction * self.eps)
+        buffers = [state[name] for name in ("mean", "square", "mean_share", "square_mass")]
+        move, *values = _adam(grad, *[buffer.value() for buffer in buffers], lr, *self.betas, self.eps)
+        for buffer, value in zip(buffers, values, strict=True):
+            buffer.assign(value)
+        return move
+
+
+@formula
+def _adam(ops: Ops, grad: Values, *others: Values) -> tuple[Any, ...]:
+    """The move, which has no gradient, and the next state."""
+    mean, square, share, mass, lr, first, second, eps = others
+    # The t-th gradient has a share of `(1 - first) / (1 - first ** t)`, so the mean needs no correction.
+    mean = mean + (grad - mean) * share
+    # Squares are corrected only after their root is taken, which is less apt to overflow.
+    square = square * second + grad * (1 - second) * grad
+    mass = mass * second + (1 - second)
+    correction = ops.sqrt(mass)
+    move = lr * correction * mean / (ops.sqrt(square) + correction * eps)
+    return move, None, mean, square, share / (share + first), mass
 
 
 class AdamW(Adam):

@@ -186,11 +186,11 @@ class Optimizer(HoldsVariables):
     def _follow(self) -> None:
         """Keep state beside its parameter, which may have been moved or cast since the last step."""
         for parameter, state in zip(self.parameters, self.states, strict=True):
+            dtype, backend = parameter.dtype, parameter.backend
             for value in state.values():
-                is_cast = value.dtype is not parameter.dtype and value.dtype.kind == "f"
-                if is_cast or value.backend is not parameter.backend:
+                if value.backend is not backend or (value.dtype is not dtype and value.dtype.kind == "f"):
                     with using(hook=None):
-                        value.convert(parameter.device, parameter.dtype if is_cast else None)
+                        value.convert(backend.name, dtype if value.dtype.kind == "f" else None)
         if self.steps.backend is not self.parameters[0].backend:
             with using(hook=None):
                 for value in (self.steps, self._rate, *(x for group in self.groups for x in group.state.values())):

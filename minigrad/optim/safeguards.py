@@ -3,12 +3,14 @@
 import functools
 import warnings
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.variable import Variable, assign_together
 
 IDLE_AT_THE_START, IDLE_LATER = 3, 50  # so many steps in a row with no gradient at all are taken for a mistake
+_CONTAINERS = (list, tuple, dict)
 
 
 def whole_or_none(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,9 +41,9 @@ def whole_or_none(step: Callable[..., Any]) -> Callable[..., Any]:
 
 def _variables_of(optimizer: Any) -> list[Variable]:
     """The parameters and their state, and any variables that a subclass keeps in an attribute, a list or a dict."""
-    found = [value for state in optimizer.states for value in state.values()]
+    found = list(chain.from_iterable(map(dict.values, optimizer.states)))
     for value in vars(optimizer).values():
-        if type(value) in (list, tuple, dict):
+        if type(value) in _CONTAINERS:
             members = value.values() if type(value) is dict else value
             if isinstance(next(iter(members), None), Variable):  # a long log of numbers is not searched
                 found += [member for member in members if isinstance(member, Variable)]

@@ -75,3 +75,11 @@ def test_nothing_can_be_picked_from_an_empty_axis(device):
 def test_narrow_indices_do_not_overflow(device):
     x = mg.arange(400 * 400, device=device).reshape(400, 400)
     assert x[np.int8([-1]), np.uint8([255])].tolist() == [399 * 400 + 255]
+
+
+def test_the_gradient_of_a_few_rows_of_a_large_table(device):
+    table, rows = mg.zeros((3000, 2), device=device, requires_grad=True), [2999, 7, 0, 7]
+    table[rows].backward(mg.arange(8.0, device=device).reshape(4, 2))
+    expected = np.zeros((3000, 2))
+    expected[[2999, 7, 0]] = [[0, 1], [8, 10], [4, 5]]
+    np.testing.assert_array_equal(table.grad.numpy(), expected)

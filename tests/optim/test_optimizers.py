@@ -210,7 +210,7 @@ def test_clipping_scales_all_gradients_together(scale, device):
     [
         (lambda w: optim.SGD([]), ValueError, "no parameters"),
         (lambda w: optim.SGD([w * 2]), TypeError, "not Tensor"),
-        (lambda w: optim.SGD(mg.nn.Dense(1, 1)), TypeError, r"parameters\(\), not Dense"),
+        (lambda w: optim.SGD(mg.nn.Dense(1, 1)), TypeError, "not Dense; pass model.parameters"),
         (lambda w: optim.SGD([w], lr=-1), ValueError, "lr .* not -1"),
         (lambda w: optim.SGD([w], lr=np.nan), ValueError, "lr .* not nan"),
         (lambda w: optim.SGD([w], nesterov=True), ValueError, "momentum"),

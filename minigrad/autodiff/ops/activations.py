@@ -8,7 +8,7 @@ from minigrad.autodiff.formulas import Ops, Values, formula, rule_formula
 from minigrad.autodiff.operands import TensorLike, apply, floating, operand_for
 from minigrad.autodiff.ops.arithmetic import chain, pass_through, where
 from minigrad.autodiff.ops.functions import exp, expm1, log1p
-from minigrad.autodiff.ops.special import scaled_erfc
+from minigrad.autodiff.ops.special import normal_tail
 
 
 @method()
@@ -100,7 +100,7 @@ def gelu(x: TensorLike) -> Tensor:
 @formula
 def _gelu(ops: Ops, x: Values) -> tuple[Any, ...]:
     bell = ops.exp(-0.5 * x * x)
-    tail = scaled_erfc(abs(ops.detach(x)) * math.sqrt(0.5)) * ops.detach(bell) * 0.5
     density = bell * (1 / math.sqrt(2 * math.pi))
-    below = ops.attach(ops.where(x < 0, tail, 1 - tail), (x,), (lambda g, y: ops.chain(g, density),))
+    below = abs((x >= 0).astype(x.dtype) - normal_tail(ops.detach(x), ops.detach(bell)))
+    below = ops.attach(below, (x,), (lambda g, y: ops.chain(g, density),))
     return ops.chain(x, below), lambda g, y: ops.chain(g, below + ops.chain(x, density))

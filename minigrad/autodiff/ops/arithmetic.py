@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad.autodiff.core import Rule, Tensor, attach, method
 from minigrad.autodiff.formulas import in_formulas
-from minigrad.autodiff.mode import engine
+from minigrad.autodiff.mode import engine, mode
 from minigrad.autodiff.operands import (
     BOOL,
     CPU,
@@ -76,6 +76,16 @@ def chain(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 _PRODUCT_RULES: tuple[Rule, Rule] = (lambda g, y: chain(g, y.inputs[1]), lambda g, y: chain(g, y.inputs[0]))
+
+
+def multiply_add(
+    a: Tensor, b: Tensor, bias: Tensor, primitive: str = "multiply", rules: Any = _PRODUCT_RULES
+) -> Tensor:
+    """`a * b + bias`, or likewise another product of `a` and `b`. A plain eager call makes one op of the two."""
+    if mode.hook is None and a.backend is b.backend is bias.backend is CPU and a.dtype is b.dtype is bias.dtype:
+        total = CPU.add(getattr(CPU, primitive)(a.array, b.array), bias.array)
+        return attach(Tensor(total, a.dtype, CPU), (a, b, bias), (*rules, pass_through))
+    return apply(primitive, (a, b), rules) + bias
 
 
 @method("__truediv__", "__rtruediv__")

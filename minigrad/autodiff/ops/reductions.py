@@ -86,21 +86,24 @@ def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     return apply("sum", (x,), (spread,), (axes, keepdims))
 
 
-def _sum_by_product(x: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
-    ones, shape = _ones_for(x.shape, x.dtype, axes, keepdims)
-    return CPU.sum(x, axes, keepdims) if ones is None else ones.dot(x.reshape(len(ones), -1)).reshape(shape)[()]
-
-
 @functools.lru_cache(maxsize=512)
-def _ones_for(shape: Shape, dtype: DType, axes: Shape, keepdims: bool) -> tuple[np.ndarray | None, Shape]:
-    terms = math.prod([shape[axis] for axis in axes])
-    suits = 1 < terms <= LONG_SUM and axes[-1] == len(axes) - 1 and 0 < math.prod(shape) <= ONE_THREAD
-    return np.ones(terms, dtype) if suits else None, reduced_shape(shape, axes, keepdims)
+def _adder(shape: Shape, dtype: DType, axes: Shape, keepdims: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """The quickest function for this sum. As a product with ones, a short one takes a third of the time."""
+    terms, result = math.prod([shape[axis] for axis in axes]), reduced_shape(shape, axes, keepdims)
+    if 1 < terms <= LONG_SUM and 0 < math.prod(shape) <= ONE_THREAD:
+        ones = np.ones((1, terms) if keepdims else terms, dtype)
+        if axes == (0,) and len(shape) == 2:
+            return ones.dot
+        if axes == (len(shape) - 1,):  # a product for each row, so that equal rows have equal sums
+            return functools.partial(np.vecdot, ones.ravel(), keepdims=keepdims)
+        if axes[-1] == len(axes) - 1:
+            return lambda x: ones.dot(x.reshape(terms, -1)).reshape(result)[()]
+    return lambda x: CPU.sum(x, axes, keepdims)
 
 
-@in_formulas(_sum_by_product)
+@in_formulas(lambda x, axes, keepdims: _adder(x.shape, x.dtype, axes, keepdims)(x))
 def quick_sum(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    """`summed`. On arrays, rows are added by a product with ones, so equal columns may differ by rounding."""
+    """`summed`. On arrays, the sums of equal columns may differ by rounding."""
     return summed(x, axes, keepdims)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from minigrad.autodiff.core import Rule, Tensor, method
 from minigrad.autodiff.formulas import in_formulas, rule_formula
 from minigrad.autodiff.operands import CPU, TensorLike, apply, as_tensor, astype, filled, operand_for, promote
-from minigrad.autodiff.ops.arithmetic import pass_through
+from minigrad.autodiff.ops.arithmetic import multiply_add, pass_through
 from minigrad.backends import Shape
 from minigrad.hints import no_argument
 
@@ -151,8 +151,7 @@ def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
 
 def window(x: Tensor, ranges: Sequence[range]) -> Tensor:
     """The elements at one range of positions for each axis."""
-    ranges = tuple(r if r else range(0) for r in ranges)
-    ranges = tuple(range(r[0], r[-1] + (1 if r.step > 0 else -1), r.step) if r else r for r in ranges)
+    ranges = tuple([range(r[0], r[-1] + (1 if r.step > 0 else -1), r.step) if r else range(0) for r in ranges])
     if ranges == tuple(map(range, x.shape)):
         return x
     return apply("slice", (x,), (lambda g, y: Sliced(ranges, g),), (ranges,))
@@ -260,6 +259,11 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     if any(m != n and 1 not in (m, n) for m, n in zip(left[-3::-1], right[-3::-1], strict=False)):
         raise ValueError(f"matmul: the batch axes of shapes {left} and {right} do not broadcast together")
     return _product(a, b)
+
+
+def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`x @ weight + bias`, for a matrix of weights that is known to fit."""
+    return multiply_add(x, weight, bias, "matmul", _PRODUCT_RULES) if len(x.shape) == 2 else x @ weight + bias
 
 
 @in_formulas(CPU.matmul)

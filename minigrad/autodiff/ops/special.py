@@ -16,6 +16,7 @@ from minigrad.autodiff.ops.shortcuts import elementwise
 
 #: The Bernoulli numbers, by their index.
 BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
+KNEE = 3.0  # where the normal tail turns from a bell into a bell over x
 
 
 @elementwise(None, lambda x, y: 2 / math.sqrt(math.pi) * exp(-x * x))
@@ -27,30 +28,33 @@ def erf(x: TensorLike, /) -> Tensor:
     """
     terms = range(8 if x.dtype is FLOAT32 else 16)
     taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]
-    size = 1 - scaled_erfc(abs(x)) * exp(-x * x)
+    size = 1 - 2 * normal_tail(x * math.sqrt(2), exp(-x * x))
     return where(abs(x) < 0.75, x * polynomial(x * x, taylor), where(x < 0, -size, size))
 
 
-def scaled_erfc(z: Any) -> Any:
-    """`(1 - erf(z)) * exp(z * z)`, for a tensor or an array `z` of zero or more."""
-    t = 2 / (2 + z)
-    return t * polynomial(2 * t - 1, _erfc_series(10 if z.dtype == FLOAT32 else 26))
+def normal_tail(x: Any, bell: Any) -> Any:
+    """The chance that a standard normal value is above `abs(x)`, given `bell = exp(-x * x / 2)`. Arrays serve too."""
+    t = KNEE / (abs(x) + KNEE)
+    tail = polynomial(t - 0.5, _tail_series(*((8, 0.15) if x.dtype == FLOAT32 else (26, 0.0))))
+    tail *= t
+    tail *= bell
+    return tail
 
 
 @functools.cache
-def _erfc_series(degree: int) -> list[Any]:
-    """The polynomial P, lowest power first, in erfc(z) = t exp(-z^2) P(2t - 1) with t = 2 / (2 + z)."""
+def _tail_series(degree: int, least: float) -> list[Any]:
+    """The polynomial P in `tail = t * P(t - 0.5) * bell`, for `t` from `least` on. Below that, `bell` is zero."""
 
     def scaled(u: float) -> float:
-        t = (u + 1) / 2
-        z = 2 / t - 2
+        t = u + 0.5
+        z = (KNEE / t - KNEE) * math.sqrt(0.5)
         if z < 3:
-            return math.erfc(z) * math.exp(z * z) / t
+            return math.erfc(z) * math.exp(z * z) / (2 * t)
         fraction = functools.reduce(lambda rest, k: z + k / 2 / rest, range(80, 0, -1), z)  # Laplace's
-        return 1 / (math.sqrt(math.pi) * fraction * t)
+        return 1 / (math.sqrt(math.pi) * fraction * 2 * t)
 
-    chebyshev = np.polynomial.chebyshev
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(scaled), degree)).tolist()
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), degree, (least - 0.5, 0.5))
+    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
 
 
 def _stirling_terms(x: Tensor) -> tuple[int, list[tuple[int, float]]]:
