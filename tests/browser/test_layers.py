@@ -40,3 +40,10 @@ def test_a_page_trains_through_an_equation(visit, path, method):
     settings = {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters(), 0.3), "epochs": 8, "seed": 0}
     mg.export.web(model, x, x / 2, path, **settings)
     assert_same_history(visit(), mg.fit(model, x, x / 2, verbose=False, **settings))
+
+
+def test_a_page_trains_a_large_table_by_its_rows(visit, path):
+    model, x = nn.Sequential(nn.Embedding(900, 5), nn.Flatten(), nn.Dense(10, 1)), np.arange(64).reshape(32, 2) % 7 * 99
+    settings = {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters(), 0.1), "epochs": 8, "seed": 0}
+    mg.export.web(model, x, x[:, :1] / 900, path, **settings)
+    assert_same_history(visit(), mg.fit(model, x, x[:, :1] / 900, verbose=False, **settings))
