@@ -1,6 +1,7 @@
 """The way into the compiler: from a graph to a program, through each pass in turn."""
 
 from minigrad.compiler.passes.lower import lower
+from minigrad.compiler.passes.row_blocks import in_blocks
 from minigrad.compiler.passes.schedule import schedule
 from minigrad.compiler.passes.simplify import simplify
 from minigrad.compiler.passes.split_axes import split_axes
@@ -9,4 +10,5 @@ from minigrad.ir.graph import Graph
 
 
 def make_program(graph: Graph, machine: Machine) -> Program:
-    return schedule(*lower(split_axes(simplify(graph, machine.stacked_bytes)), machine))
+    graph = in_blocks(split_axes(simplify(graph, machine.stacked_bytes)), machine)
+    return schedule(*lower(graph, machine), machine)

@@ -12,6 +12,7 @@ from minigrad.backends import Shape
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.loop_registers import fits_registers, recurrence_kernel
 from minigrad.compiler.passes.loop_rows import Rows, find_rows, resized, work
+from minigrad.compiler.passes.row_blocks import Blocks
 from minigrad.compiler.passes.schedule import in_phases, place_scratch
 from minigrad.compiler.passes.tiling import INTERLEAVED
 from minigrad.compiler.program import (
@@ -41,6 +42,8 @@ WELL_FILLED = 0.7  # of the lanes: an array whose last axis fills fewer may be l
 def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
     """Add the loop to the outer kernels, and give a view to each of its `results` that is read."""
     (loop,) = node.settings
+    if isinstance(loop, Blocks):
+        return _lower_blocks(outer, node, results)
     rows, machine = find_rows(loop.body), outer.machine
     in_registers = fits_registers(rows, machine)
     args = [outer.in_memory(arg, as_dense=loop.is_rerun and not in_registers) for arg in node.args]
@@ -54,7 +57,34 @@ def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
     if in_registers:
         outer.tasks.append(recurrence_kernel(loop, rows, args, views, machine))
     else:
-        outer.tasks.append(_RegionBuilder(outer, loop, rows).region(args, views))
+        outer.tasks.append(_RegionBuilder(outer, loop, rows, _block_rows(loop, rows, machine)).region(args, views))
+
+
+def _lower_blocks(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
+    """A region of one step. Each block makes its own copies of weights, so that those stay with its thread."""
+    (blocks,), machine = node.settings, outer.machine
+    body, builder = (
+        blocks.body,
+        _RegionBuilder(outer, blocks, Rows(blocks.body, blocks.axes, blocks.rows), blocks.block),
+    )
+    args = [outer.in_memory(arg, as_dense=False) for arg in node.args]
+    inputs = [builder.inside(x, view, False) for x, view in zip(body.inputs, args, strict=True)]
+    outputs = []
+    for number, y in enumerate(body.outputs):
+        result = results[number]
+        if y in blocks.axes:
+            outer.views[result] = _allocate(result, machine, (), Rows(body, {result: blocks.axes[y]}, blocks.rows))
+        else:
+            outer.views[result] = _allocate(y, machine, (blocks.length,))
+        outputs.append(builder.inside(y, outer.views[result], y not in blocks.axes))
+    tasks = type(outer)(body, machine, inputs, outputs).all_groups()
+    phases, cost = in_phases(tasks, None)[0], sum(task.cost for task in tasks)
+    builder.windows = {
+        x: window._replace(per_item=window.per_step, per_step=0) for x, window in builder.windows.items()
+    }
+    arena = builder.arena(phases, set(), blocks.length)
+    region = LoopRegion([], phases, [], builder.windows, arena, 1, False, None, blocks.rows, blocks.block)
+    outer.tasks.append(replace(region, cost=blocks.length * cost, step_cost=cost))
 
 
 def _allocate(node: Node, machine: Machine, steps: Shape = (), rows: Rows | None = None, across: bool = False) -> View:
@@ -76,7 +106,8 @@ def _allocate(node: Node, machine: Machine, steps: Shape = (), rows: Rows | None
 def _block_rows(loop: Loop, rows: Rows, machine: Machine) -> int:
     """The rows that run the loop together. This depends on shapes alone, and not on the number of threads."""
     step = sum(map(work, rows.body.nodes))
-    if not machine.block_rows or rows.share < LEAST_SHARE or step * likely_steps(loop) < LOOP_WORTH_SPLITTING:
+    is_short = step * likely_steps(loop) < LOOP_WORTH_SPLITTING
+    if loop.is_rerun or not machine.block_rows or rows.share < LEAST_SHARE or is_short:
         return rows.size
     blocks = 2 if 2 * rows.size > machine.block_rows and rows.size > 3 else 1
     while blocks < MOST_BLOCKS and rows.size >= 2 * blocks * machine.block_rows:
@@ -87,9 +118,8 @@ def _block_rows(loop: Loop, rows: Rows, machine: Machine) -> int:
 
 
 class _RegionBuilder:
-    def __init__(self, outer: Lowering, loop: Loop, rows: Rows) -> None:
-        self.outer, self.loop, self.rows = outer, loop, rows
-        self.block = rows.size if loop.is_rerun else _block_rows(loop, rows, outer.machine)
+    def __init__(self, outer: Lowering, loop: Loop, rows: Rows, block: int) -> None:
+        self.outer, self.loop, self.rows, self.block = outer, loop, rows, block
         # A loop inside this one can be split only if there are threads left for it, which a GPU's block has not.
         has_threads = self.block == rows.size and outer.machine.vector_bytes and not loop.is_rerun
         block_rows = outer.machine.block_rows if has_threads else 0

@@ -41,7 +41,7 @@ class Fenced:
 class FencedExecutable:
     def __init__(self, trace, processor):
         self.trace = trace
-        self.plan = Plan(trace.graph, processor)
+        self.plan = Plan(trace.graph, processor, available=2)
         self.kernels = [kernel for phase in self.plan.program.phases for kernel in phase]
 
     def __call__(self, *arguments):
@@ -58,7 +58,9 @@ class FencedExecutable:
             pieces = [(kernel, *edges) for kernel in phase for edges in itertools.pairwise(cuts(kernel, draw))]
             for kernel, first, last in draw.sample(pieces, len(pieces)):
                 addresses = np.array([memory[buffer].bytes.ctypes.data for buffer in kernel.buffers])
-                function, data = self.plan.entry(kernel, {buffer: i for i, buffer in enumerate(kernel.buffers)}, 1)
+                function, data = self.plan.entry(
+                    kernel, {buffer: i for i, buffer in enumerate(kernel.buffers)}, range(1)
+                )
                 Kernel(function)(addresses.ctypes.data, data, first, last)
             assert number != program.checked_after or memory[program.ok].bytes[0]
         assert all(fenced.is_intact() for fenced in memory.values()), "a kernel wrote outside its buffer"

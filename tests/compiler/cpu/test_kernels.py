@@ -85,7 +85,7 @@ def test_aarch64_code_uses_neon_and_calls_no_library(triple, monkeypatch):
         function, arguments, _ = random_program(seed, 8, finite=True).instance()
         phases = make_program(trace(function, *arguments).graph, processor.machine).phases
         codes += [runtime.kernel_body(kernel, processor.machine) for phase in phases for kernel in phase]
-    for write in (*runtime.WRITERS, pool._fork, pool._serve):
+    for write in (*runtime.WRITERS, pool._lead, pool._fork, pool._serve):
         write(body := runtime.Body())
         codes.append(body.closed())
     assembly = processor.target_machine().emit_assembly(llvm.parse_assembly(native.module_text(codes)))

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.compiler.targets.cpu import executable
+from minigrad.compiler.targets.cpu import executable, plan
 from minigrad.compiler.targets.cpu.pace import Pace
 from minigrad.compiler.targets.cpu.pool import pool
+from minigrad.compiler.targets.cpu.sharing import share_out
 from minigrad.staging.trace import repeater
+from tests.compiler.test_row_blocks import training_program
 from tests.op_cases import trace
 
 
@@ -30,14 +32,14 @@ def use_threads(monkeypatch):
     return lambda threads: monkeypatch.setattr(executable, "get_num_threads", lambda: threads)
 
 
-def train(_=None):
+def train(_=None, batch=140):
     draw = np.random.default_rng(0)
     x, y = draw.normal(size=(700, 90)).astype("float32"), draw.integers(7, size=700)
     model = mg.nn.Sequential(mg.nn.Dense(90, 150, "tanh"), mg.nn.Dense(150, 130, "relu"), mg.nn.Dense(130, 7))
     for parameter in model.parameters():
         parameter.assign(draw.normal(0, 0.1, parameter.shape))
     optimizer = mg.optim.Adam(model.parameters())
-    options = {"epochs": 3, "batch_size": 140, "shuffle": False, "verbose": False}
+    options = {"epochs": 3, "batch_size": batch, "shuffle": False, "verbose": False}
     history = mg.fit(model, x, y, loss=mg.losses.cross_entropy, optimizer=optimizer, **options)
     assert history.compiled
     return mg.predict(model, x)
@@ -50,6 +52,41 @@ def test_no_result_depends_on_the_number_of_threads(threads, use_threads):
     use_threads(threads)
     np.testing.assert_array_equal(train(), expected)
     assert pool().threads >= threads
+
+
+@pytest.mark.parametrize("threads", [3, 4, 16])
+def test_blocks_of_rows_give_one_result_by_any_teams(threads, use_threads, monkeypatch):
+    """Every step is on all the threads, so that jobs lead helpers of their own."""
+    use_threads(1)
+    expected = train(batch=175)
+    use_threads(threads)
+    monkeypatch.setattr(executable, "_plan", plan.Plan)
+    monkeypatch.setattr(plan, "STEP_PER_THREAD", 1)
+    monkeypatch.setattr(plan, "PLENTY_PER_THREAD", 0)
+    np.testing.assert_array_equal(train(batch=175), expected)
+
+
+def longest_path(phases, threads):
+    """The instructions of the busiest threads, and the number of barriers."""
+
+    def of_share(task, first, last, team):
+        each = longest_path(task.step, team) * task.length if team > 1 else np.array([task.cost / task.items, 0])
+        return each * (last - first)
+
+    total = np.zeros(2)
+    for portions in (portions for phase in phases for portions in share_out(phase, threads)):
+        paths = [sum(of_share(*share, team) for share in shares) for shares, team in portions]
+        total += np.max(paths, axis=0) + np.array([0, len(portions) > 1])
+    return total
+
+
+@pytest.mark.parametrize(("widths", "batch"), [((700, 301, 111, 10), 100), ((61, 137, 93, 7), 1500)])
+def test_sixteen_threads_have_even_shares_and_few_barriers(widths, batch):
+    phases = training_program(widths, batch).phases
+    whole = longest_path(phases, 1)[0]
+    for threads in (2, 6, 16):
+        instructions, barriers = longest_path(phases, threads)
+        assert instructions < 1.25 * whole / threads and barriers < (5 if threads == 2 else 80)
 
 
 def test_python_threads_train_at_once(use_threads):

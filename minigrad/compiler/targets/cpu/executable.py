@@ -19,7 +19,7 @@ from minigrad.compiler.targets.cpu import native
 from minigrad.compiler.targets.cpu.pace import Pace
 from minigrad.compiler.targets.cpu.plan import Plan
 from minigrad.compiler.targets.cpu.pool import pool
-from minigrad.compiler.targets.cpu.runtime import Words, address_of, aligned_empty, runtime
+from minigrad.compiler.targets.cpu.runtime import Job, Words, address_of, aligned_empty, runtime
 from minigrad.compiler.threads import get_num_threads
 from minigrad.ir.graph import Graph
 
@@ -54,11 +54,11 @@ class _Workspace:
 class CpuExecutable(Executable):
     def __init__(self, graph: Graph, backend: Backend, arguments: int) -> None:
         super().__init__(graph, backend, arguments)
-        plan = self.plan = _plan(graph, native.host())
+        plan = self.plan = _plan(graph, native.host(), get_num_threads())
         self.workspaces = [_Workspace(plan)]
         self.addresses = self.workspaces[0].addresses
         self.outputs = [(place, x.shape, x.dtype) for place, x in enumerate(graph.outputs, plan.first_output)]
-        choices = plan.thread_choices(get_num_threads())
+        choices = plan.thread_choices()
         self.threads, self.pace = choices[-1], Pace(choices)
 
         ranges = [(0, arguments), (plan.first_output, plan.first_scratch)]
@@ -151,13 +151,15 @@ class CpuExecutable(Executable):
         return None if failed else list(outputs.values())
 
     def _run_blocks(self, data: int, blocks: range, threads: int) -> bool:
-        words = Words()
-        jobs: list[int] = []
-        threads = min(threads, len(blocks))
-        for i, workspace in enumerate(self.workspaces[:threads]):
-            first, last = (blocks.start + len(blocks) * edge // threads for edge in (i, i + 1))
-            jobs += [workspace.address, *words.calls([(runtime().blocks.address, data, first, last)])]
+        words, threads = Words(), min(threads, len(blocks))
+
+        def job(thread: int, of: int) -> Job:
+            first, last = (blocks.start + len(blocks) * edge // of for edge in (thread, thread + 1))
+            return self.workspaces[thread].address, *words.calls([(runtime().blocks.address, data, first, last)])
+
+        whole = job(0, 1)
         if threads > 1:
             pool().grow(threads)
-            jobs = [0, *words.calls([(pool().fork.address, words.add(jobs), pool().address, threads)])]
-        return bool(self.enter(ctypes.c_void_p(words.add([1, 1, *jobs]))))
+            fork = pool().forking(words, {thread: job(thread, threads) for thread in range(threads)})
+            whole = 0, *words.calls([pool().leading(words, whole, (0, *words.calls([fork])))])
+        return bool(self.enter(ctypes.c_void_p(words.add([1, 1, *whole]))))

@@ -1,33 +1,35 @@
 """Helper threads, which live in native code and never take the GIL.
 
-A leader posts a ticket for jobs 0 to n - 1 and does job 0. Helper i claims job i if it can; the leader does those
-that nobody has claimed. So a helper that is asleep, or has no core, delays nothing, and results do not depend on who
-did what. Idle helpers spin briefly, yielding their core, and then sleep on one of Python's own portable locks.
+A leader offers each job but the first to a helper, and does the first. It then does those that nobody has claimed. So a
+helper that is asleep, or has no core, delays nothing, and results do not depend on who did what. A job may in turn lead
+helpers that no other job has.
+Idle helpers spin briefly, yielding their core, and then sleep on one of Python's own portable locks.
 """
 
 import ctypes
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from minigrad.compiler.codegen.ir import Value
 from minigrad.compiler.codegen.llvm_thread import lock
 from minigrad.compiler.targets.cpu import native
-from minigrad.compiler.targets.cpu.runtime import Body, address_of, aligned_empty, compile_bodies
+from minigrad.compiler.targets.cpu.runtime import Body, Call, Job, Words, address_of, aligned_empty, compile_bodies
 from minigrad.compiler.threads import MOST_THREADS, after_fork
 from minigrad.ir.types import BOOL, INT64
 
 LINE = 16  # words: what two threads write is kept two cache lines apart
-# The pool's first line is what the leader posts and the system's functions; its second is the leader's own.
-JOBS, ADDRESSES, YIELD, ACQUIRE, RELEASE = range(5)
-BUSY, TICKET = LINE, LINE + 1
-# Then each job has a line. Tickets are even: CLAIMED is one less while the job is on offer, then the ticket.
-CLAIMED, DONE, FAILED, ASLEEP, LOCK, POOL, NUMBER = range(7)
+# The pool has a line with the system's functions, and one that says whether it has a leader.
+YIELD, ACQUIRE, RELEASE, BUSY = 0, 1, 2, LINE
+# Then each helper has a line.
+STATE, JOB, ADDRESSES, ASLEEP, LOCK, POOL = range(6)
+DONE, FAILED, OFFERED, CLAIMED = range(4)  # the states of a helper's job
 SPINS_PER_YIELD = 64
 SPINS_BEFORE_SLEEP = 20_000  # some tenths of a millisecond: longer than Python takes between two compiled steps
 
 
-def _line(job: Any) -> Any:
-    return (job + 2) * LINE
+def _line(thread: Any) -> Any:
+    return (thread + 1) * LINE
 
 
 def _read(code: Body, pointer: str, index: Any) -> Value:
@@ -53,64 +55,66 @@ def _pause(code: Body, pool: str, spins: Value) -> None:
         code.emit(f"call void {code.pointer(pool, YIELD)}()")
 
 
-def _do(code: Body, jobs: str, number: Value, inherited: str) -> Value:
+def _do(code: Body, job: str, inherited: str) -> Value:
     """Run a job. If it has no addresses of its own, it takes the leader's."""
-    job = code.at(jobs, number * 3)
     own = code.word(job, 0).differs(0)
-    return code.run_calls(
-        code.register(f"select {own}, ptr {code.pointer(job, 0)}, ptr {inherited}"),
-        code.pointer(job, 1),
-        code.word(job, 2),
-    )
+    addresses = code.register(f"select {own}, ptr {code.pointer(job, 0)}, ptr {inherited}")
+    return code.run_calls(addresses, code.pointer(job, 1), code.word(job, 2))
+
+
+def _lead(code: Body) -> None:
+    """Run the second job at `data`, which forks; or the first, if the pool at address `first` has another leader."""
+    pool = code.register("inttoptr i64 %first to ptr")
+    leads = _swap(code, pool, BUSY, 0, 1)
+    failed = _do(code, code.at("%data", leads.cast(INT64) * 3), "%addresses")
+    with code.when(leads):
+        _write(code, pool, BUSY, 0)
+    code.leave(failed)
 
 
 def _fork(code: Body) -> None:
-    """Run the `last` jobs at `data`, with the help of the pool at address `first` unless another leader has it."""
+    """Run the `last` jobs at `data` with the pool at address `first`. After each job comes its thread's number."""
     pool = code.register("inttoptr i64 %first to ptr")
-    with code.when(~_swap(code, pool, BUSY, 0, 1)):
-        with code.loop(0, code.last, carried=[code.constant(0)]) as loop:
-            loop.carried = [loop.carried[0] | _do(code, "%data", loop.index, "%addresses")]
-        code.leave(loop.carried[0])
 
-    ticket = code.word(pool, TICKET) + 2
-    for index, pointer in ((JOBS, "%data"), (ADDRESSES, "%addresses")):
-        code.emit(f"store ptr {pointer}, ptr {code.at(pool, index)}")
+    def line_of(number: Value) -> str:
+        return code.at(pool, _line(code.word("%data", number * 4 + 3)))
+
     with code.loop(1, code.last) as loop:
-        line = code.at(pool, _line(loop.index))
-        _write(code, line, CLAIMED, ticket - 1)
+        line = line_of(loop.index)
+        for index, pointer in ((JOB, code.at("%data", loop.index * 4)), (ADDRESSES, "%addresses")):
+            code.emit(f"store ptr {pointer}, ptr {code.at(line, index)}")
+        _write(code, line, STATE, OFFERED)
         with code.when(_read(code, line, ASLEEP).differs(0)), code.when(_swap(code, line, ASLEEP, 1, 0)):
             code.emit(f"call void {code.pointer(pool, RELEASE)}(ptr {code.pointer(line, LOCK)})")
-    code.emit(f"store {ticket}, ptr {code.at(pool, TICKET)}")
-    own = _do(code, "%data", code.constant(0), "%addresses")
+    own = _do(code, "%data", "%addresses")
 
     with code.loop(1, code.last) as loop:
-        _work(code, pool, code.at(pool, _line(loop.index)), loop.index, ticket)
+        _work(code, line_of(loop.index))
     with code.loop(1, code.last, carried=[own]) as loop:
-        line = code.at(pool, _line(loop.index))
+        line = line_of(loop.index)
         with code.loop(0, code.constant(2**62)) as spin:
-            spin.stop = _read(code, line, DONE).equals(ticket)
+            state = _read(code, line, STATE)
+            spin.stop = state.differs(CLAIMED)
             with code.when(~spin.stop):
                 _pause(code, pool, spin.index)
-        loop.carried = [loop.carried[0] | code.word(line, FAILED)]
-    _write(code, pool, BUSY, 0)
+        loop.carried = [loop.carried[0] | state]
     code.leave(loop.carried[0])
 
 
-def _work(code: Body, pool: str, line: str, number: Value, ticket: Value) -> None:
-    with code.when(_swap(code, line, CLAIMED, ticket - 1, ticket)):
-        _write(code, line, FAILED, _do(code, code.pointer(pool, JOBS), number, code.pointer(pool, ADDRESSES)))
-        _write(code, line, DONE, ticket)
+def _work(code: Body, line: str) -> Value:
+    """Do a line's job, if it is on offer, and say whether it was. To look is cheaper than to try to claim it."""
+    on_offer = _read(code, line, STATE).equals(OFFERED)
+    with code.when(on_offer), code.when(_swap(code, line, STATE, OFFERED, CLAIMED)):
+        _write(code, line, STATE, _do(code, code.pointer(line, JOB), code.pointer(line, ADDRESSES)))
+    return on_offer
 
 
 def _serve(code: Body) -> None:
     """A helper's life. Its one argument is its line."""
     line = "%addresses"
-    pool, number = code.pointer(line, POOL), code.word(line, NUMBER)
+    pool = code.pointer(line, POOL)
     with code.loop(0, code.constant(2**62), carried=[code.constant(0)]) as loop:
-        offer = _read(code, line, CLAIMED)
-        on_offer, spins = (offer & 1).differs(0), loop.carried[0]
-        with code.when(on_offer):
-            _work(code, pool, line, number, offer + 1)
+        on_offer, spins = _work(code, line), loop.carried[0]
         _pause(code, pool, spins)
         tired = spins > SPINS_BEFORE_SLEEP
         with code.when(tired & ~on_offer):
@@ -125,7 +129,7 @@ def _python(name: str, returns: Any, *arguments: Any) -> Any:
 
 class Pool:
     def __init__(self) -> None:
-        self.fork, self.serve = compile_bodies([_fork, _serve])
+        self.lead, self.fork, self.serve = compile_bodies([_lead, _fork, _serve])
         self.words = aligned_empty((_line(MOST_THREADS),), INT64)
         self.address = address_of(self.words)
         self.reset()
@@ -143,6 +147,15 @@ class Pool:
         self.words[YIELD : RELEASE + 1] = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
         self.threads = 1
 
+    def leading(self, words: Words, alone: Job, helped: Job) -> Call:
+        """A call that runs a job with forks in it, unless the helpers are taken. Both jobs give the same results."""
+        return self.lead.address, words.add([*alone, *helped]), self.address, 0
+
+    def forking(self, words: Words, jobs: Mapping[int, Job]) -> Call:
+        """A call that runs jobs at once, each on the thread with its number. The first is the caller's own."""
+        data = words.add([word for thread, job in jobs.items() for word in (*job, thread)])
+        return self.fork.address, data, self.address, len(jobs)
+
     def grow(self, threads: int) -> None:
         """See that there are enough helpers for this many threads, the leader included."""
         with lock:
@@ -150,7 +163,7 @@ class Pool:
                 sleep_lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
                 _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(sleep_lock, 1)
                 line = self.words[_line(number) :]
-                line[[LOCK, POOL, NUMBER]] = sleep_lock, self.address, number
+                line[[LOCK, POOL]] = sleep_lock, self.address
                 start = _python("PyThread_start_new_thread", ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void_p)
                 start(self.serve.address, address_of(line))  # if it fails, leaders do that helper's jobs
                 self.threads = number + 1

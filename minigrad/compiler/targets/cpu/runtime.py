@@ -7,8 +7,8 @@ program's buffers, a list of calls, and their number. A kernel's `data` lists it
 import ctypes
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,10 +18,14 @@ from minigrad.compiler.codegen.kernels import emit_kernel
 from minigrad.compiler.codegen.loops import Pointers, emit_region
 from minigrad.compiler.program import ALIGNMENT, Kernel, LoopRegion, Machine, MemoryBuffer, Phases
 from minigrad.compiler.targets.cpu.native import Function, compile_functions, host
+from minigrad.compiler.targets.cpu.prefetching import claim_tile, prefetch
 from minigrad.ir.types import INT64
 
 DATA_FIELD = object.__basicsize__  # in NumPy's C ABI, an array's pointer to its data follows the object's header
 FLUSH_TO_ZERO = 0x8000  # the bit of x86's MXCSR register
+
+Call: TypeAlias = tuple[int, int, int, int]
+Job: TypeAlias = tuple[int, int, int]
 
 
 def address_of(array: np.ndarray) -> int:
@@ -69,10 +73,12 @@ class Body(Code):
         return self
 
 
-def kernel_body(kernel: Kernel, machine: Machine) -> Code:
+def kernel_body(kernel: Kernel, machine: Machine, claimed: Container[MemoryBuffer | None] = ()) -> Code:
     """Runs the kernel's items from `first` up to `last`, or if it `goes_item_by_item`, just the first."""
     code = Body()
     pointers = {buffer: code.pointer("%addresses", code.word("%data", i)) for i, buffer in enumerate(kernel.buffers)}
+    if goes_item_by_item(kernel) and kernel.across:
+        claim_tile(code, kernel, machine, pointers, code.first, claimed)
     emit_kernel(code, kernel, machine, pointers, code.first, None if goes_item_by_item(kernel) else code.last)
     return code.closed()
 
@@ -97,6 +103,9 @@ def region_body(region: LoopRegion) -> Code:
             code.run_calls(table, code.pointer("%data", part), code.word("%data", part + 1))
 
     with code.loop(code.first, code.last) as items:
+        back = (code.first - items.index) * (region.arena.bytes // region.items)
+        if region.arena in outside:  # all items use the first one's part, which stays in the cache
+            outside[region.arena] = code.register(f"getelementptr i8, ptr {outside[region.arena]}, {back}")
         emit_region(code, region, outside, items.index, run)
     return code.closed()
 
@@ -144,6 +153,13 @@ def _halt(code: Body) -> None:
     code.leave(ok.equals(0).cast(INT64))
 
 
+def _fetch(code: Body) -> None:
+    """Ask for the first `last` bytes of the buffer at place `first`."""
+    start = code.pointer("%addresses", code.first)
+    with code.loop(0, code.last, ALIGNMENT) as loop:
+        prefetch(code, code.register(f"getelementptr i8, ptr {start}, {loop.index}"), to_write=False)
+
+
 def _flushing(code: Body) -> None:
     """Make `last` calls with subnormal results flushed to zero. Only x86 is slow with them."""
     if not host().is_x86:
@@ -182,11 +198,12 @@ class Runtime(NamedTuple):
     each: Function
     unwrap: Function
     halt: Function
+    fetch: Function
     flushing: Function
     blocks: Function
 
 
-WRITERS = (_enter, _each, _unwrap, _halt, _flushing, _blocks)
+WRITERS = (_enter, _each, _unwrap, _halt, _fetch, _flushing, _blocks)
 
 
 @functools.cache
@@ -201,6 +218,6 @@ class Words(list[Any]):
         self.append((ctypes.c_int64 * len(words))(*words))
         return ctypes.addressof(self[-1])
 
-    def calls(self, calls: Sequence[tuple[int, int, int, int]]) -> tuple[int, int]:
+    def calls(self, calls: Sequence[Call]) -> tuple[int, int]:
         """The last two words of a job."""
         return self.add([word for call in calls for word in call]), len(calls)

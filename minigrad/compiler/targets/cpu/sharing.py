@@ -1,41 +1,96 @@
 """Which thread does which items. Reading what another core wrote can cost more than the arithmetic does."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from minigrad.compiler.program import Kernel, MemoryBuffer, Task, View
+from minigrad.compiler.passes.schedule import WORTH_SPLITTING
+from minigrad.compiler.program import Kernel, LoopRegion, MemoryBuffer, Task, View
 
 # In vector instructions, of which a core runs several thousand a microsecond.
 PHASE_PER_THREAD = 1_500
-WORTH_SPLITTING = 2_000
-OVERSHOOT = 512  # bytes that a core fetches past its own, which matters where each thread writes a part of every row
+STEP_PER_TEAMMATE = 30_000  # the least of one step of a region, for a thread that shares out its phases with others
+TEAMMATE_WORTH = 0.7  # of a thread with items of its own, which meets no barrier
+OVERSHOOT = 256  # bytes that a core fetches past its own, which matters where each thread writes a part of every row
 NEAR_BYTES = 2**18  # so much can be read again and again from a core's own cache
 
 Share: TypeAlias = tuple[Task, int, int]  # a kernel or a loop, and a range of its items
+Cut: TypeAlias = frozenset[tuple[int, int]]  # for each axis that is shared out: the elements that it spans, and parts
 
 
-def choose_cuts(kernels: Sequence[Kernel]) -> None:
+class Portion(NamedTuple):
+    """What one thread does between two barriers, or one team of threads."""
+
+    shares: list[Share]
+    threads: int = 1
+
+
+def share_out(phase: Sequence[Task], threads: int) -> list[list[Portion]]:
+    """Rounds of portions that run at once. A region with too few items for the threads has a round to itself."""
+    rounds, others = [], []
+    for task in phase:
+        count, size = _teams(task, threads)
+        if size > 1:
+            rounds.append([Portion([_part(task, part, count)], size) for part in range(count)])
+        else:
+            others.append(task)
+    return [*rounds, _evenly(others, threads)] if others else rounds
+
+
+def _part(task: Task, part: int, parts: int) -> Share:
+    return task, task.items * part // parts, task.items * (part + 1) // parts
+
+
+def _teams(task: Task, threads: int) -> tuple[int, int]:
+    """Among how many teams a task's items are best divided, and the threads of each, which share out its phases."""
+    largest = max(int(task.step_cost // STEP_PER_TEAMMATE), 1) if isinstance(task, LoopRegion) else 1
+    choices = [(count, min(threads // count, largest)) for count in range(min(task.items, threads), 0, -1)]
+    return min(choices, key=lambda choice: math.ceil(task.items / choice[0]) / (1 + TEAMMATE_WORTH * (choice[1] - 1)))
+
+
+def _evenly(tasks: Sequence[Task], threads: int) -> list[Portion]:
+    """Large tasks are cut evenly, and the same way in every step, so that each core keeps its part in its cache."""
+    count = max(min(threads, int(sum(task.cost for task in tasks) // PHASE_PER_THREAD)), 1)
+    portions, loads = [Portion([]) for _ in range(count)], [0.0] * count
+    for task in tasks:
+        idlest = sorted(range(count), key=loads.__getitem__)[: _parts(task, count)]
+        takers = sorted(idlest) if task.cost >= WORTH_SPLITTING else [0]
+        for part, thread in enumerate(takers):
+            portions[thread].shares.append(_part(task, part, len(takers)))
+            loads[thread] += task.cost / len(takers)
+    return [portion for portion in portions if portion.shares]
+
+
+def _parts(task: Task, threads: int) -> int:
+    return max(min(threads, task.items, int(2 * task.cost // WORTH_SPLITTING)), 1)
+
+
+def choose_cuts(tasks: Sequence[Task], threads: int) -> None:
     """Order each large kernel's items so that a thread's range of them mostly reads what that thread wrote."""
-    kernels = [kernel for kernel in kernels if kernel.cost >= WORTH_SPLITTING and kernel.items > 1]
+    for task in tasks:
+        if isinstance(task, LoopRegion):
+            choose_cuts(task.tasks, _teams(task, threads)[1])
+    kernels = [task for task in tasks if isinstance(task, Kernel) and _parts(task, threads) > 1]
     writers = {view.buffer: (kernel, view) for kernel in kernels for view in kernel.stores.values()}
-    read_spans: dict[MemoryBuffer | None, Counter[int]] = defaultdict(Counter)  # how many loads have each span
+    read_cuts: dict[MemoryBuffer | None, Counter[Cut]] = defaultdict(Counter)  # how many loads have each cut
 
     def count_loads(kernel: Kernel, change: int) -> None:
         for view in (*kernel.inner.loads.values(), *kernel.outer.loads.values()):
-            read_spans[view.buffer][_span(kernel, view)] += change
+            read_cuts[view.buffer][_cut(kernel, view, threads)] += change
 
     def bytes_exchanged(buffer: MemoryBuffer) -> float:
-        """With two threads: roughly how much of a buffer one of them reads that the other wrote."""
+        """Roughly how much of a buffer one thread reads that others wrote."""
         if buffer not in writers:
             return 0
-        written = _span(*writers[buffer])
-        spans = set(+read_spans[buffer]) - {written}
-        overshoot = min(OVERSHOOT / (abs(written) * buffer.dtype.itemsize or 1), 1) * (2 * abs(written) <= buffer.size)
-        return buffer.bytes * (overshoot + (0.5 if 0 in spans else 0.25 * bool(spans)))
+        written = _cut(*writers[buffer], threads)
+        foreign = max([_foreign(read, written) for read in +read_cuts[buffer]], default=0)
+        runs = [abs(span) / parts * buffer.dtype.itemsize for span, parts in written if 2 * abs(span) <= buffer.size]
+        overshoot = min(OVERSHOOT / min(runs), 1) * 2 / threads if runs else 0
+        return buffer.bytes * (foreign + overshoot)
 
     def cut(kernel: Kernel, axis: int) -> float:
-        """Share a kernel out along this axis. Returns the bytes that then pass between threads."""
+        """Share a kernel out along this axis first. Returns the bytes that then pass between threads."""
         count_loads(kernel, -1)
         kernel.tile.outermost = axis
         count_loads(kernel, 1)
@@ -49,27 +104,23 @@ def choose_cuts(kernels: Sequence[Kernel]) -> None:
             cut(kernel, min(costs, key=costs.__getitem__))
 
 
-def _span(kernel: Kernel, view: View) -> int:
-    """The elements of a buffer that the shared-out axis steps across; 0 if every thread touches the same ones."""
-    axis = kernel.order[-1]
-    return view.strides[axis] * kernel.shape[axis]
+def _cut(kernel: Kernel, view: View, threads: int) -> Cut:
+    """How threads divide a buffer. If they outnumber the items along the slowest axis, they divide the next too."""
+    left, counts, found = _parts(kernel, threads), kernel.counts, []
+    for axis in kernel.order[::-1]:
+        parts = min(left, counts[axis])
+        left //= parts
+        if parts > 1 and view.strides[axis]:
+            found.append((view.strides[axis] * kernel.shape[axis], parts))
+    return frozenset(found)
+
+
+def _foreign(read: Cut, written: Cut) -> float:
+    """The share of a buffer that a thread reads and did not write."""
+    finest = dict(sorted(read | written))
+    return 1 / math.prod(parts for _, parts in read) - 1 / math.prod(finest.values())
 
 
 def _is_swept(kernel: Kernel, view: View) -> bool:
     """Whether every row of tiles reads all of a large operand. Such a kernel keeps its order, which suits the cache."""
     return view.buffer is not None and not view.strides[kernel.tile.row_axis or 0] and view.buffer.bytes > NEAR_BYTES
-
-
-def share_out(phase: Sequence[Task], threads: int) -> list[list[Share]]:
-    """Large kernels are cut evenly, and the same way in every step, so that each core keeps its part in its cache."""
-    count = max(min(threads, int(sum(kernel.cost for kernel in phase) // PHASE_PER_THREAD)), 1)
-    jobs: list[list[Share]] = [[] for _ in range(count)]
-    loads = [0.0] * count
-    for kernel in phase:
-        idlest = sorted(range(count), key=loads.__getitem__)[: kernel.items]
-        takers = sorted(idlest) if kernel.cost >= WORTH_SPLITTING else [0]
-        for part, job in enumerate(takers):
-            first, last = (kernel.items * edge // len(takers) for edge in (part, part + 1))
-            jobs[job].append((kernel, first, last))
-            loads[job] += kernel.cost * (last - first) / kernel.items
-    return [job for job in jobs if job]

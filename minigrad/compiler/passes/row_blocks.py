@@ -1,0 +1,259 @@
+"""Taking a block of rows through many layers at once, so that one thread can do so with no barrier.
+
+Nodes that treat each row of the batch alone become the body of `Blocks`. A sum over the rows, such as the gradient of a
+weight, joins them as a sum for each block. The blocks depend on shapes alone, so no result depends on the threads.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from minigrad.backends import DType, Shape
+from minigrad.compiler.passes.loop_rows import Axis, Classes, links, work
+from minigrad.compiler.program import Machine
+from minigrad.ir.graph import Graph, Loop, Node
+from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
+from minigrad.ir.pruning import prune_loops
+from minigrad.ir.types import BOOL, INT64
+
+BLOCK_WORK = 1_000_000  # scalar instructions: the least that is worth a thread
+MOST_BLOCKS = 64
+WEIGHT_BYTES = 2**19  # of one product: so much stays in a core's cache while a block uses it
+PASSED_USES = 25  # the fewest instructions for each element that enters or leaves the blocks, sums aside
+PARTIAL_SIZE = 2  # the sums of all blocks may be this many times as large as their operands, which they save passing on
+
+VIEWS = ("view", "windows", "reshape")
+ROW_BY_ROW = (*ELEMENTWISE, *REDUCTIONS, *VIEWS, "concat", "take")
+
+
+@dataclass(eq=False)
+class Blocks(Loop):
+    """The setting of a `"loop"` node whose body runs once for each block of rows, in any order.
+
+    An input or an output that is in `axes` is a block of a larger array. Any other input is the same for all
+    blocks, and any other output is stacked. The last block overlaps the one before, if the rows do not divide.
+    """
+
+    rows: int = 1
+    block: int = 1
+    axes: dict[Node, int] = field(default_factory=dict)
+
+
+def in_blocks(graph: Graph, machine: Machine) -> Graph:
+    """The same function, for a graph in normal form. Only a CPU with threads gains by it."""
+    if not (machine.vector_bytes and machine.block_rows) or sum(map(work, graph.nodes)) < 3 * BLOCK_WORK:
+        return graph
+    axes = _batch_axes(graph)
+    rows = next((node.shape[axis] for node, axis in axes.items()), 1)
+    inside = {node for node in axes if _keeps_rows_apart(node, axes) and not _has_large_weights(node, axes)}
+    stages: dict[int, list[Node]] = defaultdict(list)  # odd ones can be done in blocks, and even ones need all the rows
+    stage_of: dict[Node, int] = {}
+    sums: dict[int, list[Node]] = defaultdict(list)  # over the rows of each stage's nodes
+    passed: dict[int, set[Node]] = defaultdict(set)  # whatever else enters or leaves it, and has the rows
+    for node in graph.nodes:
+        stage = max([stage_of[arg] for arg in node.args], default=0)
+        stage_of[node] = stage = stage + (stage % 2 != (node in inside))
+        stages[stage].append(node)
+        for arg in (x for x in node.args if x in axes and stage_of[x] != stage):
+            if node.op in REDUCTIONS and axes[arg] in node.settings and _is_worth_parts(node, 2):
+                sums[stage_of[arg]].append(node)
+            else:
+                for side in (stage, stage_of[arg]):
+                    passed[side].update(x for x in _operands([arg]) if x in axes)
+
+    new = {node: node for node in graph.inputs}
+    for stage, nodes in sorted(stages.items()):
+        if stage % 2 and (count := _block_count(rows, nodes, passed[stage], axes, machine)) > 1:
+            new |= _Body(axes, rows, count).results(nodes, sums[stage], new)
+        for node in nodes:
+            if node not in new:
+                new[node] = Node(node.op, tuple([new[arg] for arg in node.args]), node.settings, node.shape, node.dtype)
+    updates = {state: new[value] for state, value in graph.updates.items()}
+    checks = [check._replace(ok=new[check.ok], values=new[check.ok]) for check in graph.checks]
+    return prune_loops(Graph(graph.inputs, [new[node] for node in graph.outputs], updates, checks))
+
+
+def _batch_axes(graph: Graph) -> dict[Node, int]:
+    """Of the classes of axes that no state has, the one with the most work."""
+    classes = Classes()
+    for node in graph.nodes:
+        found = list(links(node)) if node.op in ROW_BY_ROW else []
+        for a, b in found:
+            if b and (b, None) not in found and not any(x is not node and _suits_any_rows(x, i) for x, i in (a, b)):
+                classes.join(a, b)
+    members: dict[Axis, dict[Node, int]] = defaultdict(dict)
+    for node in graph.nodes:
+        roots = [classes.root((node, axis)) for axis in range(len(node.shape))]
+        for axis, root in enumerate(roots):
+            if roots.count(root) == 1:  # `x @ x.T` has the rows twice
+                members[root][node] = axis
+    choices = [axes for axes in members.values() if graph.updates.keys().isdisjoint(axes)]
+    return max(choices, key=lambda axes: sum(map(work, axes)), default={})
+
+
+def _suits_any_rows(node: Node, axis: int) -> bool:
+    """Whether a node is a constant or a broadcast along an axis, which values that never meet may share."""
+    is_broadcast = node.op == "view" and all(axis != walk[0] for walk in node.settings)
+    return is_broadcast or node.op == "full" or _counts_up(node, axis)
+
+
+def _counts_up(node: Node, axis: int | None) -> bool:
+    """Whether a node is the numbers from zero, row after row along an axis."""
+    return axis == 0 and (node.args[0] if node.op == "reshape" else node).op == "arange"
+
+
+def _keeps_rows_apart(node: Node, axes: dict[Node, int]) -> bool:
+    return node.op in ROW_BY_ROW and not any(axes.get(x) == axis for (x, axis), other in links(node) if other is None)
+
+
+def _size(node: Node) -> int:
+    return math.prod(node.shape)
+
+
+def _is_never_stored(node: Node) -> bool:
+    """Whether it is a view, or is made of views as the terms of a matrix product are."""
+    return node.op in VIEWS or (node.op in ELEMENTWISE and all(x.op in ("view", "windows") for x in node.args))
+
+
+def _operands(nodes: Iterable[Node]) -> set[Node]:
+    """What is in memory of these nodes."""
+    return {
+        x for node in nodes if node.op != "full" for x in (_operands(node.args) if _is_never_stored(node) else [node])
+    }
+
+
+def _weights_and_rows(node: Node, axes: dict[Node, int]) -> tuple[int, int]:
+    """Of the elements that a product touches, those that are the same for all rows, and the others. Else zeros."""
+    touched = [node, *_operands(node.args)] if node.op in REDUCTIONS else []
+    weights = sum([_size(x) for x in touched if x not in axes])
+    return weights, weights and sum(map(_size, touched)) - weights
+
+
+def _has_large_weights(node: Node, axes: dict[Node, int]) -> bool:
+    """Whether it is better that threads share out a product's weights than its rows."""
+    weights, rows = _weights_and_rows(node, axes)
+    return weights > min(rows, WEIGHT_BYTES // node.dtype.itemsize)
+
+
+def _is_worth_parts(total: Node, count: int) -> bool:
+    return count * _size(total) <= PARTIAL_SIZE * sum(map(_size, _operands(total.args)))
+
+
+def _block_count(rows: int, nodes: list[Node], passed: set[Node], axes: dict[Node, int], machine: Machine) -> int:
+    """A power of two, which is 1 unless the nodes have several products and much to do with what is passed."""
+    stored = [node for node in nodes if not _is_never_stored(node)]  # other terms may be of products outside
+    total = sum(map(work, {*stored, *(node.args[0] for node in stored if node.op in REDUCTIONS)}))
+    products = [sizes for node in stored if any(sizes := _weights_and_rows(node, axes))]
+    if len(products) < 2 or total < PASSED_USES * sum(map(_size, passed)):
+        return 1
+    weights, of_rows = map(sum, zip(*products, strict=True))  # each block reads all the weights
+    most = min(total // BLOCK_WORK, max(of_rows // weights, 2), rows // 2, MOST_BLOCKS)
+    # The vectors of a convolution lie along the rows, and blocks must not leave more of their lanes empty.
+    lanes = machine.vector_bytes // 4 if any(node.op == "windows" for node in nodes) else 1
+    counts = [2**power for power in range(most.bit_length())]
+    return max(
+        [n for n in counts if lanes == 1 or n * math.ceil(rows / n / lanes) == math.ceil(rows / lanes)], default=1
+    )
+
+
+def _full(shape: Shape, value: int, dtype: DType) -> Node:
+    return Node("full", (), (shape, dtype.type(value).item(), dtype), shape, dtype)
+
+
+def _elementwise(op: str, *args: Node, dtype: DType | None = None) -> Node:
+    return Node(op, args, (), args[0].shape, dtype or args[-1].dtype)
+
+
+class _Body:
+    """Builds the graph for one block."""
+
+    def __init__(self, axes: dict[Node, int], rows: int, count: int) -> None:
+        self.axes, self.rows, self.block = axes, rows, math.ceil(rows / count)
+        self.count = math.ceil(rows / self.block)
+        self.inner: dict[tuple[Node, int | None], Node] = {}
+        self.masked: dict[Node, Node] = {}
+        self.given: dict[Node, Node] = {}  # the argument for each input
+        self.inner_axes: dict[Node, int] = {}
+        self.row_numbers = self.input(Node("arange", (), (), (rows,), INT64), 0)
+
+    def results(self, nodes: list[Node], sums: list[Node], new: dict[Node, Node]) -> dict[Node, Node]:
+        """What stands for the nodes and for some of the sums. What nothing reads is pruned later."""
+        for node in nodes:
+            self.inner[node, self.axes[node]] = self.copy(node, self.axes[node])
+        outputs = {node: self.inner[node, self.axes[node]] for node in nodes if not _is_never_stored(node)}
+        for node in sums:
+            if _is_worth_parts(node, self.count):
+                outputs[node] = Node(node.op, (self.terms(node),), node.settings, node.shape, node.dtype)
+        body = Graph(list(self.given), list(outputs.values()), {}, [])
+        blocks = Blocks(body, self.count, rows=self.rows, block=self.block, axes=self.inner_axes)
+        results = {}
+        for (node, y), stack in zip(
+            outputs.items(), blocks.call([new.get(x, x) for x in self.given.values()]), strict=True
+        ):
+            if y in self.inner_axes:
+                results[node] = Node("result", stack.args, stack.settings, node.shape, node.dtype)
+            else:
+                results[node] = Node(node.op, (stack,), (0,), node.shape, node.dtype)
+        return results
+
+    def use(self, node: Node, axis: int | None) -> Node:
+        """A block of a node along an axis, or all of it."""
+        if (node, axis) not in self.inner:
+            if _counts_up(node, axis):
+                self.inner[node, axis] = self.numbers(node)
+            elif node.op in ("full", "arange", "view", "windows") and ((node, axis), None) not in [*links(node)]:
+                self.inner[node, axis] = self.copy(node, axis)
+            else:
+                self.inner[node, axis] = self.input(node, axis)
+        return self.inner[node, axis]
+
+    def like(self, node: Node, axis: int | None, op: str, args: Iterable[Node], settings: tuple[object, ...]) -> Node:
+        shape = tuple([self.block if i == axis else size for i, size in enumerate(node.shape)])
+        made = Node(op, tuple(args), settings, shape, node.dtype)
+        if axis is not None:
+            self.inner_axes[made] = axis
+        return made
+
+    def input(self, node: Node, axis: int | None) -> Node:
+        made = self.like(node, axis, "input", (), node.settings if node.is_table else ())
+        self.given[made] = node
+        return made
+
+    def copy(self, node: Node, axis: int | None) -> Node:
+        pairs = itertools.chain.from_iterable(((a, b), (b, a)) for a, b in links(node) if b)
+        axes = dict(other for own, other in pairs if own == (node, axis))
+        return self.like(node, axis, node.op, [self.use(arg, axes.get(arg)) for arg in node.args], node.settings)
+
+    def first_row(self, shape: Shape) -> Node:
+        return Node("view", (self.row_numbers,), ((None, 0, 0),), shape, INT64)
+
+    def numbers(self, node: Node) -> Node:
+        per_row, dtype = _size(node) // self.rows, node.dtype
+        own = self.like(node, 0, "reshape", [Node("arange", (), (), (self.block * per_row,), dtype)], ())
+        first = _elementwise("astype", self.first_row(own.shape), dtype=dtype)
+        return _elementwise("add", _elementwise("multiply", first, _full(own.shape, per_row, dtype)), own)
+
+    def terms(self, total: Node) -> Node:
+        """A block of a reduction's terms. A sum must not count twice the rows in which blocks overlap."""
+        terms = self.use(total.args[0], self.axes[total.args[0]])
+        if total.op != "sum" or not self.rows % self.block:
+            return terms
+        if terms.op != "multiply" or not all(x.op == "view" and x.args[0] in self.inner_axes for x in terms.args):
+            return self.without_overlap(terms)
+        factors = [Node("view", (self.without_overlap(x.args[0]),), x.settings, x.shape, x.dtype) for x in terms.args]
+        return _elementwise("multiply", *factors)
+
+    def without_overlap(self, node: Node) -> Node:
+        """With zeros in the rows that the block before has too. Only the last block has any."""
+        if node not in self.masked:
+            shape, last_start = (self.block,), self.rows - self.block
+            is_earlier = _elementwise("not_equal", self.first_row(shape), _full(shape, last_start, INT64), dtype=BOOL)
+            overlaps = _full(shape, (self.count - 1) * self.block - 1, INT64)
+            is_new = _elementwise(
+                "bitwise_or", is_earlier, _elementwise("less", overlaps, self.row_numbers, dtype=BOOL)
+            )
+            spread = Node("view", (is_new,), ((self.inner_axes[node], 0, 1),), node.shape, BOOL)
+            self.masked[node] = _elementwise("where", spread, node, _full(node.shape, 0, node.dtype))
+        return self.masked[node]
