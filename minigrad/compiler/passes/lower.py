@@ -13,11 +13,12 @@ from minigrad.compiler.passes.copies import Copies
 from minigrad.compiler.passes.fuse import STRIDED, Group, bases, fuse
 from minigrad.compiler.passes.long_sums import choose_pieces, is_long, pieces
 from minigrad.compiler.passes.lower_loops import lower_loop
-from minigrad.compiler.passes.tiling import choose_tile
+from minigrad.compiler.passes.tiling import choose_tile, is_product
 from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Task, View
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
+FULL_ROW = 64  # on a GPU: an axis so long keeps neighbouring threads together in memory
 MOST_SIBLINGS = 4  # reductions in one kernel
 
 JoinedAxes: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
@@ -170,7 +171,7 @@ class Lowering:
         if not is_long(nodes[0]):
             return
         kernel = self.kernel(nodes, {})
-        joined = _join_axes(kernel)
+        joined = _join_axes(kernel, self.machine)
         if not (cut := choose_pieces(kernel)):
             return
         parts, count = pieces(kernel, *cut, 0), math.ceil(kernel.shape[cut[0]] / cut[1])
@@ -259,7 +260,7 @@ class Lowering:
         self.finish(*self.tiled(Kernel("scatter", shape, columns, Expression([], {}), {node: store}, inner, node)))
 
     def tiled(self, kernel: Kernel) -> tuple[Kernel, list[JoinedAxes]]:
-        joined = _join_axes(kernel)
+        joined = _join_axes(kernel, self.machine)
         choose_tile(kernel, self.machine, partial(self.copies.turning_cost, kernel))
         return kernel, joined
 
@@ -302,17 +303,38 @@ def _unjoined(strides: Shape, joined: Sequence[JoinedAxes], shape: Shape) -> Sha
     return tuple([found[axis] for axis in range(len(shape))])
 
 
-def _join_axes(kernel: Kernel) -> list[JoinedAxes]:
+def _size(shape: Shape, axes: JoinedAxes) -> int:
+    return math.prod([shape[axis] for axis in axes])
+
+
+def _in_order(kept: list[JoinedAxes], kernel: Kernel, all_strides: list[Shape], machine: Machine) -> list[JoinedAxes]:
+    """Kept axes in the order of memory, with a product's batch axes first. Items and results follow that order.
+
+    On a GPU, neighbouring threads lie along the last axis, and a product's tile has the last two.
+    """
+    kept = sorted(kept, key=lambda axes: -max([abs(strides[axes[-1]]) for strides in all_strides], default=0))
+    if not is_product(kernel):
+        return kept
+    moves = {axes[-1]: [view.strides[axes[-1]] != 0 for view in kernel.inner.loads.values()] for axes in kept}
+    kept.sort(key=lambda axes: not all(moves[axes[-1]]))
+    if not machine.vector_bytes:
+        steps = max(kernel.inner.loads.values(), key=kernel.bytes_of).strides
+        last = max(
+            kept, key=lambda axes: (min(_size(kernel.shape, axes), FULL_ROW), steps[axes[-1]] == 1, steps[axes[-1]])
+        )
+        beside = max(kept, key=lambda axes: _size(kernel.shape, axes) * (moves[axes[-1]] != moves[last[-1]]))
+        kept.sort(key=lambda axes: (axes is last, axes is beside))
+    return kept
+
+
+def _join_axes(kernel: Kernel, machine: Machine) -> list[JoinedAxes]:
     """Merge the axes that every view of the kernel walks as one. Returns the old axes of each new one."""
     tables = (kernel.inner.loads, kernel.outer.loads, kernel.stores)
     shape, all_strides = kernel.shape, [view.strides for table in tables for view in table.values()]
     kept = layout.joinable(range(kernel.kept), shape, all_strides)
-    if len(kept) > 2:  # the order of the items follows that of memory, with a product's batch axes first
-        factors = [kernel.inner.loads[x].strides for x in kernel.factors if x in kernel.inner.loads]
-        kept.sort(key=lambda axes: -max([abs(strides[axes[-1]]) for strides in all_strides], default=0))
-        kept.sort(key=lambda axes: not all(strides[axes[-1]] for strides in factors))
+    kept = _in_order(kept, kernel, all_strides, machine) if len(kept) > 2 else kept
     joined = kept + layout.joinable(range(kernel.kept, len(shape)), shape, all_strides)
-    kernel.shape, kernel.kept = tuple([math.prod([shape[axis] for axis in axes]) for axes in joined]), len(kept)
+    kernel.shape, kernel.kept = tuple([_size(shape, axes) for axes in joined]), len(kept)
     for table in tables:
         for node, view in table.items():
             table[node] = view._replace(

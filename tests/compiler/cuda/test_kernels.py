@@ -31,7 +31,9 @@ def plan_of(function, *shapes):
 @pytest.mark.parametrize(("team", "tile"), [(1, (4, 4)), (2, (1, 4)), (4, (2, 1)), (8, (4, 2)), (32, (2, 2))])
 def test_tiles_and_teams_at_ragged_edges(team, tile, gpu, afresh):
     usual = mapping._options
-    afresh.setattr(mapping, "_options", lambda k: [mapping.ThreadMapping(k, team, tile)] if k.factors else usual(k))
+    afresh.setattr(
+        mapping, "_options", lambda k: [mapping.ThreadMapping(k, team, tile, k.kept)] if k.factors else usual(k)
+    )
     a, b, total = whole_numbers(gpu, (23, 77), (77, 14), (23, 14))
     total, expected = mg.nn.Buffer(total), (total + a @ b).numpy()
     compiled(lambda a, b: total.assign(total + a @ b) or [], a, b)(a, b)  # a result stored twice would be added twice

@@ -21,7 +21,7 @@ NEAR, FAR = 40, 300  # cycles that a load takes from the multiprocessor's own me
 
 
 class ThreadMapping(NamedTuple):
-    """A team of neighbouring threads sums a tile of results. They take turns along the longest reduced axis.
+    """A team of neighbouring threads sums a tile of results. They take turns along one reduced axis.
 
     A tile's results lie far apart, so that neighbouring teams still read neighbouring memory.
     """
@@ -29,10 +29,7 @@ class ThreadMapping(NamedTuple):
     kernel: Kernel
     team: int
     tile: Shape  #: the results along each kept axis
-
-    @property
-    def axis(self) -> int:
-        return max(range(self.kernel.kept, len(self.kernel.shape)), key=self.kernel.shape.__getitem__)
+    axis: int = 0  #: along which they take turns
 
     @property
     def gaps(self) -> list[int]:
@@ -97,10 +94,12 @@ def is_sequential(kernel: Kernel) -> bool:
 def _options(kernel: Kernel) -> list[ThreadMapping]:
     if is_sequential(kernel):
         return [ThreadMapping(kernel, 1, (1,) * kernel.kept)]
-    teams = [team for team in (1, 2, 4, 8, 16, WARP) if team <= max(kernel.shape[kernel.kept :], default=1)]
+    longest = max(kernel.shape[kernel.kept :], default=1)
+    long = [axis for axis in range(kernel.kept, len(kernel.shape)) if 4 * kernel.shape[axis] >= min(longest, WARP)]
+    teams = [(team, axis) for axis in long for team in (1, 2, 4, 8, 16, WARP) if team <= kernel.shape[axis]] or [(1, 0)]
     tiled = range(kernel.kept)[-2:] if kernel.factors else ()
     sizes = [[n for n in TILES if n <= kernel.shape[axis]] if axis in tiled else [1] for axis in range(kernel.kept)]
-    return [ThreadMapping(kernel, team, tile) for team in teams for tile in itertools.product(*sizes)]
+    return [ThreadMapping(kernel, team, tile, axis) for team, axis in teams for tile in itertools.product(*sizes)]
 
 
 def choose(kernels: Sequence[Kernel], processors: int, latency: int) -> tuple[float, list[ThreadMapping]]:
