@@ -82,7 +82,7 @@ class Blocks:
     __slots__ = ("alone", "blocks", "learning")
 
     def __init__(self) -> None:
-        self.learning: list[int] = []  # the ids of the parameters
+        self.learning: list[int] = []  # the ids of the parameters and of their state
         self.blocks: list[tuple[Block, list[int]]] = []  # each with its places among the members
         self.alone: list[int] = []
 
@@ -91,7 +91,8 @@ class Blocks:
 
     def join(self, members: list[Member]) -> list[Any]:
         """The members, with blocks in the place of the small ones."""
-        learning = [id(member[0]) for member in members]
+        parameters, _, states = zip(*members, strict=True)
+        learning = list(map(id, chain(parameters, *map(dict.values, states))))
         if learning != self.learning or any(block.is_stale() for block, _ in self.blocks):
             runs = [(run, [members[place] for place in run]) for run in _runs(members)]
             blocks = [(Block(own), run) for run, own in runs if len(run) > 1 and _states_agree(own)]

@@ -108,6 +108,7 @@ def test_parameters_move_together_exactly_as_each_does_alone(make):
         optimizers = [make(ws)] if together else [make([w]) for w in ws]
         events = {
             2: lambda: ws[0].assign(ws[0] * 2),
+            3: lambda: optimizers[0].states[0].update({k: mg.nn.Buffer(x) for k, x in optimizers[0].states[0].items()}),
             4: lambda: ws[5].convert(dtype="float64"),
             6: lambda: [x.assign(x * 0.5) for x in optimizers[0].states[0].values()],
             8: lambda: setattr(ws[7], "grad", None),

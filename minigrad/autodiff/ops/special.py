@@ -35,7 +35,7 @@ def erf(x: TensorLike, /) -> Tensor:
 def normal_tail(x: Any, bell: Any) -> Any:
     """The chance that a standard normal value is above `abs(x)`, given `bell = exp(-x * x / 2)`. Arrays serve too."""
     t = KNEE / (abs(x) + KNEE)
-    tail = polynomial(t - 0.5, _tail_series(*((8, 0.15) if x.dtype == FLOAT32 else (26, 0.0))))
+    tail = polynomial(t - 0.5, _tail_series(*((8, 0.15) if x.dtype == FLOAT32 else (20, 0.07))))
     tail *= t
     tail *= bell
     return tail
