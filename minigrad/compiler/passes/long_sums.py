@@ -10,7 +10,7 @@ from minigrad.compiler.program import Expression, Kernel, Tile, View
 from minigrad.ir.graph import Node
 
 PIECE_BYTES = 2**18  # of the operands of one piece
-LEAST_TERMS = 1024
+LEAST_TERMS = 256
 FEW_PIECES = 4  # an axis with fewer positions is cut only if there is no other
 LEAST_GAIN = 4  # the operands are at least this many times as large as all partial results together
 
