@@ -24,6 +24,7 @@ from minigrad.autodiff.operands import (
     operand_for,
     promote,
 )
+from minigrad.backends.cpu import quiet_context
 
 
 def pass_through(g: Tensor, y: Tensor) -> Tensor:
@@ -83,7 +84,7 @@ def multiply_add(
 ) -> Tensor:
     """`a * b + bias`, or likewise another product of `a` and `b`. A plain eager call makes one op of the two."""
     if mode.hook is None and a.backend is b.backend is bias.backend is CPU and a.dtype is b.dtype is bias.dtype:
-        total = CPU.add(getattr(CPU, primitive)(a.array, b.array), bias.array)
+        total = quiet_context().run(np.add, getattr(CPU, primitive)(a.array, b.array), bias.array)
         return attach(Tensor(total, a.dtype, CPU), (a, b, bias), (*rules, pass_through))
     return apply(primitive, (a, b), rules) + bias
 

@@ -35,7 +35,7 @@ def erf(x: TensorLike, /) -> Tensor:
 def normal_tail(x: Any, bell: Any) -> Any:
     """The chance that a standard normal value is above `abs(x)`, given `bell = exp(-x * x / 2)`. Arrays serve too."""
     t = KNEE / (abs(x) + KNEE)
-    tail = polynomial(t - 0.5, _tail_series(*((8, 0.15) if x.dtype == FLOAT32 else (20, 0.07))))
+    tail = polynomial(t - 0.5, _tail_series(*((8, 0.15) if x.dtype == FLOAT32 else (22, 0.07))))
     tail *= t
     tail *= bell
     return tail
@@ -53,7 +53,9 @@ def _tail_series(degree: int, least: float) -> list[Any]:
         fraction = functools.reduce(lambda rest, k: z + k / 2 / rest, range(80, 0, -1), z)  # Laplace's
         return 1 / (math.sqrt(math.pi) * fraction * 2 * t)
 
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), degree, (least - 0.5, 0.5))
+    fit = functools.partial(np.polynomial.Chebyshev.interpolate, deg=degree, domain=(least - 0.5, 0.5))
+    rough = fit(np.vectorize(scaled))
+    series = rough + fit(lambda u: np.vectorize(scaled)(u) - rough(u))  # which removes the first fit's rounding errors
     return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
 
 
