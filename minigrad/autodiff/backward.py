@@ -5,9 +5,9 @@ from heapq import heappop, heappush
 from typing import Any, NamedTuple, Never, TypeAlias
 
 from minigrad.autodiff.core import History, Tensor, attach, method, next_serial
+from minigrad.autodiff.formulas import rule_formula
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for
-from minigrad.autodiff.ops.arithmetic import add
 from minigrad.autodiff.ops.reductions import sum_to
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.pieces import Pieces
@@ -130,6 +130,9 @@ def propagate_all(
         mode.hook = hook
 
 
+_plus = rule_formula(lambda ops, total, grad: total + grad)
+
+
 def _accumulate(x: Tensor, total: Any, grad: Any) -> Any:
     """What `x` has gathered so far, which may be None, with what a rule has just given."""
     if type(grad) is list:  # from the results of `attach_pullback`
@@ -137,7 +140,7 @@ def _accumulate(x: Tensor, total: Any, grad: Any) -> Any:
     if total is not None and (total.dtype is not x.dtype or total.backend is not x.backend):
         raise RuntimeError("a parameter was moved or cast in the middle of this computation")
     if type(total) is type(grad) is Tensor:
-        return add(total, grad)
+        return _plus(total, grad)
     if type(total) is not Pieces:
         total = Pieces(x, total)
     total.add(grad)

@@ -61,7 +61,7 @@ class NumPyBackend(Backend):
 
     def chain(self, a: Array, b: Array) -> Array:
         product = quiet_context().run(np.multiply, a, b)
-        flat = product.ravel("K")
+        flat = product if product.size < MANY_CHOICES else product.ravel("K")  # or `argmax` might copy it
         largest = flat.item(flat.argmax()) if flat.size else 0  # NaN if there is one
         return product if largest == largest else quiet_context().run(super().chain, a, b)
 

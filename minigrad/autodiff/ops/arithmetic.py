@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Rule, Tensor, attach, method
-from minigrad.autodiff.formulas import in_formulas
+from minigrad.autodiff.formulas import in_formulas, rule_formula
 from minigrad.autodiff.mode import engine, mode
 from minigrad.autodiff.operands import (
     BOOL,
@@ -76,7 +76,8 @@ def chain(a: TensorLike, b: TensorLike) -> Tensor:
     return apply("chain", (a, b), _PRODUCT_RULES)
 
 
-_PRODUCT_RULES: tuple[Rule, Rule] = (lambda g, y: chain(g, y.inputs[1]), lambda g, y: chain(g, y.inputs[0]))
+_times = rule_formula(lambda ops, g, factor: ops.chain(g, factor))
+_PRODUCT_RULES: tuple[Rule, Rule] = (lambda g, y: _times(g, y.inputs[1]), lambda g, y: _times(g, y.inputs[0]))
 
 
 def multiply_add(

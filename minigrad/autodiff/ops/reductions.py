@@ -92,7 +92,7 @@ def _adder(shape: Shape, dtype: DType, axes: Shape, keepdims: bool) -> Callable[
     terms, result = math.prod([shape[axis] for axis in axes]), reduced_shape(shape, axes, keepdims)
     if 1 < terms <= LONG_SUM and 0 < math.prod(shape) <= ONE_THREAD:
         ones = np.ones((1, terms) if keepdims else terms, dtype)
-        if axes == (0,) and len(shape) == 2:
+        if axes == (0,) and len(shape) <= 2:
             return ones.dot
         if axes == (len(shape) - 1,):  # a product for each row, so that equal rows have equal sums
             return functools.partial(np.vecdot, ones.ravel(), keepdims=keepdims)
