@@ -187,9 +187,10 @@ class TracedCall:
         graph = self.trace.graph
         if not (graph.outputs or graph.updates or graph.checks) or self.trace.backend.target is None:
             return None, None  # there is nothing to compile, or nothing to compile it for
-        execute, build, backward = self.compiled.__call__, self.build, self.backward
+        execute, build, backward = self.compiled.run, self.build, self.backward
         feeds = [self.feeds[node] for node in self.trace.arguments[len(self.arguments) :]]
         cleared, gradients, modes = self.cleared, self.gradients, self.modes
+        has_effects = bool(backward or cleared or gradients or modes)
 
         def run(tensors: dict[int, Tensor], arrays: Sequence[np.ndarray]) -> Any:
             inputs = []
@@ -197,15 +198,16 @@ class TracedCall:
                 inputs.append(x.array)
             for feed in feeds:
                 inputs.append(feed(arrays))
-            outputs = execute(*inputs)
-            if backward:
-                backward.attach(outputs, tensors)
-            for leaf in cleared:
-                leaf.stored = None
-            for leaf, gradient in gradients:
-                leaf.stored = gradient(outputs, arrays)
-            for module, training in modes:
-                module.training = training
+            outputs = execute(inputs)
+            if has_effects:
+                if backward:
+                    backward.attach(outputs, tensors)
+                for leaf in cleared:
+                    leaf.stored = None
+                for leaf, gradient in gradients:
+                    leaf.stored = gradient(outputs, arrays)
+                for module, training in modes:
+                    module.training = training
             return build(outputs, arrays)
 
         return run, None if self.trace.arguments or graph.outputs or modes else self.compiled

@@ -78,6 +78,9 @@ class Compiled:
         self._load()
 
     def __call__(self, *arguments: Array) -> list[Array]:
+        return self.run(arguments)
+
+    def run(self, arguments: Sequence[Array]) -> list[Array]:
         """New arrays with the outputs. The arguments must have the traced shapes and dtypes."""
         with self.lock:
             if self.followed_at is not clock.now:
@@ -121,7 +124,7 @@ class Compiled:
         assign_together({sources[state]: Tensor(array, state.dtype, backend) for state, array in updates})
         return outputs
 
-    def in_blocks(self, *arguments: Array) -> list[Array]:
+    def in_blocks(self, arguments: Sequence[Array]) -> list[Array]:
         """The outputs for more rows than were traced. The trace must treat each row alone, and assign to nothing."""
         with self.lock, suppress(MemoryError):  # for the arenas of more threads
             self.follow_variables()

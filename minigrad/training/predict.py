@@ -156,14 +156,14 @@ def _runner(call: TracedCall, arrays: Sequence[Any]) -> Callable[..., Any]:
     compiled, trace, backend, result = call.compiled, call.trace, call.trace.backend, call.result
     dtypes = [node.dtype for node in trace.arguments]
     rows, block = _rows(arrays), _rows(trace.arguments)
-    execute = compiled.in_blocks if rows > block else compiled.__call__
+    execute = compiled.in_blocks if rows > block else compiled.run
     padding = np.arange(block) % rows if rows < block else None  # real rows, since made-up ones could fail a check
 
     # Machine code reads the caller's arrays where they lie, unless they could end up in a variable or in the result.
     shares = bool(trace.graph.updates) or any(map(_is_view_of_input, trace.graph.outputs))
     as_given = backend is CPU and not shares and dtypes == [array.dtype for array in arrays]
     if as_given and padding is None and isinstance(result, Tensor) and len(arrays) == 1 and result.shape:
-        return lambda x: execute(x)[0]
+        return lambda x: execute((x,))[0]
 
     def fed(x: Any, dtype: DType) -> Array:
         if isinstance(x, Tensor):
@@ -172,7 +172,7 @@ def _runner(call: TracedCall, arrays: Sequence[Any]) -> Callable[..., Any]:
         return x if as_given else backend.from_numpy(CPU.astype(x, dtype))
 
     def run(*given: Any) -> Any:
-        outputs = [np.array(backend.to_numpy(y), copy=shares or None) for y in execute(*map(fed, given, dtypes))]
+        outputs = [np.array(backend.to_numpy(y), copy=shares or None) for y in execute([*map(fed, given, dtypes)])]
         if padding is not None:
             outputs = [y[:rows] for y in outputs]
         return outputs[0] if type(result) is Tensor else with_leaves(result, outputs)
