@@ -42,6 +42,10 @@ class Executable:
         """New arrays with the outputs of one step, or None if it did not happen."""
         return None
 
+    def run_one(self, x: Array) -> Array | None:
+        """Likewise for a graph with one argument and one output."""
+        return outputs[0] if (outputs := self.run([x])) else None
+
     def run_blocks(self, arguments: Sequence[Array]) -> list[Array] | None:
         """Likewise for arguments with more rows than the graph's, which treats each row alone and updates nothing."""
         return None

@@ -163,7 +163,7 @@ def _runner(call: TracedCall, arrays: Sequence[Any]) -> Callable[..., Any]:
     shares = bool(trace.graph.updates) or any(map(_is_view_of_input, trace.graph.outputs))
     as_given = backend is CPU and not shares and dtypes == [array.dtype for array in arrays]
     if as_given and padding is None and isinstance(result, Tensor) and len(arrays) == 1 and result.shape:
-        return lambda x: execute((x,))[0]
+        return compiled.run_one if rows == block else lambda x: execute([x])[0]
 
     def fed(x: Any, dtype: DType) -> Array:
         if isinstance(x, Tensor):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ascontiguousarray, empty  # a look-up in `np` shows in the time of a small call
 
 from minigrad.backends import Array, Backend
 from minigrad.compiler.executable import Executable, per_structure, runs_of
@@ -83,15 +84,22 @@ class CpuExecutable(Executable):
         self.addresses[place] = address_of(array)
 
     def run(self, arguments: Sequence[Array]) -> list[Array] | None:
-        addresses, held, outputs = self.addresses, [], []
-        for place, array in enumerate(arguments):
-            held.append(array := np.ascontiguousarray(array))
+        addresses, held, outputs, place = self.addresses, [], [], 0
+        for array in arguments:
+            held.append(array := ascontiguousarray(array))
             addresses[place] = id(array)  # the runtime's `unwrap` finds its data
+            place += 1  # noqa: SIM113 (`enumerate` is slower)
         for place, shape, dtype in self.outputs:
-            outputs.append(array := np.empty(shape, dtype))
+            outputs.append(array := empty(shape, dtype))
             addresses[place] = id(array)
         failed = self.enter(self.once) if self.threads == 1 else self._paced(1)
         return None if failed else outputs
+
+    def run_one(self, x: Array) -> Array | None:
+        ((place, shape, dtype),) = self.outputs
+        self.addresses[0] = id(x := ascontiguousarray(x))
+        self.addresses[place] = id(y := empty(shape, dtype))
+        return None if (self.enter(self.once) if self.threads == 1 else self._paced(1)) else y
 
     def _paced(self, times: int) -> int:
         """Run some steps with the quickest number of threads. Returns the number, from 1, of one that failed, or 0."""
