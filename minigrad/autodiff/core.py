@@ -102,7 +102,7 @@ class Tensor(NotOnTensors):
 
     def item(self) -> Any:
         """The Python number in a tensor of one element."""
-        if self.size != 1:
+        if self.shape and self.size != 1:
             raise ValueError(f"only a tensor of one element is a single value; this one has shape {self.shape}")
         return self._on_host().item()
 

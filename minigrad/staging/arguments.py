@@ -55,10 +55,10 @@ def describe(
     for value in values:
         kind = type(value)
         if kind is Tensor:
-            if id(value) in tensors:
-                signature.append(("same as", list(tensors).index(id(value))))
+            if (key := id(value)) in tensors:
+                signature.append(("same as", list(tensors).index(key)))
             else:
-                tensors[id(value)] = value
+                tensors[key] = value
                 signature.append((value.shape, value.dtype, value.backend, value.history and is_used_up(value)))
         elif is_numeric_array(value):
             arrays.append(value)

@@ -55,7 +55,8 @@ def train(callbacks, lr=0.05, device="cpu", loss=mg.losses.mse, **options):
         (lambda: [EarlyStopping(patience=999)], {"loss": lambda z, y: -mg.exp((z * y).mean()), "lr": 2e-4}),
     ],
 )
-def test_the_result_is_that_of_a_call_after_each_epoch(make, options, chunks):
+def test_the_result_is_that_of_a_call_after_each_epoch(make, options, device, chunks):
+    options = {**options, "device": device}
     found = train(make(), **options)
     assert 15 < len(found[0]["loss"]) > 3 * len(chunks)
     assert found == train([*make(), each_epoch], **options)
