@@ -10,7 +10,7 @@ from typing import Any
 
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.loops import each_step, is_last_step
-from minigrad.compiler.codegen.memory import Address, Cursor, Lanes
+from minigrad.compiler.codegen.memory import Address, Cursor, Lanes, prefetch
 from minigrad.compiler.codegen.primitives import LOWERINGS
 from minigrad.compiler.codegen.reductions import Reducer
 from minigrad.compiler.passes.tiling import rows_vary
@@ -99,8 +99,7 @@ class Emitter:
             for address in cursor.moved(self.tile.row_axis, loop.index).addresses.values():
                 assert address.dtype is not None
                 for start in range(0, width, ALIGNMENT // address.dtype.itemsize):
-                    pointer = address.moved(code, start).pointer(code)
-                    code.emit(code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 3", "i32 1"))
+                    prefetch(code, address.moved(code, start).pointer(code), to_write=False)
 
     def sweep(self, cursor: Cursor, width: int, visit: Callable[[Cursor, Lanes], None]) -> None:
         """Visit each vector across a width: the whole ones in a loop, then the partial one."""

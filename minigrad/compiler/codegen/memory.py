@@ -19,6 +19,11 @@ def _stored(dtype: DType) -> DType:
     return BYTE if dtype.kind == "b" else dtype
 
 
+def prefetch(code: Code, pointer: str, to_write: bool) -> None:
+    """This is only a hint, and harmless at any address."""
+    code.emit(code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", f"i32 {to_write:d}", "i32 3", "i32 1"))
+
+
 @dataclass(frozen=True)
 class Address:
     """A pointer and a constant number of elements past it. For a view with no buffer, `base` is a number."""

@@ -22,9 +22,9 @@ STRIDED = ("view", "windows", "reshape", "result")  # these compute nothing, and
 ALONE = ("scatter_add", "put", "concat")  # nothing else joins their kernels
 OWN_KERNEL = (*REDUCTIONS, *ALONE, "loop")  # these read at other indices than they write
 MOST_INSTRUCTIONS = 600  # in an expression or a group, since LLVM's time grows faster than a kernel's length
-LARGE = 2**17  # elements: for so many, a trip to memory costs more than a few instructions do
+LARGE = 2**15  # elements: for so many, a trip to memory costs more than a few instructions do
 MIDDLING = 2**12
-MOST_REPEATED = 24  # instructions, that each user of a large value may spend to work it out again
+MOST_REPEATED = 40  # instructions, that each user of a large value may spend to work it out again
 SLOW = DEAR.keys() - {"chain"}
 MOST_SEARCHED = 200  # groups, in looking for a cycle: past that, one is assumed, so that compile time stays linear
 

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 
 from minigrad.backends import DType, Shape
 from minigrad.compiler.passes.loop_rows import Axis, Classes, links, work
+from minigrad.compiler.passes.loop_sums import is_matrix_product
 from minigrad.compiler.program import Machine
-from minigrad.ir.graph import Graph, Loop, Node
+from minigrad.ir.graph import Graph, Loop, Node, in_order
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
 from minigrad.ir.pruning import prune_loops
 from minigrad.ir.types import BOOL, INT64
@@ -22,6 +23,8 @@ BLOCK_WORK = 1_000_000  # scalar instructions: the least that is worth a thread
 MOST_BLOCKS = 64
 WEIGHT_BYTES = 2**19  # of one product: so much stays in a core's cache while a block uses it
 PASSED_USES = 25  # the fewest instructions for each element that enters or leaves the blocks, sums aside
+IMAGE_USES = 500  # likewise with convolutions, for which an array that is passed is in the wrong layout
+FEWEST_IMAGES = 4  # in a block
 PARTIAL_SIZE = 2  # the sums of all blocks may be this many times as large as their operands, which they save passing on
 
 VIEWS = ("view", "windows", "reshape")
@@ -141,17 +144,30 @@ def _is_worth_parts(total: Node, count: int) -> bool:
     return count * _size(total) <= PARTIAL_SIZE * sum(map(_size, _operands(total.args)))
 
 
+def _has_odd_channels(node: Node, axes: dict[Node, int], lanes: int) -> bool:
+    """Whether a node is a product of windows and weights, whose own axes would leave a vector part empty."""
+    factors = node.args[0].args if is_matrix_product(node) else ()
+    if not any(x.op == "windows" for x in in_order(factors, _operands(factors))):
+        return False
+    weights = [x for x in factors if x.args[0] not in axes]
+    own = {axis for x in weights for axis, _, _ in x.settings if axis is not None and axis not in node.settings}
+    return all(node.args[0].shape[axis] % lanes for axis in own)
+
+
 def _block_count(rows: int, nodes: list[Node], passed: set[Node], axes: dict[Node, int], machine: Machine) -> int:
     """A power of two, which is 1 unless the nodes have several products and much to do with what is passed."""
     stored = [node for node in nodes if not _is_never_stored(node)]  # other terms may be of products outside
     total = sum(map(work, {*stored, *(node.args[0] for node in stored if node.op in REDUCTIONS)}))
     products = [sizes for node in stored if any(sizes := _weights_and_rows(node, axes))]
-    if len(products) < 2 or total < PASSED_USES * sum(map(_size, passed)):
+    has_windows = any(node.op == "windows" for node in nodes)
+    if len(products) < 2 or total < (IMAGE_USES if has_windows else PASSED_USES) * sum(map(_size, passed)):
         return 1
     weights, of_rows = map(sum, zip(*products, strict=True))  # each block reads all the weights
     most = min(total // BLOCK_WORK, max(of_rows // weights, 2), rows // 2, MOST_BLOCKS)
-    # The vectors of a convolution lie along the rows, and blocks must not leave more of their lanes empty.
-    lanes = machine.vector_bytes // 4 if any(node.op == "windows" for node in nodes) else 1
+    # The vectors of a convolution with odd channels lie along the rows, and blocks must not leave more lanes empty.
+    lanes = machine.vector_bytes // 4
+    if not any(_has_odd_channels(node, axes, lanes) for node in stored):
+        lanes = FEWEST_IMAGES if has_windows else 1
     counts = [2**power for power in range(most.bit_length())]
     return max(
         [n for n in counts if lanes == 1 or n * math.ceil(rows / n / lanes) == math.ceil(rows / lanes)], default=1

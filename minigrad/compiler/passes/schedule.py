@@ -7,6 +7,7 @@ from typing import TypeAlias
 from minigrad.compiler.program import ALIGNMENT, Machine, MemoryBuffer, Phases, Program, Task
 
 SLACK = 2 * ALIGNMENT  # kernels may read, but not use, up to a vector past the end of a scratch buffer
+LARGE_BYTES = 2**16
 WORTH_SPLITTING = 2_000  # vector instructions, of which a core runs several thousand a microsecond
 
 Time: TypeAlias = tuple[int, int]
@@ -45,19 +46,45 @@ def in_phases(tasks: list[Task], ok: MemoryBuffer | None, large: float = 0) -> t
 
 
 def place_scratch(phases: Phases, scratch: Container[MemoryBuffer], lasting: Container[MemoryBuffer | None]) -> int:
-    """Give each scratch buffer its offset, reusing those of dead buffers of its size. Returns the arena's size."""
+    """Give each scratch buffer its offset, reusing those of dead buffers. Returns the arena's size."""
     used = [[buffer for task in phase for buffer in task.buffers if buffer in scratch] for phase in phases]
     last_use = {buffer: phase for phase, buffers in enumerate(used) for buffer in buffers if buffer not in lasting}
     placed: set[MemoryBuffer] = set()
-    free: dict[int, list[int]] = defaultdict(list)
-    end = 0
+    arena = _Arena()
     for phase, buffers in enumerate(used):
-        for buffer in buffers:
+        for buffer in sorted(buffers, key=lambda buffer: -max(buffer.aligned_bytes, LARGE_BYTES)):
             if buffer not in placed:
                 placed.add(buffer)
-                size = buffer.aligned_bytes
-                buffer.place, end = (free[size].pop(), end) if free[size] else (end, end + size)
+                buffer.place = arena.take(buffer.aligned_bytes)
         for buffer in dict.fromkeys(buffers):
             if last_use.get(buffer) == phase:
-                free[buffer.aligned_bytes].append(buffer.place)
-    return end + SLACK
+                arena.give_back(buffer.place, buffer.aligned_bytes)
+    return arena.end + SLACK
+
+
+class _Arena:
+    """A small buffer takes the place of one of its size, which the same threads are likely to have used."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self.small: dict[int, list[int]] = defaultdict(list)  # free places, by their size
+        self.gaps: dict[int, int] = {}  # the start and end of what large buffers have left
+
+    def take(self, size: int) -> int:
+        if self.small[size]:
+            return self.small[size].pop()
+        fits = [start for start, end in self.gaps.items() if end - start >= size or end == self.end]
+        if size < LARGE_BYTES or not fits:
+            self.end += size
+            return self.end - size
+        start = min(fits, key=lambda start: (self.gaps[start] - start < size, self.gaps[start] - start))
+        if (end := self.gaps.pop(start)) > start + size:
+            self.gaps[start + size] = end
+        self.end = max(self.end, start + size)
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        if size < LARGE_BYTES:
+            return self.small[size].append(start)
+        end = self.gaps.pop(start + size, start + size)
+        self.gaps[next((before for before, its_end in self.gaps.items() if its_end == start), start)] = end

@@ -6,15 +6,10 @@ from typing import Any
 
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.kernels import Emitter
-from minigrad.compiler.codegen.memory import Cursor
+from minigrad.compiler.codegen.memory import Cursor, prefetch
 from minigrad.compiler.program import ALIGNMENT, Expression, Kernel, LoopRegion, Machine, MemoryBuffer, Task
 
 FETCHED_BYTES = 2**18  # a larger buffer would push too much else out of a core's cache
-
-
-def prefetch(code: Code, pointer: str, to_write: bool) -> None:
-    """This is only a hint, and harmless at any address."""
-    code.emit(code.call("void", "llvm.prefetch.p0", f"ptr {pointer}", f"i32 {to_write:d}", "i32 3", "i32 1"))
 
 
 def read_by_all(tasks: Sequence[Task]) -> list[MemoryBuffer]:

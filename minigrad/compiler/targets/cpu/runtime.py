@@ -16,9 +16,10 @@ from minigrad.backends import DType, Shape
 from minigrad.compiler.codegen.ir import Code, Value
 from minigrad.compiler.codegen.kernels import emit_kernel
 from minigrad.compiler.codegen.loops import Pointers, emit_region
+from minigrad.compiler.codegen.memory import prefetch
 from minigrad.compiler.program import ALIGNMENT, Kernel, LoopRegion, Machine, MemoryBuffer, Phases
 from minigrad.compiler.targets.cpu.native import Function, compile_functions, host
-from minigrad.compiler.targets.cpu.prefetching import claim_tile, prefetch
+from minigrad.compiler.targets.cpu.prefetching import claim_tile
 from minigrad.ir.types import INT64
 
 DATA_FIELD = object.__basicsize__  # in NumPy's C ABI, an array's pointer to its data follows the object's header
