@@ -341,10 +341,10 @@ def shuffled(places: Tensor, key: Tensor, size: Any, mask: Any, shift: Any) -> T
         mixed = ((x ^ (key >> 11)) * ((key ^ (key >> 19)) | 1) + (key >> 3)) & mask
         x = where(x <= mask, mixed ^ (mixed >> shift), x)
         x = x + x
-        x = where(x < size, x, x - odd_size)
+        x = minimum(x, x - odd_size)  # the difference wraps round unless x is past the end
         key = (key ^ (key >> 16)) * GOLDEN
         x = x + (key.astype(INT64) * size >> 32).astype(UINT32)
-        x = minimum(x, x - size)  # the difference wraps round unless x is past the end
+        x = minimum(x, x - size)
         key = key * GOLDEN
     return x.astype(INT64)
 

@@ -11,7 +11,7 @@ from minigrad.backends import Array, get_backend
 
 
 class Clock:
-    """`now` is replaced whenever any variable gets another array, or its array is first seen by eager code."""
+    """`now` is replaced when a variable of compiled code gets another array, or first shows it to eager code."""
 
     def __init__(self) -> None:
         self.now = object()
@@ -50,13 +50,14 @@ class Variable(Tensor):
     Compiled code updates an array in place only while that array is `private`: seen by no eager code.
     """
 
-    __slots__ = ("current", "leaf", "private")
+    __slots__ = ("current", "is_compiled", "leaf", "private")
     current: Tensor
     private: bool
 
     def __init__(self, data: TensorLike, requires_grad: bool) -> None:
         value = as_tensor(data)
         self.leaf = Leaf()
+        self.is_compiled = False  # whether any compiled code reads it
         self.history = self._history(requires_grad, value)
         self._become(value)
         if mode.hook is not None:
@@ -77,7 +78,8 @@ class Variable(Tensor):
         value = Tensor(array, self.dtype, self.backend, self.history)
         if copy_of is None or copy_of is self.current:  # with no call from here to the store, no thread can cut in
             self.current, self.private = value, private
-        clock.now = object()
+        if self.is_compiled:
+            clock.now = object()
 
     def value(self) -> Tensor:
         if mode.hook is not None:

@@ -61,6 +61,7 @@ class Compiled:
         self.variables: list[tuple[int, Variable, bool]] = []  # each with its input, and whether it is written
         for place, (node, source) in enumerate(trace.sources.items(), first):
             if isinstance(source, Variable):
+                source.is_compiled = True
                 self.variables.append((place, source, node in trace.graph.updates))
             else:
                 self.code.bind(place, source)
@@ -89,7 +90,7 @@ class Compiled:
         return self.interpret(*arguments) if outputs is None else outputs
 
     def run_one(self, x: Array) -> Array:
-        """The same for one argument and one output. With no lists, a prediction for one row takes a fifth less."""
+        """The same for one argument and one output. It makes no lists, which are much of a small call."""
         with self.lock:
             if self.followed_at is not clock.now:
                 self.follow_variables()
