@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -17,14 +17,25 @@ from minigrad.compiler.passes.tiling import rows_vary
 from minigrad.compiler.program import ALIGNMENT, Expression, Kernel, Machine, MemoryBuffer, View
 from minigrad.ir.graph import Node
 
+AHEAD = 512  # elements
 FAR_BYTES = 2**18  # an array so large is not likely to be in a core's own cache
 
 
 def emit_kernel(
-    code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[MemoryBuffer, str], first: Any, last: Any
+    code: Code,
+    kernel: Kernel,
+    machine: Machine,
+    pointers: Mapping[MemoryBuffer, str],
+    first: Any,
+    last: Any,
+    shared: Container[MemoryBuffer | None] = (),
 ) -> None:
-    """Write the code for the items `range(first, last)`: at least one. With no `last`, just the first."""
+    """Write the code for the items `range(first, last)`: at least one. With no `last`, just the first.
+
+    Other cores may hold the cache lines of the `shared` buffers, so those are asked for some time before a store.
+    """
     emitter = Emitter(code, kernel, machine, pointers)
+    emitter.claimed = {node: view for node, view in kernel.stores.items() if view.buffer in shared}
     if last is None:
         return emitter.item(first)
     with code.loop(*((first, last) if kernel.items > 1 else (0, 1))) as loop:
@@ -35,6 +46,7 @@ class Emitter:
     def __init__(self, code: Code, kernel: Kernel, machine: Machine, pointers: Mapping[MemoryBuffer, str]) -> None:
         self.code, self.kernel, self.tile, self.pointers = code, kernel, kernel.tile, pointers
         self.whole = Lanes(code, self.tile.axis, self.tile.lanes, self.tile.lanes, machine.masks)
+        self.claimed: dict[Node, View] = {}
 
     def item(self, number: Value) -> None:
         kernel, tile, code = self.kernel, self.tile, self.code
@@ -63,6 +75,8 @@ class Emitter:
             return found
 
         def body(width: int) -> None:
+            if self.claimed and kernel.kind == "reduce" and kernel.across and axes:
+                self.prefetch(cursor(self.claimed).moved(axes[-1], self.distance_ahead()), width, to_write=True)
             if kernel.kind == "transpose":
                 self.transpose(cursor(kernel.outer.loads, kernel.stores))
             elif kernel.kind == "recurrence":
@@ -71,7 +85,7 @@ class Emitter:
                 self.scatter(cursor(kernel.inner.loads, kernel.stores), width)
             else:
                 if tile.rows > 1 and kernel.across and (far := self.far_loads()):
-                    self.prefetch(cursor(far), width)
+                    self.prefetch(cursor(far), width, to_write=False)
                 reducer = kernel.reduction and Reducer(kernel, self.whole, self.evaluate, width)
                 totals = reducer.results(cursor(kernel.inner.loads)) if reducer else []
                 self.finish(cursor(kernel.outer.loads, kernel.stores), width, totals, done)
@@ -85,21 +99,30 @@ class Emitter:
             with code.when(condition):
                 body(width)
 
+    def distance_ahead(self) -> int:
+        """To the stores to ask for now, along the slowest axis. The tile of a product has time to ask for its own."""
+        kernel = self.kernel
+        per_position = math.prod(kernel.shape[: kernel.kept]) // kernel.shape[kernel.order[-1]]
+        return 0 if self.tile.rows > 1 else math.ceil(AHEAD / per_position)
+
     def far_loads(self) -> dict[Node, View]:
         kernel = self.kernel
         loads = {node: view for node, view in kernel.outer.loads.items() if not kernel.picks_rows(view)}
+        loads = {node: view for node, view in loads.items() if view not in self.claimed.values()}
         return {
             x: view for x, view in loads.items() if self.whole.stride(view) == 1 and kernel.bytes_of(view) >= FAR_BYTES
         }
 
-    def prefetch(self, cursor: Cursor, width: int) -> None:
-        """Ask for what a tile reads after its sums, which then arrives while they are taken."""
-        code = self.code
-        with code.loop(0, self.tile.rows) as loop:
-            for address in cursor.moved(self.tile.row_axis, loop.index).addresses.values():
+    def prefetch(self, cursor: Cursor, width: int, to_write: bool) -> None:
+        """Ask for what a tile touches after its sums, which then arrives while they are taken."""
+        code, tile = self.code, self.tile
+        with code.loop(0, tile.rows) as loop:
+            for view, address in cursor.moved(tile.row_axis, loop.index).addresses.items():
                 assert address.dtype is not None
-                for start in range(0, width, ALIGNMENT // address.dtype.itemsize):
-                    prefetch(code, address.moved(code, start).pointer(code), to_write=False)
+                line = ALIGNMENT // address.dtype.itemsize
+                straddles = tile.row_axis is not None and view.strides[tile.row_axis] % line != 0
+                for start in [*range(0, width, line), *[width - 1] * straddles]:
+                    prefetch(code, address.moved(code, start * self.whole.stride(view)).pointer(code), to_write)
 
     def sweep(self, cursor: Cursor, width: int, visit: Callable[[Cursor, Lanes], None]) -> None:
         """Visit each vector across a width: the whole ones in a loop, then the partial one."""

@@ -182,10 +182,20 @@ def simulated(pace, seconds, steps):
     return total / steps
 
 
-def test_the_pace_finds_the_quickest_number_and_follows_a_change():
+@pytest.mark.parametrize("unit", [3e-5, 1e-3])
+def test_the_pace_finds_the_quickest_number_and_follows_a_change(unit):
     pace = Pace([1, 2, 4, 6])
-    for seconds in ({1: 9, 2: 5, 4: 7, 6: 20}, {1: 9, 2: 5, 4: 3, 6: 2}, {1: 9, 2: 12, 4: 15, 6: 30}):
-        assert simulated(pace, seconds, 20_000) < 1.06 * min(seconds.values())
+    for times in ({1: 9, 2: 5, 4: 7, 6: 20}, {1: 9, 2: 5, 4: 3, 6: 2}, {1: 9, 2: 12, 4: 15, 6: 30}):
+        seconds = {threads: units * unit for threads, units in times.items()}
+        assert simulated(pace, seconds, 30_000) < 1.06 * min(seconds.values())
+
+
+def test_the_pace_answers_a_slowdown_at_once_but_not_an_interruption():
+    pace, seconds = Pace([1, 2]), {1: 2e-3, 2: 1e-3}
+    simulated(pace, seconds, 40)
+    pace.record(1, 1.0)
+    assert simulated(pace, seconds, 100) == pytest.approx(1e-3)
+    assert simulated(pace, {1: 2e-3, 2: 4e-3}, 100) < 2.6e-3
 
 
 def test_a_failed_step_on_threads_keeps_the_steps_before_it(use_threads):

@@ -4,11 +4,14 @@ That depends on how far apart the cores are and on what else they do, and both c
 shared machine. No result depends on the number of threads, so we are free to try others now and then.
 """
 
-import itertools
+import math
 from collections.abc import Generator
 
-FIRST_STEPS, WARMING_STEPS, TRIAL_STEPS = 16, 2, 4
-TRIAL_SHARE = 0.02  # of the time, at most, is lost to trials
+TRIAL_SECONDS = 2e-4  # or one step; as long again goes to waking helpers and filling their caches
+STRETCH_TRIALS = 8  # a stretch of usual steps is as long as this many trials
+TRIAL_SHARE = 0.005  # of the time is lost to trials, while nothing changes
+MOST_STRETCHES = 50  # between two trials, unless the steps become slower than the last trial was
+CLEAR_GAIN = 0.95
 
 
 class Pace:
@@ -28,16 +31,24 @@ class Pace:
 
     def _climb(self, choices: list[int]) -> Generator[tuple[int, int], float, None]:
         """Yields threads and steps, and is sent their seconds."""
-        best, steps = choices[-1], FIRST_STEPS
+        best, direction, steps = len(choices) - 1, -1, 1
         while len(choices) == 1:
-            yield best, 2**62
-        for direction in itertools.cycle((-1, 1)):
-            place = choices.index(best) + direction
-            if 0 <= place < len(choices):
-                usual = (yield best, steps) / steps
-                warming = yield choices[place], WARMING_STEPS
-                trial = yield choices[place], TRIAL_STEPS
-                lost = (warming + trial) / max(usual, 1e-9) - WARMING_STEPS - TRIAL_STEPS  # in steps
-                if trial < 0.95 * usual * TRIAL_STEPS:
-                    best, lost = choices[place], 0
-                steps = FIRST_STEPS + int(min(max(lost, 0), 100) / TRIAL_SHARE)
+            yield choices[0], 2**62
+        usual, stretches, alarm = math.inf, 2, math.inf
+        while True:
+            for _ in range(stretches):
+                stretch = STRETCH_TRIALS * steps
+                before, usual = usual, max((yield choices[best], stretch), 1e-9) / stretch
+                settled = min(before, usual)  # one slow stretch may be an interruption
+                steps = math.ceil(TRIAL_SECONDS / settled)
+                if settled > alarm:
+                    break
+            direction = direction if 0 <= best + direction < len(choices) else -direction
+            warming = (yield choices[best + direction], steps) / steps
+            trial = (yield choices[best + direction], steps) / steps
+            if trial < CLEAR_GAIN * settled:
+                best, usual, stretches, alarm = best + direction, math.inf, 2, math.inf
+            else:
+                lost = (warming + trial) / settled - 2  # in trials
+                stretches = min(max(int(lost / (TRIAL_SHARE * STRETCH_TRIALS)), 2), MOST_STRETCHES)
+                direction, alarm = -direction, max(trial, settled) / CLEAR_GAIN

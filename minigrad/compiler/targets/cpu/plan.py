@@ -24,7 +24,7 @@ from minigrad.ir.graph import Graph
 
 # In vector instructions, of which a core runs several thousand a microsecond.
 STEP_PER_THREAD = 100_000  # with less to do in a step, moving data between cores costs more than a thread gains
-PLENTY_PER_THREAD = 3_000_000  # with more, fewer threads are not worth trying
+PLENTY_PER_THREAD = 30_000_000  # with more, fewer threads are not worth trying
 
 Places: TypeAlias = dict[MemoryBuffer, int]  # in a table of addresses
 
@@ -39,8 +39,8 @@ class Plan:
         self.cost = sum(task.cost for task in tasks)
         self.threads = max(min(available, int(self.cost // STEP_PER_THREAD)), 1)
         choose_cuts(tasks, self.threads)
-        claimed = passed_on(tasks) if self.threads > 1 else set()
-        bodies = [kernel_body(x, machine, claimed) if isinstance(x, Kernel) else region_body(x) for x in everything]
+        shared = passed_on(tasks) if self.threads > 1 else set()
+        bodies = [kernel_body(x, machine, shared) if isinstance(x, Kernel) else region_body(x) for x in everything]
         self.functions = dict(zip(everything, compile_functions(bodies, processor), strict=True))
 
         # The addresses are those of the inputs, then the outputs, then each offset into the arena.

@@ -19,7 +19,6 @@ from minigrad.compiler.codegen.loops import Pointers, emit_region
 from minigrad.compiler.codegen.memory import prefetch
 from minigrad.compiler.program import ALIGNMENT, Kernel, LoopRegion, Machine, MemoryBuffer, Phases
 from minigrad.compiler.targets.cpu.native import Function, compile_functions, host
-from minigrad.compiler.targets.cpu.prefetching import claim_tile
 from minigrad.ir.types import INT64
 
 DATA_FIELD = object.__basicsize__  # in NumPy's C ABI, an array's pointer to its data follows the object's header
@@ -74,13 +73,12 @@ class Body(Code):
         return self
 
 
-def kernel_body(kernel: Kernel, machine: Machine, claimed: Container[MemoryBuffer | None] = ()) -> Code:
+def kernel_body(kernel: Kernel, machine: Machine, shared: Container[MemoryBuffer | None] = ()) -> Code:
     """Runs the kernel's items from `first` up to `last`, or if it `goes_item_by_item`, just the first."""
     code = Body()
     pointers = {buffer: code.pointer("%addresses", code.word("%data", i)) for i, buffer in enumerate(kernel.buffers)}
-    if goes_item_by_item(kernel) and kernel.across:
-        claim_tile(code, kernel, machine, pointers, code.first, claimed)
-    emit_kernel(code, kernel, machine, pointers, code.first, None if goes_item_by_item(kernel) else code.last)
+    last = None if goes_item_by_item(kernel) else code.last
+    emit_kernel(code, kernel, machine, pointers, code.first, last, shared)
     return code.closed()
 
 

@@ -11,6 +11,7 @@ from minigrad.compiler.program import Kernel, LoopRegion, MemoryBuffer, Task, Vi
 # In vector instructions, of which a core runs several thousand a microsecond.
 PHASE_PER_THREAD = 1_500
 STEP_PER_TEAMMATE = 30_000  # the least of one step of a region, for a thread that shares out its phases with others
+PHASE_PER_TEAMMATE = 8_000  # likewise of the phases that most of the work is in: about the time of a barrier
 TEAMMATE_WORTH = 0.7  # of a thread with items of its own, which meets no barrier
 OVERSHOOT = 256  # bytes that a core fetches past its own, which matters where each thread writes a part of every row
 NEAR_BYTES = 2**18  # so much can be read again and again from a core's own cache
@@ -44,7 +45,10 @@ def _part(task: Task, part: int, parts: int) -> Share:
 
 def _teams(task: Task, threads: int) -> tuple[int, int]:
     """Among how many teams a task's items are best divided, and the threads of each, which share out its phases."""
-    largest = max(int(task.step_cost // STEP_PER_TEAMMATE), 1) if isinstance(task, LoopRegion) else 1
+    largest = 1
+    if isinstance(task, LoopRegion) and task.step_cost:
+        usual_phase = sum([sum(inner.cost for inner in phase) ** 2 for phase in task.step]) / task.step_cost
+        largest = max(int(min(task.step_cost / STEP_PER_TEAMMATE, usual_phase / PHASE_PER_TEAMMATE)), 1)
     choices = [(count, min(threads // count, largest)) for count in range(min(task.items, threads), 0, -1)]
     return min(choices, key=lambda choice: math.ceil(task.items / choice[0]) / (1 + TEAMMATE_WORTH * (choice[1] - 1)))
 
