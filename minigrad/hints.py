@@ -107,10 +107,10 @@ class Absent:
         self.owner, self.name, self.__doc__ = owner, name, None
 
     def __get__(self, instance: Any, kind: type) -> Any:
-        later_bases = super(self.owner, kind if instance is None else instance)  # such as a user's mixin
-        if not hasattr(later_bases, self.name):
+        later_bases = kind.__mro__[kind.__mro__.index(self.owner) + 1 :]  # such as a user's mixin
+        if not any(self.name in vars(base) for base in later_bases):
             no_attribute(f"{kind.__name__!r} object", self.name)
-        return getattr(later_bases, self.name)
+        return getattr(super(self.owner, kind if instance is None else instance), self.name)
 
 
 class _Lacking:

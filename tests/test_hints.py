@@ -48,6 +48,10 @@ def test_a_model_may_have_such_names_of_its_own():
         def save(self):
             return "saved"
 
+        @property
+        def evaluate(self):
+            return self.misspelt
+
     class Model(nn.Module, Saving):
         def forward(self, x):
             return x * self.fit if not hasattr(x, "numel") and not hasattr(self, "predict") else x
@@ -55,6 +59,8 @@ def test_a_model_may_have_such_names_of_its_own():
     model = Model()
     model.fit = 2.0
     assert model.save() == "saved" and {"fit", "save"} <= set(dir(model))
+    with pytest.raises(AttributeError, match="misspelt"):
+        model.evaluate()
     step = mg.jit(model)
     assert step(mg.ones(())).item() == 2
     model.predict = None
