@@ -15,7 +15,7 @@ from minigrad.autodiff.operands import (
     promote,
 )
 from minigrad.autodiff.ops.activations import is_sigmoid
-from minigrad.autodiff.ops.arithmetic import chain, pass_through
+from minigrad.autodiff.ops.arithmetic import chain
 from minigrad.autodiff.ops.probabilities import is_softmax, log_probabilities
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of
@@ -177,10 +177,7 @@ def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: 
     if is_sigmoid(z):
         raise ValueError("binary_cross_entropy takes logits and applies sigmoid itself; remove the last sigmoid")
     note_binary_logits(z)
-    losses = _binary_surprise(z, probabilities(t))
-    if t.requires_grad:
-        losses = attach(losses.detach(), (losses, t), (pass_through, lambda g, y: -chain(g, z)))
-    return _reduce(losses, reduction)
+    return _reduce(_binary_surprise(z, probabilities(t)), reduction)
 
 
 @formula

@@ -114,3 +114,16 @@ def test_binary_targets_can_be_learned():
 
 def test_hubers_delta_can_be_learned():
     assert mg.gradcheck(lambda x, delta: mg.losses.huber(x, np.zeros(3), delta=delta), [-3.0, 0.5, 2.0], 1.25, order=2)
+
+
+@pytest.mark.parametrize("logits_learn", [False, True])
+def test_the_gradient_of_binary_targets_is_counted_once(logits_learn):
+    z, t = mg.tensor([1.0, -2.0], requires_grad=logits_learn), mg.tensor([0.3, 0.6])
+
+    def loss(t):
+        return binary_cross_entropy(z, t, reduction="sum")
+
+    gradient = mg.grad(loss)
+    for found in gradient(t), mg.jit(gradient)(t), mg.vmap(gradient)(t[None])[0]:
+        assert found.tolist() == approx([-1, 2])
+    assert mg.jvp(loss, t, mg.ones(2))[1].item() == approx(1)

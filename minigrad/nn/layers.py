@@ -134,7 +134,7 @@ def _thinned(ops: Ops, x: Values, kept: Values, scale: float) -> tuple[Any, ...]
     def thin(values: Values, _: Values = None) -> Values:  # it is linear, and its own gradient rule
         return ops.where(kept, values * scale, 0)
 
-    return thin(ops.detach(x)), thin
+    return thin(x), thin
 
 
 class Dropout(Layer):

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minigrad.autodiff.core import Function, Tensor
-from minigrad.autodiff.operands import CPU
+from minigrad.autodiff.operands import CPU, TensorLike, as_dtype
 from minigrad.autodiff.variable import Buffer, Parameter, clock
 
 State: TypeAlias = dict[str, Buffer]
 Member: TypeAlias = tuple[Parameter, Any, State]  # a parameter, its gradient or None, and its state
 
-BLOCK_SIZE = 2**15  # elements: beyond this, copying them together costs more than the ops that it spares
+BLOCK_SIZE = 2**15  # elements, roughly: beyond this, copying them together costs more than the ops that it spares
 
 _current = attrgetter("current")
 _elementwise: set[Callable[..., Any]] = set()
@@ -30,34 +30,29 @@ def is_elementwise(update: Any) -> bool:
     return getattr(update, "__func__", None) in _elementwise
 
 
-class Block:
-    """Stands in for several parameters in `update`, and hands its new value and state out to theirs, as views."""
+class Block(Buffer):
+    """Several parameters as one vector, with their state joined likewise. `assign` gives each its part, as a view."""
 
     def __init__(self, members: list[Member]) -> None:
-        self.parameters = [parameter for parameter, _, _ in members]
-        self.dtype, self.backend = self.parameters[0].dtype, CPU
-        edges = accumulate((parameter.size for parameter in self.parameters), initial=0)
+        parameters, _, states = zip(*members, strict=True)
+        super().__init__(_joined([parameter.value() for parameter in parameters]))
+        edges = accumulate((parameter.size for parameter in parameters), initial=0)
         self.places = [slice(*span) for span in pairwise(edges)]
-        self.buffers = {name: [state[name] for _, _, state in members] for name in members[0][2]}
-        self.variables = [*self.parameters, *chain(*self.buffers.values())]
-        self.joined = self.end_to_end([parameter.value() for parameter in self.parameters])
-        values = {name: [buffer.value() for buffer in buffers] for name, buffers in self.buffers.items()}
-        self.state = {name: Buffer(self.end_to_end(v) if v[0].shape else v[0]) for name, v in values.items()}
-        self.first_state = {name: buffer.current for name, buffer in self.state.items()}
+        self.state: State = {}
+        self.parts: list[tuple[Buffer, Tensor, Any]] = [(self, self.current, parameters)]  # with each first value
+        for name in states[0]:
+            buffers = [state[name] for state in states]
+            values = [buffer.value() for buffer in buffers]
+            whole = self.state[name] = Buffer(_joined(values) if values[0].shape else values[0])
+            self.parts.append((whole, whole.current, buffers))
+        self.variables = [variable for _, _, variables in self.parts for variable in variables]
         self.handed_out = list(map(_current, self.variables))
 
-    def end_to_end(self, tensors: list[Any]) -> Tensor:
-        return Tensor(np.concatenate([x.array for x in tensors], axis=None), self.dtype, CPU)
-
-    def value(self) -> Tensor:
-        return self.joined
-
-    def assign(self, value: Tensor) -> None:
-        self.joined = value
-        self._hand_out(value, self.parameters)
-        for name, buffer in self.state.items():
-            if buffer.current is not self.first_state[name]:
-                self._hand_out(buffer.current, self.buffers[name])
+    def assign(self, data: TensorLike) -> None:
+        super().assign(data)
+        for whole, first_value, variables in self.parts:
+            if whole.current is not first_value:
+                self._hand_out(whole.current, variables)
         self.handed_out = list(map(_current, self.variables))
         clock.now = object()
 
@@ -94,35 +89,28 @@ class Blocks:
         parameters, _, states = zip(*members, strict=True)
         learning = list(map(id, chain(parameters, *map(dict.values, states))))
         if learning != self.learning or any(block.is_stale() for block, _ in self.blocks):
-            runs = [(run, [members[place] for place in run]) for run in _runs(members)]
-            blocks = [(Block(own), run) for run, own in runs if len(run) > 1 and _states_agree(own)]
+            blocks = [(Block([members[place] for place in run]), run) for run in _runs(members)]
             alone = sorted(set(range(len(members))).difference(*[run for _, run in blocks]))
             self.learning, self.blocks, self.alone = learning, blocks, alone
         joined: list[Any] = [members[place] for place in self.alone]
         for block, run in self.blocks:
-            joined.append((block, block.end_to_end([members[place][1] for place in run]), block.state))
+            joined.append((block, _joined([members[place][1] for place in run]), block.state))
         return joined
 
 
+def _joined(tensors: list[Any]) -> Tensor:
+    array = np.concatenate([x.array for x in tensors], axis=None)
+    return Tensor(array, as_dtype(array.dtype), CPU)
+
+
 def _runs(members: list[Member]) -> list[list[int]]:
-    """The places of the small parameters, in runs of one dtype that fit a block."""
-    runs: list[list[int]] = []
-    room, dtype = 0, None
-    for place, (parameter, _, _) in enumerate(members):
-        if parameter.shape and parameter.size <= BLOCK_SIZE // 2 and parameter.backend is CPU:
-            if parameter.size > room or parameter.dtype is not dtype:
-                runs.append([])
-                room, dtype = BLOCK_SIZE, parameter.dtype
-            runs[-1].append(place)
-            room -= parameter.size
-    return runs
-
-
-def _states_agree(members: list[Member]) -> bool:
-    """Whether each part of the state is like its parameter, or else is one number that is the same for all."""
-    layouts = [
-        {name: (x.shape == p.shape, x.dtype is p.dtype) if x.shape else x.item() for name, x in state.items()}
-        for p, _, state in members
-    ]
-    fits = all(part == (True, True) for part in layouts[0].values() if type(part) is tuple)
-    return fits and all(layout == layouts[0] for layout in layouts)
+    """For each block, the places of its parameters. They share a dtype, and each single number in their state."""
+    runs: dict[Any, list[int]] = {}
+    total = 0
+    for place, (parameter, _, state) in enumerate(members):
+        is_small = parameter.shape and parameter.size <= BLOCK_SIZE // 2 and parameter.backend is CPU
+        if is_small and all(x.dtype is parameter.dtype and x.shape in ((), parameter.shape) for x in state.values()):
+            total += parameter.size
+            numbers = [(name, None if x.shape else x.item()) for name, x in state.items()]
+            runs.setdefault((total // BLOCK_SIZE, parameter.dtype, *numbers), []).append(place)
+    return [run for run in runs.values() if len(run) > 1]

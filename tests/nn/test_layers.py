@@ -323,3 +323,25 @@ def test_large_ids_keep_their_value():
         assert layer(ids).item() == 1
     with pytest.raises(ValueError, match="int64 or float64"):
         layer(np.array([big], "float32"))
+
+
+@pytest.mark.parametrize("kind", [np.float64, nn.Buffer, nn.Parameter])
+@pytest.mark.parametrize(
+    ("layer", "name"), [(nn.Dropout, "p"), (nn.LayerNorm, "eps"), (nn.BatchNorm, "eps"), (nn.BatchNorm, "momentum")]
+)
+def test_a_setting_may_become_any_kind_of_number(layer, name, kind):
+    def run(value):
+        mg.seed(0)
+        model, x = layer() if layer is nn.Dropout else layer(2), nn.Parameter([[1.0, 2.0], [4.0, 8.0], [0.0, -3.0]])
+        setattr(model, name, value)
+        y = model(x)
+        (y * y).sum().backward()
+        return [y, x.grad, *[buffer for label, buffer in model.named_buffers() if label != name]]
+
+    value = kind(0.25)
+    for found, expected in zip(run(value), run(0.25), strict=True):
+        assert type(found.value().array) is type(expected.value().array)
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-5, strict=True)
+    if kind is nn.Parameter and name != "momentum":
+        above, below = [(run(0.25 + step)[0] ** 2).sum().item() for step in (0.002, -0.002)]
+        assert value.grad.item() == pytest.approx((above - below) / 0.004, rel=0.01)

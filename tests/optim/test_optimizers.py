@@ -262,3 +262,16 @@ def test_a_huge_gradient_gives_adam_no_nan(wrap, huge, expected):
     for grad in (huge, 1.0, 1.0):
         step(mg.tensor(grad))
     assert w.item() == approx(expected, abs=1e-4)
+
+
+def test_a_step_keeps_the_dtype_of_its_parameters():
+    ws = [T(np.float64([1, 2])), T(np.float64([3, 4]))]
+    optimizer, loss = optim.Adam(ws, lr=0.5), (ws[0] * ws[1]).sum()
+    optimizer.betas = np.array([0.9, 0.99])
+    for w in ws:
+        w.convert(dtype="float32")
+    loss.backward()  # in float64
+    optimizer.step()
+    for x in [*ws, *optimizer.states[0].values()]:
+        assert x.numpy().dtype == x.dtype == np.float32
+    assert ws[0].tolist() == approx([0.5, 1.5])
