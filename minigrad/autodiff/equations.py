@@ -187,7 +187,8 @@ class _Dopri5:
     def reach(self, now: _Progress, targets: Tensor) -> tuple[_Progress, Tensor]:
         """Step to the last of a group of times, and give the solution at each.
 
-        That is carried flat: a compiled loop would take the times for rows of a batch, and solve again for each.
+        The solutions are carried as one flat vector. With an axis for the times, the compiler would take that for a
+        batch, and solve the equation again for each time.
         """
         goal = targets.detach().flatten()[-1]
 

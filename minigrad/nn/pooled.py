@@ -32,7 +32,7 @@ class Ratio(NamedTuple):
 class WeightedLoss(Buffer, Parameter):
     """A loss that equals its `ratios` plus a `rest`, which is a mean over rows. Adding and scaling keep that form.
 
-    It is never assigned to. It has these bases so that Python leaves `buffer * loss` to it, and not to the buffer.
+    It is no variable. But only for a subclass does Python prefer the right operand's method in `buffer * loss`.
     """
 
     __slots__ = ("_plain", "ratios", "rest")

@@ -15,8 +15,7 @@ from minigrad.data.encoder import as_table
 from minigrad.data.frames import as_names, column_keys
 from minigrad.data.text import printable
 from minigrad.tabular import training
-from minigrad.tabular.importance import ROWS, importance
-from minigrad.tabular.model import Model, Numbers, labelled_rows, take
+from minigrad.tabular.model import ROWS, Model, Numbers, labelled_rows, take
 from minigrad.tabular.network import Network
 from minigrad.tabular.report import Report
 from minigrad.tabular.uncertainty import Intervals, sharpness
@@ -137,5 +136,5 @@ def _calibrated(network: Network, encoder: Encoder, numbers: Numbers, y: np.ndar
     def answer(x: np.ndarray) -> np.ndarray:
         return answers_from(training.held_out_outputs(network, x, folds[:ROWS]))
 
-    model.report = Report(model, y, answers, partial(importance, answer, network, encoder, x, y[:ROWS]))
+    model.report = Report(model, y, answers, partial(model._rises, answer, x, y[:ROWS]))
     return model

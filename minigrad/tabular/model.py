@@ -1,7 +1,7 @@
 """`Model`: a trained network with all that it needs to answer for new rows, and its file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,13 @@ from minigrad.autodiff.random import Streams
 from minigrad.data import Encoder
 from minigrad.data.text import MOST_COLUMNS, printable
 from minigrad.storage.archive import read
-from minigrad.tabular.importance import ROWS, importance
 from minigrad.tabular.network import Network
-from minigrad.tabular.report import LEVEL, Report
+from minigrad.tabular.report import LEVEL, Report, error_of
 from minigrad.tabular.uncertainty import Intervals
 
 NOTE = "tabular"
 BLOCK_INPUTS = 2**22  # how many inputs are encoded at a time
+ROWS, COLUMNS = 2000, 100  # the most that are tried, to find which columns matter
 Numbers = Mapping[str, np.ndarray]  # what `Encoder.read` gives
 
 
@@ -112,7 +112,19 @@ class Model:
 
     def _importance(self, numbers: Numbers, y: np.ndarray) -> dict[str, float]:
         rows = np.random.default_rng(0).permutation(len(y))[:ROWS]
-        return importance(self._answer, self.network, self.encoder, self.encoder.encode(take(numbers, rows)), y[rows])
+        return self._rises(self._answer, self.encoder.encode(take(numbers, rows)), y[rows])
+
+    def _rises(self, answer: Callable[[np.ndarray], np.ndarray], x: np.ndarray, y: np.ndarray) -> dict[str, float]:
+        """How far the error of `answer(x)` rises as each column is shuffled. Those of most weight are tried."""
+        strengths, random, x = self.network.strengths(), np.random.default_rng(0), x.copy()
+        usual, rises = error_of(y, answer(x)), {}
+        columns = sorted(self.encoder.feature_columns, key=lambda column: -strengths[column.inputs].sum())
+        for column in columns[:COLUMNS]:
+            kept = x[:, column.inputs].copy()
+            x[:, column.inputs] = random.permutation(kept)
+            rises[column.name] = error_of(y, answer(x)) - usual
+            x[:, column.inputs] = kept
+        return dict(sorted(rises.items(), key=lambda item: -item[1]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one safetensors file. If that fails, a file that was at `path` stays as it was."""

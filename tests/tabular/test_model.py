@@ -76,7 +76,7 @@ def test_the_columns_that_matter_come_first(prices, houses):
 
 
 def test_of_many_columns_those_with_the_largest_weights_are_tried(prices, houses, monkeypatch):
-    monkeypatch.setattr("minigrad.tabular.importance.COLUMNS", 3)
+    monkeypatch.setattr("minigrad.tabular.model.COLUMNS", 3)
     assert list(prices.importance(houses(500, 5))) == ["size", "town", "age"]
 
 

@@ -135,9 +135,9 @@ def lu_factors(a: Tensor) -> LU:
         return (rest - column[:, None] * scaled, free & ~is_pivot), [scaled, column, pivot_at]
 
     def eliminated(rows: Tensor, free: Tensor) -> list[Tensor]:
-        """`free` marks the columns that have held no pivot, and is given back renewed.
+        """Eliminate with these rows. `free` marks the columns that have held no pivot so far.
 
-        For each row follow: the row over its pivot, the pivot's column at that time, and that column's number.
+        Returns the new `free`; each row divided by its pivot; each pivot's column; and that column's number.
         """
         count = rows.shape[-2]
         if count <= few:

@@ -52,7 +52,7 @@ def custom_gradient(f: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]]) ->
             )
 
         def fitted(grad: TensorLike, x: Tensor, hidden: list[Tensor]) -> Tensor:
-            """`hidden` are the tensors on which the gradient may depend by a way that is not in its graph."""
+            """The checked gradient. NumPy has read the `hidden` tensors, so a derivative by them is refused."""
             grad = zeros_like(x) if grad is None else as_tensor(operand_for(x, grad), x.dtype)
             if np.broadcast_shapes(grad.shape, x.shape) != grad.shape:
                 raise ValueError(f"the gradient of {f.__name__} has shape {grad.shape}, not {x.shape}")

@@ -52,7 +52,7 @@ class Transforming:
 
     @staticmethod
     def resume_batching() -> None:
-        """For the rest of a backward pass, which has come to the results of a `vmap`."""
+        """A backward pass has reached the results of a finished `vmap`: from here on, its ops may meet batches."""
         if not getattr(mode.hook, "batching", False):
             mode.hook = Transforming.now().but(batching=True)
 
@@ -70,7 +70,7 @@ class Transforming:
         return self.batchers[engine]
 
     def recorded(self, y: Tensor, primitive: str | None = None, settings: tuple[Any, ...] = ()) -> None:
-        """`y` has just been given a history, by `apply` for a primitive, or by `attach`."""
+        """Called when `y` gets a history. Work out its tangents, and fit its gradient rules to any batches."""
         history, running = y.history, self.running
         if running is not None and type(history.rules) is ProductRules:
             # A member that has left the loop may hold NaN, which the product's rule would add to a shared gradient.

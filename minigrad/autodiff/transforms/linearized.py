@@ -78,7 +78,7 @@ def wants_graph() -> bool:
 
 
 def _keeping_graph() -> contextlib.AbstractContextManager[None]:
-    """A block that records its graph, even under `no_grad`. That still cuts it off from the tangents of a `jvp`."""
+    """A block that records its graph even under `no_grad`, though `no_grad` still stops the tangents of a `jvp`."""
     hook = mode.hook
     if type(hook) is Transforming:
         hook = hook.but(keeps_graph=True, tangents=hook.tangents if mode.grad_enabled else ())
