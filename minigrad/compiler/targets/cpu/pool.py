@@ -2,8 +2,8 @@
 
 A leader offers each job but the first to a helper, and does the first. It then does those that nobody has claimed. So a
 helper that is asleep, or has no core, delays nothing, and results do not depend on who did what. A job may in turn lead
-helpers that no other job has.
-Idle helpers spin briefly, yielding their core, and then sleep on one of Python's own portable locks.
+helpers that no other job has. Idle helpers spin briefly, yielding their core, and then sleep on one of Python's own
+portable locks.
 """
 
 import ctypes

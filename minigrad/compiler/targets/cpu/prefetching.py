@@ -1,4 +1,4 @@
-"""Which cache lines to ask for early, since another core has them,."""
+"""Which cache lines to ask for early, since another core has them."""
 
 from collections.abc import Sequence
 
