@@ -11,11 +11,11 @@ from minigrad.compiler.codegen.ir import Value
 
 
 def _maximum(a: Value, b: Value) -> Value:
-    return ((a > b) | a.differs(a)).select(a, b)
+    return a.differs(a).select(a, (a > b).select(a, b))  # the inner choice is one instruction
 
 
 def _minimum(a: Value, b: Value) -> Value:
-    return ((a < b) | a.differs(a)).select(a, b)
+    return a.differs(a).select(a, (a < b).select(a, b))
 
 
 def _abs(x: Value) -> Value:
