@@ -1,9 +1,12 @@
 """Compiled equals eager on programs that nobody wrote."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
+import minigrad as mg
 from minigrad.compiler.codegen import kernels, reductions
 from minigrad.compiler.passes import fuse, long_sums, tiling
 from tests.compiler.programs import (
@@ -14,6 +17,7 @@ from tests.compiler.programs import (
     programs,
     random_program,
 )
+from tests.op_cases import compiled
 
 
 @settings(max_examples=100)
@@ -41,6 +45,17 @@ def all_is_large(monkeypatch):
 @pytest.mark.parametrize("seed", range(24))
 def test_compiled_equals_eager_on_images(seed, all_is_large, device):
     assert_program_compiles(random_program(seed, 2 + seed % 5, finite=seed % 4 > 0, images=True), device, steps=1)
+
+
+@pytest.mark.parametrize("normalizes", [False, True])
+def test_a_network_for_images_of_real_size(normalizes):
+    nn = mg.nn
+    first = nn.Conv2d(3, 16, 5, padding=2), *[nn.BatchNorm(16)] * normalizes, "tanh", nn.MaxPool2d(2)
+    model = nn.Sequential(*first, nn.Conv2d(16, 32, 3, 2, 1), nn.Flatten(), nn.Dense(32 * 7 * 8, 3)).astype("float64")
+    x = mg.random.normal((13, 3, 29, 32), dtype="float64")
+    gradients = mg.grad(lambda model, x: mg.sin(model(x)).sum())
+    for found, expected in zip(compiled(partial(gradients, model), x)(x), gradients(model, x), strict=True):
+        np.testing.assert_allclose(found, expected.numpy(), atol=1e-9)
 
 
 @pytest.mark.parametrize("shape", [(5, 5), (33, 33), (3, 70)])

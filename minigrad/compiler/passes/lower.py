@@ -5,23 +5,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from minigrad.backends import Shape
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.copies import Copies
 from minigrad.compiler.passes.fuse import STRIDED, Group, bases, fuse
+from minigrad.compiler.passes.joining import JoinedAxes, join_axes, unjoined
 from minigrad.compiler.passes.long_sums import choose_pieces, is_long, pieces
 from minigrad.compiler.passes.lower_loops import lower_loop
-from minigrad.compiler.passes.tiling import choose_tile, is_product
+from minigrad.compiler.passes.tiling import choose_tile
 from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Task, View
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import REDUCTIONS
 
-FULL_ROW = 64  # on a GPU: an axis so long keeps neighbouring threads together in memory
 MOST_SIBLINGS = 4  # reductions in one kernel
-
-JoinedAxes: TypeAlias = list[int]  # the axes of a node that are one axis of its kernel
 
 
 def lower(graph: Graph, machine: Machine) -> tuple[list[Task], MemoryBuffer | None]:
@@ -171,7 +169,7 @@ class Lowering:
         if not is_long(nodes[0]):
             return
         kernel = self.kernel(nodes, {})
-        joined = _join_axes(kernel, self.machine)
+        joined = join_axes(kernel, self.machine)
         if not (cut := choose_pieces(kernel)):
             return
         parts, count = pieces(kernel, *cut, 0), math.ceil(kernel.shape[cut[0]] / cut[1])
@@ -184,7 +182,7 @@ class Lowering:
             view = self.allocate(replace(first, shape=(count, *first.shape[1:])), node)
             view = view._replace(padded=view.padded and first.tile.axis == last.tile.axis != 0)
             last.stores[node], first.stores[node] = view._replace(offset=view.strides[0] * (count - 1)), view
-            strides = (*_unjoined(view.strides[1:], joined[: kernel.kept], shape), view.strides[0])
+            strides = (*unjoined(view.strides[1:], joined[: kernel.kept], shape), view.strides[0])
             self.partials[node] = count, View(view.buffer, strides)
         self.tasks += parts
 
@@ -260,7 +258,7 @@ class Lowering:
         self.finish(*self.tiled(Kernel("scatter", shape, columns, Expression([], {}), {node: store}, inner, node)))
 
     def tiled(self, kernel: Kernel) -> tuple[Kernel, list[JoinedAxes]]:
-        joined = _join_axes(kernel, self.machine)
+        joined = join_axes(kernel, self.machine)
         choose_tile(kernel, self.machine, partial(self.copies.turning_cost, kernel))
         return kernel, joined
 
@@ -275,7 +273,7 @@ class Lowering:
                 later.append(self.copies.transposer(sizes, kernel.stores[node], view, node.dtype))
         for node in results:
             view = kernel.stores[node] = self.allocate(kernel, node)
-            self.views[node] = View(view.buffer, _unjoined(view.strides, joined[: kernel.kept], node.shape))
+            self.views[node] = View(view.buffer, unjoined(view.strides, joined[: kernel.kept], node.shape))
         self.tasks += [kernel, *later]
 
     def allocate(self, kernel: Kernel, node: Node) -> View:
@@ -291,53 +289,3 @@ class Lowering:
 def _guide(loads: dict[Node, View], rank: int) -> Shape | None:
     """The strides of a load that moves along all of the first `rank` axes."""
     return next((view.strides for view in loads.values() if all(view.strides[:rank])), None)
-
-
-def _unjoined(strides: Shape, joined: Sequence[JoinedAxes], shape: Shape) -> Shape:
-    """From the strides for a kernel's kept axes, those for its node's."""
-    found = {
-        axis: stride * math.prod([shape[inner] for inner in axes[i + 1 :]])
-        for axes, stride in zip(joined, strides, strict=False)
-        for i, axis in enumerate(axes)
-    }
-    return tuple([found[axis] for axis in range(len(shape))])
-
-
-def _size(shape: Shape, axes: JoinedAxes) -> int:
-    return math.prod([shape[axis] for axis in axes])
-
-
-def _in_order(kept: list[JoinedAxes], kernel: Kernel, all_strides: list[Shape], machine: Machine) -> list[JoinedAxes]:
-    """Kept axes in the order of memory, with a product's batch axes first. Items and results follow that order.
-
-    On a GPU, neighbouring threads lie along the last axis, and a product's tile has the last two.
-    """
-    kept = sorted(kept, key=lambda axes: -max([abs(strides[axes[-1]]) for strides in all_strides], default=0))
-    if not is_product(kernel):
-        return kept
-    moves = {axes[-1]: [view.strides[axes[-1]] != 0 for view in kernel.inner.loads.values()] for axes in kept}
-    kept.sort(key=lambda axes: not all(moves[axes[-1]]))
-    if not machine.vector_bytes:
-        steps = max(kernel.inner.loads.values(), key=kernel.bytes_of).strides
-        last = max(
-            kept, key=lambda axes: (min(_size(kernel.shape, axes), FULL_ROW), steps[axes[-1]] == 1, steps[axes[-1]])
-        )
-        beside = max(kept, key=lambda axes: _size(kernel.shape, axes) * (moves[axes[-1]] != moves[last[-1]]))
-        kept.sort(key=lambda axes: (axes is last, axes is beside))
-    return kept
-
-
-def _join_axes(kernel: Kernel, machine: Machine) -> list[JoinedAxes]:
-    """Merge the axes that every view of the kernel walks as one. Returns the old axes of each new one."""
-    tables = (kernel.inner.loads, kernel.outer.loads, kernel.stores)
-    shape, all_strides = kernel.shape, [view.strides for table in tables for view in table.values()]
-    kept = layout.joinable(range(kernel.kept), shape, all_strides)
-    kept = _in_order(kept, kernel, all_strides, machine) if len(kept) > 2 else kept
-    joined = kept + layout.joinable(range(kernel.kept, len(shape)), shape, all_strides)
-    kernel.shape, kernel.kept = tuple([_size(shape, axes) for axes in joined]), len(kept)
-    for table in tables:
-        for node, view in table.items():
-            table[node] = view._replace(
-                strides=(*[view.strides[axes[-1]] for axes in joined], *view.strides[len(shape) :])
-            )
-    return joined
