@@ -11,7 +11,7 @@ from minigrad.compiler.targets.wasm.module import pack
 from minigrad.pages.memory import PageModule
 from tests.browser import browsers
 from tests.compiler.loop_cases import CASES, assert_loop_compiles
-from tests.compiler.programs import assert_program_compiles, random_program
+from tests.compiler.programs import assert_program_compiles, image_program, random_program
 from tests.op_cases import TYPED_CASES, assert_case_compiles, compiled
 
 CALL = """async ({ module, step, values, wanted }) => {
@@ -71,6 +71,11 @@ def test_each_op_equals_eager(case, dtype, build):
 @pytest.mark.parametrize("seed", range(25))
 def test_random_programs_equal_eager(seed, build):
     assert_program_compiles(random_program(seed, 10, finite=seed % 2 == 0), build=build)
+
+
+@pytest.mark.parametrize("seed", range(100, 108))
+def test_programs_on_images_equal_eager(seed, build, monkeypatch):
+    assert_program_compiles(image_program(seed, monkeypatch), build=build, steps=1)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 import minigrad as mg
 from minigrad.autodiff.ops.windows import Slide, convolve, largest_in_windows
 from minigrad.autodiff.variable import Variable
+from minigrad.compiler.codegen import kernels, reductions
+from minigrad.compiler.passes import fuse, long_sums, tiling
 from minigrad.staging.trace import Trace
 from tests.op_cases import compiled, trace
 
@@ -265,6 +267,16 @@ def random_program(seed, length, finite, loops=False, images=False):
 
 
 programs = st.builds(random_program, st.integers(0, 2**32 - 1), st.integers(1, 14), st.booleans())
+
+
+def image_program(seed, monkeypatch):
+    """With convolutions and pooling. The passes are made to treat its small arrays as they do large ones."""
+    limits = {fuse: ("LARGE", "MIDDLING"), tiling: ("LONG_PRODUCT", "CACHED_BYTES", "MANY_RESULTS")}
+    limits |= {long_sums: ("LEAST_TERMS", "PIECE_BYTES"), kernels: ("FAR_BYTES",), reductions: ("MANY_ITEMS",)}
+    for module, names in limits.items():
+        for name in names:
+            monkeypatch.setattr(module, name, 64 if name.endswith("BYTES") else 4)
+    return random_program(seed, 2 + seed % 5, finite=seed % 4 > 0, images=True)
 
 
 def looping_program(seed):

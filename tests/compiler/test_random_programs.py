@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given, settings
 
 import minigrad as mg
-from minigrad.compiler.codegen import kernels, reductions
-from minigrad.compiler.passes import fuse, long_sums, tiling
 from tests.compiler.programs import (
     ASSIGNMENTS,
     Program,
     assert_program_compiles,
+    image_program,
     looping_programs,
     programs,
     random_program,
@@ -32,19 +31,9 @@ def test_compiled_equals_eager_with_loops(program, device):
     assert_program_compiles(program, device)
 
 
-@pytest.fixture
-def all_is_large(monkeypatch):
-    """The passes treat small arrays as they do large ones."""
-    limits = {fuse: ("LARGE", "MIDDLING"), tiling: ("LONG_PRODUCT", "CACHED_BYTES", "MANY_RESULTS")}
-    limits |= {long_sums: ("LEAST_TERMS", "PIECE_BYTES"), kernels: ("FAR_BYTES",), reductions: ("MANY_ITEMS",)}
-    for module, names in limits.items():
-        for name in names:
-            monkeypatch.setattr(module, name, 64 if name.endswith("BYTES") else 4)
-
-
 @pytest.mark.parametrize("seed", range(24))
-def test_compiled_equals_eager_on_images(seed, all_is_large, device):
-    assert_program_compiles(random_program(seed, 2 + seed % 5, finite=seed % 4 > 0, images=True), device, steps=1)
+def test_compiled_equals_eager_on_images(seed, monkeypatch, device):
+    assert_program_compiles(image_program(seed, monkeypatch), device, steps=1)
 
 
 @pytest.mark.parametrize("normalizes", [False, True])

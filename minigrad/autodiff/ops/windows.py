@@ -33,7 +33,7 @@ class Slide(NamedTuple):
         return (self.before + side + self.after - self.reach) // self.stride + 1
 
     def reversed(self, side: int) -> "_Back":
-        """For a slide with no gap or no stride. Each pixel meets only one cell of each stride's length."""
+        """How the `side` pixels see the windows, for a gradient. The gap or the stride must be 1."""
         spare, lead = -self.size % self.stride, -self.before % self.stride
         lead = lead if lead <= spare else 0  # lines the first pixel up with a stride, if that costs nothing
         size, (first, start) = (self.size + spare) // self.stride, divmod(self.before + lead, self.stride)
@@ -141,7 +141,7 @@ def largest_in_windows(x: Tensor, slides: Sequence[Slide]) -> Tensor:
     cells = tuple(range(1, rank + 1))
 
     def rule(g: Tensor, y: Tensor) -> Tensor:
-        """Each pixel collects its share of the windows that it won."""
+        """Each pixel collects its share from the windows in which it is the largest."""
         x, y = y.inputs[0].detach(), y.detach()
         seen, backs = windows(x, slides, -math.inf), list(map(Slide.reversed, slides, sides))
         winners = (seen == _batch_last(y)[:, *[None] * rank]) | (seen != seen)

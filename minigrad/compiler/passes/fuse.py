@@ -3,6 +3,7 @@
 A node is a *root* if its value may have to be stored: a reduction, say, or anything that is used twice or through a
 view. Other nodes are evaluated inside their one user. A root joins the group of another that it reads element for
 element, unless that makes a cycle. So a bias, an activation or an optimizer's update ends up in the product beside it.
+For large arrays, what is stored is chosen to spare trips to memory, and sums over the same array share a kernel.
 """
 
 from __future__ import annotations
