@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from tests.compiler.programs import random_program
+from tests.compiler.programs import NAMES, random_program
 from tests.op_cases import compiled
 
 # Each layer takes a function from a list of tensors to one number, and such a list, and gives one number. With `plain`
@@ -106,7 +106,7 @@ def stacked(seed, device):
     layers = [(pick.choice(LAYERS), pick.sample(places, pick.randint(1, len(places)))) for _ in range(depth)]
 
     def innermost(xs):
-        names = {"mg": mg, **constants, **dict(zip(floats, xs, strict=True))}
+        names = {**NAMES, **constants, **dict(zip(floats, xs, strict=True))}
         exec(code, names)
         return weighed([names[name].astype("float64") for name in program.outputs])
 
