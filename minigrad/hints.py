@@ -3,8 +3,10 @@
 import functools
 import inspect
 import sys
-from collections.abc import Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: What to type, for some names that minigrad lacks. A name that it has in another module or case needs no entry.
 SPELLINGS = {
@@ -64,8 +66,9 @@ TRIED_ON_TENSORS = """view view_as resize unflatten permute t unsqueeze expand e
     index_select index_add_ scatter_add scatter_add_ repeat_interleave split sort topk flip norm square sign isnan"""
 TRIED_ON_MODELS = """cpu cuda float double requires_grad_ compile fit predict evaluate save state_dict load_state_dict
     register_buffer zero_grad children named_children param_groups"""  # and on optimizers
-#: What to type for some arguments that ops lack.
-ARGUMENTS = {"dim": "axis=", "dims": "axis=", "keepdim": "keepdims=", "unbiased": "ddof=", "create_graph": "mg.grad"}
+#: What to type for some arguments that ops lack, and for any argument of `flatten`.
+ARGUMENTS = {"dim": "`axis=`", "dims": "`axis=`", "keepdim": "`keepdims=`", "unbiased": "`ddof=`"}
+ARGUMENTS |= {"create_graph": "`mg.grad`", "flatten": "`x.reshape(len(x), -1)` to keep the rows"}
 #: The modules in which a name is looked for.
 MODULES = ("mg", "mg.nn", "mg.losses", "mg.optim", "mg.random", "mg.data", "mg.metrics", "mg.linalg")
 
@@ -93,11 +96,23 @@ def no_attribute(owner: str, name: str) -> NoReturn:
     raise AttributeError(f"{owner} has no attribute {name!r}" + (f"; use {advice}" if advice else ""))
 
 
-def no_argument(given: Iterable[str]) -> NoReturn:
-    """For an op to call with the keyword arguments that it does not know."""
-    name, op = next(iter(given)), sys._getframe(1).f_code.co_name
-    advice = f"; use `{ARGUMENTS[name]}`" if name in ARGUMENTS else ""
-    raise TypeError(f"{op}() got an unexpected keyword argument {name!r}{advice}")
+def explains_arguments(function: Function, name: str | None = None) -> Function:
+    """Have a function, or the `__init__` of the class `name`, say what to type when it is called wrongly."""
+
+    @functools.wraps(function)
+    def explained(*arguments: Any, **options: Any) -> Any:
+        try:
+            return function(*arguments, **options)
+        except TypeError as error:
+            if not error.__traceback__.tb_next:  # type: ignore[union-attr]  # so the call itself was refused
+                takes = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+                shown = [each.name if each.default is each.empty else f"{each.name}=..." for each in takes]
+                known = [] if name else [ARGUMENTS[key] for key in (function.__name__, *options) if key in ARGUMENTS]
+                advice = known[0] if known else f"{name or function.__name__}({', '.join(shown)})"
+                error.args = (f"{error}; use {advice}",)
+            raise
+
+    return cast(Function, explained)
 
 
 class Absent:
@@ -138,22 +153,5 @@ def explain_mistakes() -> None:
         vars(module).setdefault("__getattr__", functools.partial(no_attribute, f"module {module.__name__!r}"))
     for module in map(module_of, ("mg.nn", "mg.optim")):
         for kind in [getattr(module, name) for name in module.__all__]:
-            if isinstance(kind, type) and inspect.isfunction(kind.__init__):  # type: ignore[misc]
-                _explain_arguments(kind)
-
-
-def _explain_arguments(kind: Any) -> None:
-    init = inspect.unwrap(kind.__init__)
-
-    @functools.wraps(init)
-    def __init__(self: Any, /, *arguments: Any, **options: Any) -> None:
-        try:
-            init(self, *arguments, **options)
-        except TypeError as error:
-            if not error.__traceback__.tb_next:  # type: ignore[union-attr]  # so the call itself was refused
-                takes = inspect.signature(kind).parameters.values()
-                shown = [each.name if each.default is each.empty else f"{each.name}=..." for each in takes]
-                error.args = (f"{error}; use {kind.__name__}({', '.join(shown)})",)
-            raise
-
-    kind.__init__ = __init__
+            if inspect.isfunction(kind.__init__):  # a class with arguments
+                kind.__init__ = explains_arguments(inspect.unwrap(kind.__init__), kind.__name__)

@@ -44,8 +44,6 @@ WITH_MEMBERS = "Tensor History Module Sequential Parameter Standardize Optimizer
 INTERNAL = {
     "self",
     "team",
-    "unknown",
-    "unwanted",
     "Tensor.value",
     "Tensor.inputs",
     "Parameter.value",

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import pickle
 import re
 
 import numpy as np
@@ -67,20 +68,23 @@ def test_a_model_may_have_such_names_of_its_own():
     assert step(mg.ones(())).item() == 1
 
 
-def test_an_op_that_takes_unknown_arguments_refuses_them():
-    ops = [op for op in vars(mg).values() if inspect.isfunction(op) and "unknown" in inspect.signature(op).parameters]
-    assert mg.sum in ops
-    for op in ops:
-        required = [p for p in inspect.signature(op).parameters.values() if p.default is p.empty][:-1]
-        with pytest.raises(TypeError, match=f"{op.__name__}.* 'dim'; use `axis=`"):
-            op(*[mg.ones(2)] * len(required), dim=0)
+@pytest.mark.parametrize(
+    "name",
+    """sum mean var std max min any all argmax argmin prod cumsum norm logsumexp softmax log_softmax squeeze concatenate
+    stack flip split sort argsort topk""".split(),  # noqa: SIM905
+)
+def test_an_op_answers_dim_with_axis(name):
+    op = getattr(mg, name)
+    assert pickle.loads(pickle.dumps(op)) is op and "axis" in inspect.signature(op).parameters
+    with pytest.raises(TypeError, match=f"{name}.* 'dim'; use `axis=`"):
+        op(mg.ones(2), dim=0)
 
 
 @pytest.mark.parametrize(
     ("mistake", "advice"),
     [
         ("x.sum(0, keepdim=True)", "use `keepdims=`"),
-        ("x.sum(out=x)", "sum() got an unexpected keyword argument 'out'"),
+        ("x.sum(out=x)", "sum() got an unexpected keyword argument 'out'; use sum(x, axis=..., keepdims=...)"),
         ("x.flatten(1)", "x.reshape(len(x), -1)"),
         ("x[None].transpose(1, 2)", "x.swapaxes(1, 2)"),
         ("x[0] = 1", "mg.where(mask, value, x)"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
-from typing import Any, NamedTuple, Never, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from minigrad.autodiff.core import History, Tensor, attach, method, next_serial
 from minigrad.autodiff.formulas import rule_formula
@@ -11,7 +11,7 @@ from minigrad.autodiff.operands import TensorLike, as_tensor, operand_for
 from minigrad.autodiff.ops.reductions import sum_to
 from minigrad.autodiff.ops.shapes import reshaped
 from minigrad.autodiff.pieces import Pieces
-from minigrad.hints import no_argument
+from minigrad.hints import explains_arguments
 
 #: From the gradient of each result (None if it has none), the results, and whether each input wants a gradient,
 #: to the gradient of each input (None if it gets none).
@@ -148,14 +148,13 @@ def _accumulate(x: Tensor, total: Any, grad: Any) -> Any:
 
 
 @method()
-def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = False, **unknown: Never) -> None:
+@explains_arguments
+def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = False) -> None:
     """Add this value's gradient to the `.grad` of every parameter that it depends on.
 
     A value of several elements needs `gradient`, of its shape, to weigh them. The graph is used up,
     so that its arrays are freed, unless `retain_graph` is set.
     """
-    if unknown:
-        no_argument(unknown)
     output = output.value()
     if hasattr(mode.hook, "before_backward"):
         mode.hook.before_backward(output)

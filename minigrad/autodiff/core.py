@@ -5,18 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from minigrad.autodiff.mode import engine, mode
 from minigrad.backends import Array, Backend, DType, Shape, get_backend
-from minigrad.hints import NotOnTensors
+from minigrad.hints import Function, NotOnTensors
 
 #: From the gradient of an op's result, and that result, to the gradient of one of its inputs.
 Rule: TypeAlias = Callable[["Tensor", "Tensor"], Any]
 Method: TypeAlias = Callable[..., "Tensor"]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: Numbers results in the order in which they were made, which is an order that backward can reverse.
 next_serial = itertools.count(1).__next__

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, Never
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +31,8 @@ _WRITERS = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "
 _OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul}
 _OPERATORS |= {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _OPERATORS |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift}
+
+_signature = functools.cache(inspect.signature)
 
 #: Ops that we have under another spelling.
 _SYNONYMS: dict[Any, Callable[..., Any]] = {
@@ -189,12 +191,6 @@ def _our_op(function: Any) -> Any:
         if vars(np).get(name) is function or (isinstance(function, np.ufunc) and name == function.__name__):
             return getattr(ops, name)
     return _SYNONYMS.get(function)
-
-
-@functools.cache
-def _signature(op: Any) -> inspect.Signature:
-    """Without the arguments that an op takes only to refuse them."""
-    return inspect.Signature([p for p in inspect.signature(op).parameters.values() if p.annotation is not Never])
 
 
 @functools.cache

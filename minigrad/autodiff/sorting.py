@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Any, NamedTuple, Never
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.autodiff.ops.reductions import summed
 from minigrad.autodiff.ops.shapes import axis_of, border, broadcast_to, flatten, reshaped, together
 from minigrad.autodiff.ops.shortcuts import numpy_shortcut
-from minigrad.hints import no_argument
+from minigrad.hints import explains_arguments
 
 MOST_COUNTED = 256  # entries in a line: up to here, comparing all pairs is quicker than a sorting network
 MOST_PICKED = 100  # of the largest entries: up to here, picking them one by one is quicker than sorting
@@ -85,14 +85,9 @@ def _order(x: Tensor) -> Tensor:
 
 
 @method()
+@explains_arguments
 def argsort(
-    x: TensorLike,
-    axis: int | None = -1,
-    *,
-    descending: bool = False,
-    stable: bool = True,
-    kind: str | None = None,
-    **unknown: Never,
+    x: TensorLike, axis: int | None = -1, *, descending: bool = False, stable: bool = True, kind: str | None = None
 ) -> Tensor:
     """The indices that sort `x` along an axis, or flattened. Equal entries keep their order.
 
@@ -101,30 +96,21 @@ def argsort(
     >>> mg.argsort(mg.tensor([3.0, 1.0, 2.0]))
     tensor([1, 2, 0])
     """
-    if unknown:
-        no_argument(unknown)
     x, axis = (flatten(x), 0) if axis is None else (as_tensor(x), axis)
     lines = moveaxis(x.detach(), axis, -1)
     order = x.shape[axis] - 1 - flip(_order(flip(lines, -1)), -1) if descending else _order(lines)
     return moveaxis(order, -1, axis)
 
 
+@explains_arguments
 def sort(
-    x: TensorLike,
-    axis: int | None = -1,
-    *,
-    descending: bool = False,
-    stable: bool = True,
-    kind: str | None = None,
-    **unknown: Never,
+    x: TensorLike, axis: int | None = -1, *, descending: bool = False, stable: bool = True, kind: str | None = None
 ) -> Tensor:
     """`x` in order along an axis, or flattened. NaN counts as the largest value.
 
     >>> mg.sort(mg.tensor([3.0, 1.0, 2.0]), descending=True)
     tensor([3., 2., 1.])
     """
-    if unknown:
-        no_argument(unknown)
     x, axis = (flatten(x), 0) if axis is None else (as_tensor(x), axis)
     axis = axis_of(axis, x.ndim)
     if x.requires_grad or descending:
@@ -137,14 +123,13 @@ def _sorted(x: Tensor, axis: int) -> Tensor:
     return taken_along(x, argsort(x, axis), axis)
 
 
-def topk(x: TensorLike, k: int, axis: int = -1, **unknown: Never) -> TopK:
+@explains_arguments
+def topk(x: TensorLike, k: int, axis: int = -1) -> TopK:
     """The `values` and `indices` of the `k` largest entries along an axis, from the largest down.
 
     >>> mg.topk(mg.tensor([1.0, 5.0, 3.0]), 2)
     TopK(values=tensor([5., 3.]), indices=tensor([1, 2]))
     """
-    if unknown:
-        no_argument(unknown)
     x = as_tensor(x)
     axis = axis_of(axis, x.ndim)
     if not 0 <= operator.index(k) <= x.shape[axis]:

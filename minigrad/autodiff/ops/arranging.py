@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any, Never
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from minigrad.autodiff.ops.shapes import (
     window,
 )
 from minigrad.backends import Shape
-from minigrad.hints import no_argument
+from minigrad.hints import explains_arguments
 
 
 def ordered_axes(axis: int | Sequence[int], ndim: int) -> list[int]:
@@ -80,10 +80,9 @@ def matrix_transpose(x: TensorLike) -> Tensor:
 Tensor.mT = property(matrix_transpose, doc="The last two axes swapped.")  # type: ignore[attr-defined]
 
 
-def flip(x: TensorLike, axis: Axes = None, **unknown: Never) -> Tensor:
+@explains_arguments
+def flip(x: TensorLike, axis: Axes = None) -> Tensor:
     """`x` reversed along some axes; by default, all."""
-    if unknown:
-        no_argument(unknown)
     x = as_tensor(x)
     axes = axes_of(axis, x.ndim)
     return window(x, [range(size)[:: -1 if i in axes else 1] for i, size in enumerate(x.shape)])
@@ -136,14 +135,13 @@ def repeat(x: TensorLike, repeats: Any, axis: int | None = None) -> Tensor:
     return reshaped(copies, (*before, size * int(repeats), *after))
 
 
-def split(x: TensorLike, indices_or_sections: Any, axis: int = 0, **unknown: Never) -> list[Tensor]:
+@explains_arguments
+def split(x: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """`x` cut along an axis: into a number of equal parts, or before each of a list of positions.
 
     >>> mg.split(mg.arange(4), [1])
     [tensor([0]), tensor([1, 2, 3])]
     """
-    if unknown:
-        no_argument(unknown)
     x, cuts = as_tensor(x), indices_or_sections
     axis = axis_of(axis, x.ndim)
     size = x.shape[axis]

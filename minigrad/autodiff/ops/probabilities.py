@@ -1,7 +1,7 @@
 """From scores to probabilities, without overflow."""
 
 import math
-from typing import Any, Never
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from minigrad.autodiff.ops.reductions import largest, reduced_shape, sum
 from minigrad.autodiff.ops.shapes import Axes, axes_of, reshape
 from minigrad.autodiff.ops.shortcuts import elementwise
 from minigrad.backends import Shape
-from minigrad.hints import no_argument
+from minigrad.hints import explains_arguments
 
 
 def _lead(a: Tensor, b: Tensor) -> Tensor:
@@ -34,14 +34,13 @@ def logaddexp(a: TensorLike, b: TensorLike, /) -> Tensor:
     return maximum(a, b) + log1p(exp(-abs(_lead(a, b))))
 
 
-def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow.
 
     >>> mg.logsumexp(mg.tensor([1000.0, -1000.0]))
     tensor(1000.)
     """
-    if unknown:
-        no_argument(unknown)
     x = floating(x)
     shift = largest(x, axis)
     shift = where(abs(shift) < math.inf, shift, 0)
@@ -50,14 +49,13 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknow
 
 
 @method()
-def softmax(x: TensorLike, axis: Axes = -1, **unknown: Never) -> Tensor:
+@explains_arguments
+def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along an axis: scores as probabilities.
 
     >>> mg.softmax(mg.tensor([1000.0, 1000.0]))
     tensor([0.5, 0.5])
     """
-    if unknown:
-        no_argument(unknown)
     x = floating(x)
     y = _softmax(x, axes_of(axis, len(x.shape)))
     y.activation = "softmax"
@@ -80,14 +78,13 @@ def is_softmax(x: Tensor) -> bool:
 
 
 @method()
-def log_softmax(x: TensorLike, axis: Axes = -1, **unknown: Never) -> Tensor:
+@explains_arguments
+def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     """`x - logsumexp(x)` along an axis: the logarithm of `softmax`, without underflow.
 
     >>> mg.log_softmax(mg.tensor([1000.0, 0.0]))
     tensor([    0., -1000.])
     """
-    if unknown:
-        no_argument(unknown)
     x = floating(x)
     return _log_softmax(x, axes_of(axis, len(x.shape)))
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Never
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +42,7 @@ from minigrad.autodiff.ops.shapes import (
 )
 from minigrad.autodiff.ops.shortcuts import numpy_shortcut
 from minigrad.backends import DType, Shape
-from minigrad.hints import no_argument
+from minigrad.hints import explains_arguments
 from minigrad.ir.primitives import LONG_SUM
 
 ONE_THREAD = 2**18  # elements: BLAS would share out a larger product, and its rounding could depend on how
@@ -63,14 +63,13 @@ def _countable(x: TensorLike) -> Tensor:
 
 
 @method()
-def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over some axes; by default, all.
 
     >>> mg.sum(mg.tensor([[1, 2], [3, 4]]), axis=0)
     tensor([4, 6])
     """
-    if unknown:
-        no_argument(unknown)
     x = _countable(x)
     return summed(x, axes_of(axis, len(x.shape)), keepdims)
 
@@ -121,29 +120,25 @@ def _repeated_axes(broadcast: Shape, shape: Shape) -> Shape:
 
 
 @method()
-def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean over some axes; by default, all.
 
     >>> mg.mean(mg.tensor([1.0, 2.0]))
     tensor(1.5)
     """
-    if unknown:
-        no_argument(unknown)
     x = floating(x)
     return sum(x, axis, keepdims) / _count(x, axis)
 
 
 @method()
-def var(
-    x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0, **unknown: Never
-) -> Tensor:
+@explains_arguments
+def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0) -> Tensor:
     """The variance, `sum((x - mean) ** 2) / (n - ddof)`. `correction` is another name for `ddof`.
 
     >>> mg.var(mg.tensor([1.0, 3.0]))
     tensor(1.)
     """
-    if unknown:
-        no_argument(unknown)
     x = floating(x)
     centred = x - mean(x.detach(), axis, keepdims=True)
     centred = centred - mean(centred, axis, keepdims=True)  # removes the first mean's rounding error
@@ -152,16 +147,13 @@ def var(
 
 
 @method()
-def std(
-    x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0, **unknown: Never
-) -> Tensor:
+@explains_arguments
+def std(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: int = 0, *, correction: float = 0) -> Tensor:
     """The square root of `var`. Where all values are equal, its gradient is zero.
 
     >>> mg.std(mg.tensor([1.0, 5.0]))
     tensor(2.)
     """
-    if unknown:
-        no_argument(unknown)
     return sqrt(var(x, axis, keepdims, ddof, correction=correction))
 
 
@@ -180,26 +172,24 @@ def _extreme(primitive: str, x: TensorLike, axis: Axes, keepdims: bool) -> Tenso
 
 
 @method()
-def max(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The largest value over some axes, or NaN if there is one. Ties share the gradient evenly.
 
     >>> mg.max(mg.tensor([[1, 4], [3, 2]]), axis=1)
     tensor([4, 3])
     """
-    if unknown:
-        no_argument(unknown)
     return _extreme("max", x, axis, keepdims)
 
 
 @method()
-def min(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The smallest value over some axes, or NaN if there is one. Ties share the gradient evenly.
 
     >>> mg.min(mg.tensor([3, 1, 2]))
     tensor(1)
     """
-    if unknown:
-        no_argument(unknown)
     return _extreme("min", x, axis, keepdims)
 
 
@@ -209,18 +199,16 @@ def count_nonzero(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> T
 
 
 @method()
-def any(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether some value is true, over some axes; by default, all."""
-    if unknown:
-        no_argument(unknown)
     return count_nonzero(x, axis, keepdims) > 0
 
 
 @method()
-def all(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every value is true, over some axes; by default, all."""
-    if unknown:
-        no_argument(unknown)
     return ~any(~astype(x, BOOL), axis, keepdims)
 
 
@@ -237,26 +225,24 @@ def _position(primitive: str, x: TensorLike, axis: int | None, keepdims: bool) -
 
 
 @method()
-def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Where the first largest value is, along an axis or in the flattened tensor.
 
     >>> mg.argmax(mg.tensor([[1, 4], [3, 2]]), axis=1)
     tensor([1, 0])
     """
-    if unknown:
-        no_argument(unknown)
     return _position("max", x, axis, keepdims)
 
 
 @method()
-def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Where the first smallest value is, along an axis or in the flattened tensor.
 
     >>> mg.argmin(mg.tensor([3, 1, 2]))
     tensor(1)
     """
-    if unknown:
-        no_argument(unknown)
     return _position("min", x, axis, keepdims)
 
 
@@ -267,14 +253,13 @@ def _pairs(x: Tensor, axis: int, neutral: int) -> tuple[Tensor, Tensor]:
 
 
 @method()
-def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The product over some axes. It is taken in pairs, so gradients of any order are right at zeros.
 
     >>> mg.prod(mg.tensor([2, 3, 4]))
     tensor(24)
     """
-    if unknown:
-        no_argument(unknown)
     x = _countable(x)
     axes = axes_of(axis, x.ndim)
     shape = reduced_shape(x.shape, axes, keepdims)
@@ -289,14 +274,13 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False, **unknown: Ne
 
 
 @method()
-def cumsum(x: TensorLike, axis: int | None = None, **unknown: Never) -> Tensor:
+@explains_arguments
+def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     """Running totals along an axis, or along the flattened tensor.
 
     >>> mg.cumsum(mg.tensor([1, 2, 3]))
     tensor([1, 3, 6])
     """
-    if unknown:
-        no_argument(unknown)
     x = _countable(flatten(x) if axis is None else x)
     axis = axis_of(axis or 0, x.ndim)
 
@@ -380,7 +364,8 @@ def largest(x: Tensor, axis: Axes) -> Tensor:
     return apply("max", (x,), (), (axes_of(axis, len(x.shape)), True))
 
 
-def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+@explains_arguments
+def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)`: by default the Euclidean length. Its gradient at zero is zero.
 
     An `ord` (any number from 1 to infinity) applies along one axis.
@@ -388,8 +373,6 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     >>> mg.norm(mg.tensor([3.0, 4.0]))
     tensor(5.)
     """
-    if unknown:
-        no_argument(unknown)
     x = floating(x)
     axes = axes_of(axis, x.ndim)
     if ord is not None and (isinstance(ord, str) or ord < 1 or len(axes) != 1):

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Never, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from minigrad.autodiff.formulas import in_formulas, rule_formula
 from minigrad.autodiff.operands import CPU, TensorLike, apply, as_tensor, astype, filled, operand_for, promote
 from minigrad.autodiff.ops.arithmetic import multiply_add, pass_through
 from minigrad.backends import Shape
-from minigrad.hints import no_argument
+from minigrad.hints import explains_arguments
 
 Axes: TypeAlias = int | Sequence[int] | None
 Ranges: TypeAlias = tuple[range, ...]  # some positions along each axis
@@ -95,17 +95,15 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
 
 @method("ravel")
 @method()
-def flatten(x: TensorLike, *unwanted: Never, **unknown: Never) -> Tensor:
-    if unwanted or unknown:
-        raise TypeError("flatten makes one vector of all axes; to keep the rows, use x.reshape(len(x), -1)")
+@explains_arguments
+def flatten(x: TensorLike) -> Tensor:
     return reshape(x, -1)
 
 
 @method()
-def squeeze(x: TensorLike, axis: Axes = None, **unknown: Never) -> Tensor:
+@explains_arguments
+def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
     """`x` without some axes of size 1; by default, all of them."""
-    if unknown:
-        no_argument(unknown)
     x = as_tensor(x)
     axes = [i for i, size in enumerate(x.shape) if size == 1] if axis is None else axes_of(axis, x.ndim)
     if any(x.shape[i] != 1 for i in axes):
@@ -195,14 +193,13 @@ def together(tensors: Iterable[TensorLike]) -> list[Tensor]:
     return [astype(part, widest.dtype) for part in parts]
 
 
-def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0, **unknown: Never) -> Tensor:
+@explains_arguments
+def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0) -> Tensor:
     """Tensors joined along an axis that they have.
 
     >>> mg.concatenate([mg.tensor([1, 2]), mg.tensor([3])])
     tensor([1, 2, 3])
     """
-    if unknown:
-        no_argument(unknown)
     parts = together(tensors)
     if axis is None:
         return concatenate(map(flatten, parts))
@@ -219,14 +216,13 @@ def concatenate(tensors: Iterable[TensorLike], axis: int | None = 0, **unknown: 
     return apply("concat", parts, rules, (at,))
 
 
-def stack(tensors: Iterable[TensorLike], axis: int = 0, **unknown: Never) -> Tensor:
+@explains_arguments
+def stack(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor:
     """Tensors of one shape, joined along a new axis.
 
     >>> mg.stack([mg.tensor([1, 2]), mg.tensor([3, 4])], axis=1).shape
     (2, 2)
     """
-    if unknown:
-        no_argument(unknown)
     parts = together(tensors)
     shape = parts[0].shape
     for part in parts:
