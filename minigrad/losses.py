@@ -11,12 +11,12 @@ from minigrad.autodiff.operands import (
     TensorLike,
     as_tensor,
     floating,
+    on_device_of,
     operand_for,
     promote,
 )
-from minigrad.autodiff.ops.activations import is_sigmoid
 from minigrad.autodiff.ops.arithmetic import chain
-from minigrad.autodiff.ops.probabilities import is_softmax, log_probabilities
+from minigrad.autodiff.ops.probabilities import log_probabilities
 from minigrad.backends import Shape
 from minigrad.nn.checks import amount_of, indices_of
 from minigrad.nn.pooled import note_binary_logits, note_class_logits, summed, weighted_mean
@@ -64,7 +64,7 @@ def _fits_float32(x: Tensor) -> bool:
 def classified(logits: TensorLike, labels: TensorLike, axis: int = 1) -> tuple[Tensor, Tensor, int]:
     """Logits, checked labels and the axis of the classes. Labels are int64, or float if they are probabilities."""
     logits = floating(logits)
-    labels = operand_for(logits, as_tensor(labels, backend=logits.backend))
+    labels = on_device_of(logits, labels)
     if not logits.shape:
         raise ValueError("logits need an axis of classes, but these have shape ()")
     if len(logits.shape) == 1 and axis == 1:
@@ -130,7 +130,7 @@ def cross_entropy(
     """
     logits, labels, axis = classified(logits, labels, axis)
     note_class_logits(logits, axis)
-    if is_softmax(logits):
+    if logits.activation == "softmax":
         raise ValueError("cross_entropy takes logits and applies softmax itself; remove the model's last softmax")
     classes = logits.shape[axis]
     hard = labels.dtype.kind != "f"
@@ -174,7 +174,7 @@ def binary_cross_entropy(logits: TensorLike, targets: TensorLike, *, reduction: 
     tensor(100.)
     """
     z, t = paired(logits, targets)
-    if is_sigmoid(z):
+    if z.activation == "sigmoid":
         raise ValueError("binary_cross_entropy takes logits and applies sigmoid itself; remove the last sigmoid")
     note_binary_logits(z)
     return _reduce(_binary_surprise(z, probabilities(t)), reduction)

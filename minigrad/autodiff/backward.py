@@ -27,13 +27,13 @@ def attach_pullback(results: Sequence[Tensor], inputs: Sequence[Tensor], pullbac
 
 
 class Joint(NamedTuple):
-    """The rules of a tensor `op` that stands for an op with several results."""
+    """The gradient rule of an op with several results. In the graph, one hidden tensor, `op`, stands for them all."""
 
     values: list[Tensor]
     pullback: Pullback
 
     def results(self, op: Tensor) -> list[Tensor]:
-        """Each float result hands its place and gradient to `op`."""
+        """The results as tensors computed from `op`. Their rules hand it lists of (place, gradient)."""
         return [
             attach(y, (op,), (lambda g, y, place=place: [(place, g)],)) if y.dtype.kind == "f" else y
             for place, y in enumerate(self.values)
@@ -61,22 +61,17 @@ def key_of(x: Tensor) -> Any:
 def gradients(outputs: Sequence[Tensor], seeds: Sequence[Any], sources: Sequence[Tensor], since: int) -> list[Any]:
     """The gradient of each source, or None where none arrives. An output whose seed is None sends nothing."""
     given = [(output, seed) for output, seed in zip(outputs, seeds, strict=True) if seed is not None]
-    found = propagate_all(given, since, ends=set(map(key_of, sources)))
+    found = propagate(given, since, ends=set(map(key_of, sources)))
     return [found.get(key_of(x)) for x in sources]
 
 
-def propagate(output: Tensor, seed: Tensor, keep: bool = True, ends: Container[Any] = ()) -> dict[Any, Tensor]:
-    """`propagate_all` for one output."""
-    return propagate_all([(output, seed)], keep=keep, ends=ends)
-
-
-def propagate_all(
+def propagate(
     seeds: Iterable[tuple[Tensor, Tensor]], since: int = 0, keep: bool = True, ends: Container[Any] = ()
 ) -> dict[Any, Tensor]:
-    """From outputs, each with its gradient, to that of each `Leaf` behind them and of the `ends`; all by `key_of`.
+    """The backward pass, from pairs of an output and its gradient. It gives the gradients of the leaves, by `key_of`.
 
-    The pass stops at the ends. Given `since`, older results and all other leaves count as constants. Unless `keep`
-    is set, each result lets go of its inputs once passed.
+    It goes no further than the keys in `ends`, and gives their gradients too. Given the serial number `since`, older
+    results and leaves that are not ends count as constants. Unless `keep` is set, the graph is used up.
     """
     grads: dict[Any, Any] = {}
     waiting: list[tuple[int, Tensor]] = []
@@ -134,7 +129,7 @@ _plus = rule_formula(lambda ops, total, grad: total + grad)
 
 
 def _accumulate(x: Tensor, total: Any, grad: Any) -> Any:
-    """What `x` has gathered so far, which may be None, with what a rule has just given."""
+    """Add what a rule has just given to the `total` that `x` has gathered so far, which may be None."""
     if type(grad) is list:  # from the results of `attach_pullback`
         return (total or []) + grad
     if total is not None and (total.dtype is not x.dtype or total.backend is not x.backend):
@@ -171,7 +166,7 @@ def backward(output: Tensor, gradient: TensorLike = None, retain_graph: bool = F
             seed = as_tensor(operand_for(output, gradient), output.dtype).detach()
         if seed.shape != output.shape:
             raise ValueError(f"a gradient of shape {seed.shape} does not fit a value of shape {output.shape}")
-        for leaf, grad in propagate(output, seed, keep=retain_graph).items():
+        for leaf, grad in propagate([(output, seed)], keep=retain_graph).items():
             earlier = leaf.get()
             leaf.set(grad if earlier is None else earlier + grad)
     finally:

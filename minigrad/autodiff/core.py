@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from minigrad.hints import Function, NotOnTensors
 
 #: From the gradient of an op's result, and that result, to the gradient of one of its inputs.
 Rule: TypeAlias = Callable[["Tensor", "Tensor"], Any]
-Method: TypeAlias = Callable[..., "Tensor"]
 
 #: Numbers results in the order in which they were made, which is an order that backward can reverse.
 next_serial = itertools.count(1).__next__
@@ -109,7 +108,7 @@ class Tensor(NotOnTensors):
         return engine(self.backend).to_numpy(self._for_others())
 
     def _for_others(self) -> Array:
-        """The array, for code through which no gradient flows."""
+        """The array, to hand to another library. Inside a `custom_gradient`, this use of it is noted."""
         x = self.value()
         if mode.values_read is not None and x.dtype.kind == "f":
             mode.values_read.append(x.detach())
@@ -137,7 +136,7 @@ class Tensor(NotOnTensors):
         return (self.value().array if self.shape else self._fresh()).__dlpack_device__()
 
     def _fresh(self) -> Array:
-        """A true array of the backend: NumPy's results with no axes are scalars, which cannot be shared."""
+        """A copy that DLPack can share, even of a NumPy scalar or of a reversed view."""
         return self.backend.from_numpy(self.numpy())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -184,55 +183,20 @@ class Tensor(NotOnTensors):
             parts.append("requires_grad=True")
         return f"tensor({', '.join(parts)})"
 
-    # The ops add themselves as methods, each where it is defined. These lines tell type checkers.
-    __array__: ClassVar[Callable[..., np.ndarray]]
-    __float__: ClassVar[Callable[..., float]]
-    __add__: ClassVar[Method]
-    __radd__: ClassVar[Method]
-    __sub__: ClassVar[Method]
-    __rsub__: ClassVar[Method]
-    __mul__: ClassVar[Method]
-    __rmul__: ClassVar[Method]
-    __truediv__: ClassVar[Method]
-    __rtruediv__: ClassVar[Method]
-    __floordiv__: ClassVar[Method]
-    __mod__: ClassVar[Method]
-    __pow__: ClassVar[Method]
-    __rpow__: ClassVar[Method]
-    __matmul__: ClassVar[Method]
-    __neg__: ClassVar[Method]
-    __abs__: ClassVar[Method]
-    __invert__: ClassVar[Method]
-    __and__: ClassVar[Method]
-    __or__: ClassVar[Method]
-    __xor__: ClassVar[Method]
-    __rshift__: ClassVar[Method]
-    __eq__: ClassVar[Callable[..., Any]]
-    __ne__: ClassVar[Callable[..., Any]]
-    __lt__: ClassVar[Method]
-    __le__: ClassVar[Method]
-    __gt__: ClassVar[Method]
-    __ge__: ClassVar[Method]
-    __getitem__: ClassVar[Method]
-    all: ClassVar[Method]
-    any: ClassVar[Method]
-    argmax: ClassVar[Method]
-    argmin: ClassVar[Method]
-    astype: ClassVar[Method]
-    backward: ClassVar[Callable[..., None]]
-    clip: ClassVar[Method]
-    cumsum: ClassVar[Method]
-    flatten: ClassVar[Method]
-    max: ClassVar[Method]
-    mean: ClassVar[Method]
-    min: ClassVar[Method]
-    prod: ClassVar[Method]
-    reshape: ClassVar[Method]
-    squeeze: ClassVar[Method]
-    std: ClassVar[Method]
-    sum: ClassVar[Method]
-    transpose: ClassVar[Method]
-    var: ClassVar[Method]
+    if TYPE_CHECKING:  # the ops add themselves as methods, each where it is defined
+
+        def _op(self, *operands: Any, **options: Any) -> Tensor: ...
+        def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray: ...
+        def __float__(self) -> float: ...
+        def __eq__(self, other: Any) -> Any: ...
+        def __ne__(self, other: Any) -> Any: ...
+        def backward(self, gradient: Any = None, retain_graph: bool = False) -> None: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _op
+        __floordiv__ = __mod__ = __pow__ = __rpow__ = __matmul__ = __neg__ = __abs__ = _op
+        __invert__ = __and__ = __or__ = __xor__ = __rshift__ = __lt__ = __le__ = __gt__ = __ge__ = _op
+        all = any = argmax = argmin = cumsum = max = mean = min = prod = std = sum = var = _op
+        __getitem__ = astype = clip = flatten = reshape = squeeze = transpose = _op
 
     @property
     def T(self) -> Tensor:

@@ -34,8 +34,7 @@ def using(**settings: Any) -> Iterator[None]:
         vars(mode).update(before)
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+def no_grad() -> Any:
     """Record no gradients in this thread, inside a `with` block or a decorated function.
 
     >>> w = mg.tensor(2.0, requires_grad=True)
@@ -43,12 +42,7 @@ def no_grad() -> Iterator[None]:
     ...     (w * w).requires_grad
     False
     """
-    before = mode.grad_enabled
-    try:
-        mode.grad_enabled = False
-        yield
-    finally:
-        mode.grad_enabled = before
+    return using(grad_enabled=False)
 
 
 def engine(backend: Backend) -> Any:

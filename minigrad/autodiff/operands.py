@@ -145,6 +145,11 @@ def operand_for(x: Tensor, other: TensorLike) -> Tensor:
     return other.value()
 
 
+def on_device_of(x: Tensor, data: TensorLike) -> Tensor:
+    """As `operand_for`, but the data keeps its own dtype, as indices and labels must."""
+    return operand_for(x, data) if isinstance(data, Tensor) else as_tensor(data, backend=x.backend)
+
+
 @functools.cache
 def _integers(dtype: DType) -> range:
     """The Python integers that a dtype of integers or truth values holds."""
@@ -156,17 +161,12 @@ def promote(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
     if type(a) is Tensor:
         if type(b) is not Tensor or a.backend is not b.backend:
             b = operand_for(a, b)
-    elif type(b) is Tensor and (type(a) is float or type(a) is int):
-        a = operand_for(b, a)
-    elif isinstance(a, Tensor):
-        a = a.value()
-        b = operand_for(a, b)
-    elif isinstance(b, Tensor) or type(a) in (int, float):
-        b = as_tensor(b)
-        a = operand_for(b, a)
-    else:
+    elif isinstance(a, Tensor) or not (type(a) in (int, float) or isinstance(b, Tensor)):
         a = as_tensor(a)
         b = operand_for(a, b)
+    else:
+        b = b if type(b) is Tensor else as_tensor(b)
+        a = operand_for(b, a)
     if a.dtype is b.dtype:
         return a, b
     floats = [x.dtype for x in (a, b) if x.dtype.kind == "f"]

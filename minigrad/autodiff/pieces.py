@@ -93,6 +93,7 @@ def _padded(x: Tensor, ranges: Ranges, axes: Shape, shape: Shape) -> Tensor:
 
 
 def _as_rows(grad: Tensor, ranges: Ranges, axes: Shape, shape: Shape) -> Taken:
+    """The gradient of a slice, as if its places along `axes` had been picked by index arrays."""
     grid = np.ix_(*[ranges[axis] for axis in axes])
     rows = np.ravel_multi_index(grid, [shape[axis] for axis in axes]).ravel()
     return Taken(axes, as_tensor(rows, INT64, grad.backend), as_table(grad, axes))

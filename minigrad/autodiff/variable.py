@@ -37,10 +37,8 @@ class Leaf:
     def set(self, grad: Tensor | None) -> None:
         if mode.hook is None:
             self.stored = grad
-        elif hasattr(mode.hook, "write_grad"):
-            mode.hook.write_grad(self, grad)
         else:
-            mode.hook.grads[self] = grad
+            mode.hook.write_grad(self, grad)
 
 
 class Variable(Tensor):
@@ -74,7 +72,7 @@ class Variable(Tensor):
         clock.kinds = object()
 
     def store(self, array: Array, private: bool = False, copy_of: Tensor | None = None) -> None:
-        """Hold this array from now on, unless it is a copy of a value that another thread has since replaced."""
+        """Hold this array from now on. Given `copy_of`, do so only if no other thread has replaced that value."""
         value = Tensor(array, self.dtype, self.backend, self.history)
         if copy_of is None or copy_of is self.current:  # with no call from here to the store, no thread can cut in
             self.current, self.private = value, private

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from minigrad.autodiff import Tensor, abs, require, where, zeros
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import FLOAT32, FLOAT64, TensorLike, as_tensor, operand_for
-from minigrad.autodiff.ops.activations import is_sigmoid
-from minigrad.autodiff.ops.probabilities import is_softmax
 from minigrad.autodiff.variable import Buffer
 from minigrad.backends import Shape
 from minigrad.losses import classified, paired, probabilities
@@ -23,7 +21,7 @@ ROUNDING = 0.05  # by which a row of probabilities may miss a sum of one, as 0.3
 
 
 def class_axis(outputs: Shape, labels: Shape, axis: int | None) -> int:
-    """The axis given; or else that of the loss; or else 1, unless the labels fit only the last."""
+    """Where the classes lie: on `axis`, else on the loss's axis, else on 1 unless only the last fits the labels."""
     axis = noted_class_axis() if axis is None and len(outputs) > 2 else axis
     if axis is not None:
         return axis
@@ -38,7 +36,7 @@ def hits(
     one_class: bool = False,
     estimates: bool = False,
 ) -> dict[str, Tensor]:
-    """The values whose means `accuracy_from` needs.
+    """Which predictions are right, by each possible reading of the outputs. `accuracy_from` takes their means.
 
     The caller may know that each row has `one_class`, or that the outputs are `estimates` of the labels, not logits.
     """
@@ -54,7 +52,7 @@ def hits(
     if labels.dtype.kind != "f":
         return {RIGHT: scores.argmax(axis) == labels}
     right_class = scores.argmax(axis) == labels.argmax(axis)
-    if one_class or is_softmax(outputs):
+    if one_class or outputs.activation == "softmax":
         return {RIGHT: right_class}
     by_class = {RIGHT_CLASS: right_class, NOT_ONE_CLASS: abs(labels.sum(axis) - 1) > ROUNDING}
     return _yes_or_no(outputs, labels, estimates) | by_class
@@ -63,7 +61,7 @@ def hits(
 def _yes_or_no(outputs: Tensor, labels: TensorLike, estimates: bool) -> dict[str, Tensor]:
     scores, targets = paired(outputs.detach(), labels)
     wanted = probabilities(targets) > 0.5
-    if estimates or is_sigmoid(outputs):
+    if estimates or outputs.activation == "sigmoid":
         return {RIGHT: (scores > 0.5) == wanted}
     right = (scores > 0) == wanted
     if are_binary_logits(outputs):

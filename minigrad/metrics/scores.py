@@ -86,7 +86,7 @@ def _are_probabilities(outputs: np.ndarray) -> bool:
 
 
 def _predictions(given: Any, cases: _Cases, threshold: float | None) -> np.ndarray:
-    """Of the labels' shape."""
+    """The class numbers or truth values that the outputs predict, in the shape of the labels."""
     outputs = cases.outputs
     if cases.labels.ndim == 1:
         return outputs.argmax(1) if outputs.ndim == 2 else outputs.astype(np.int64)
@@ -121,7 +121,7 @@ def auc(outputs: TensorLike, labels: TensorLike, *, sample_weight: Any = None, a
 
 
 def _log_odds(logits: np.ndarray) -> np.ndarray:
-    """In the order of the probabilities, which for a sure model would all round to 1."""
+    """`log(p / (1 - p))` for each class. It ranks rows as `p` does, but `p` would round to 1 for a sure model."""
     nothing = np.full((len(logits), 1), -np.inf)
     with np.errstate(invalid="ignore"):
         logits = logits - logits.max(1, keepdims=True)

@@ -63,7 +63,7 @@ class Group:
         self.set_rate(rate, self.optimizer.lr)
 
     def set_rate(self, rate: Rate | None, base: float) -> None:
-        """Have this rate while the optimizer has `base`. With None, always have the optimizer's."""
+        """Tie the rates: the group's is `rate` when the optimizer's is `base`. With None, they are always equal."""
         if rate is None:
             rate = base = 1.0
         self.state["own"].assign(0 if callable(rate) else amount_of("lr", rate))

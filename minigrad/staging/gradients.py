@@ -37,7 +37,7 @@ class Gradients:
         rules = [lambda g, y, seed=seed: Tensor(seed, seed.dtype, self.backend) for seed in self.seeds]
         root = attach(zero := filled((), 0, self.seeds[0].dtype, self.backend), list(live.values()), rules)
         with no_grad():
-            grads = {leaf: tracer.lift(grad.array) for leaf, grad in propagate(root, zero).items()}
+            grads = {leaf: tracer.lift(grad.array) for leaf, grad in propagate([(root, zero)]).items()}
         if any(tracer.values[variable] is not value for variable, value in values.items()):
             raise Untraceable("a gradient may flow back from the result, by a rule that assigns to a variable")
         checks: list[Check] = tracer.checks[first_check:]

@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from minigrad.autodiff.backward import attach_pullback, has_graph, key_of, propagate_all
+from minigrad.autodiff.backward import attach_pullback, has_graph, key_of, propagate
 from minigrad.autodiff.core import Tensor, next_serial
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import BOOL, CPU, INT64, filled
@@ -291,5 +291,5 @@ def _behind(tensors: Iterable[Tensor], goes_through: Callable[[Tensor], bool]) -
 
 def _gradients(outputs: list[Tensor], seeds: list[Tensor], ends: set[Any]) -> Callable[[Tensor], Tensor]:
     """One backward pass from several outputs, as a function from a stand-in or a constant to its gradient."""
-    found = propagate_all(zip(outputs, seeds, strict=True), ends=ends)
+    found = propagate(zip(outputs, seeds, strict=True), ends=ends)
     return lambda x: found[key_of(x)] if key_of(x) in found else _zeros_like(x)

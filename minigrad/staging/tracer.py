@@ -142,6 +142,9 @@ class Tracer:
             self.grads[leaf] = None if found is None else self.argument(found)
         return self.grads[leaf]
 
+    def write_grad(self, leaf: Leaf, grad: Tensor | None) -> None:
+        self.grads[leaf] = grad
+
     # Loops
 
     scan, while_loop = record_scan, record_while

@@ -95,7 +95,7 @@ class Steps:
         """For each of the optimizer's parameters, its gradient or None."""
         parameters = self.optimizer.parameters
         with no_grad():  # not by `backward`, which would pile up gradients in parameters that nobody clears
-            found = propagate(loss, ones_like(loss), keep=False)
+            found = propagate([(loss, ones_like(loss))], keep=False)
         grads = [found.get(parameter.leaf) for parameter in parameters]
         if all(grad is None for grad in grads) and any(parameter.requires_grad for parameter in parameters):
             raise ValueError("the loss depends on none of the optimizer's parameters; was it made for another model?")

@@ -9,8 +9,6 @@ import pytest
 
 import minigrad as mg
 from minigrad.autodiff.backward import attach_pullback
-from minigrad.autodiff.ops.activations import is_sigmoid
-from minigrad.autodiff.ops.probabilities import is_softmax
 
 
 def test_a_reused_result_passes_on_its_whole_gradient_once(learned):
@@ -142,5 +140,6 @@ def test_a_custom_rule_runs_once_for_all_arguments(learned):
 def test_probabilities_are_known_for_what_they_are(device):
     x = mg.zeros((2, 1), device=device)
     first, second, _ = mg.softmax(x), mg.sigmoid(x), mg.softmax(mg.sigmoid(x))
-    assert is_softmax(first) and is_softmax(first.detach().squeeze()) and is_sigmoid(second.flatten())
-    assert not (is_softmax(second) or is_sigmoid(first) or is_softmax(first * 2) or is_sigmoid(mg.nn.Buffer(second)))
+    assert first.activation == first.detach().squeeze().activation == "softmax"
+    assert second.flatten().activation == "sigmoid"
+    assert (first * 2).activation is mg.nn.Buffer(second).value().activation is None

@@ -28,11 +28,6 @@ def _sigmoid(ops: Ops, x: Values) -> tuple[Any, ...]:
     return 1 / (1 + ops.exp(-ops.detach(x))), lambda g, y: ops.chain(g, y * (1 - y))
 
 
-def is_sigmoid(x: Tensor) -> bool:
-    """Whether `x` is a result of `sigmoid`, perhaps detached or reshaped since."""
-    return type(x) is Tensor and x.activation == "sigmoid"
-
-
 @method()
 def relu(x: TensorLike) -> Tensor:
     """`max(x, 0)`. Its gradient at zero is zero.

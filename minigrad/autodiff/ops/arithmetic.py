@@ -83,7 +83,7 @@ _PRODUCT_RULES: tuple[Rule, Rule] = (lambda g, y: _times(g, y.inputs[1]), lambda
 def multiply_add(
     a: Tensor, b: Tensor, bias: Tensor, primitive: str = "multiply", rules: Any = _PRODUCT_RULES
 ) -> Tensor:
-    """`a * b + bias`, or likewise another product of `a` and `b`. A plain eager call makes one op of the two."""
+    """`a * b + bias`, or with "matmul" and its rules `a @ b + bias`. A plain eager call records it as one op."""
     if mode.hook is None and a.backend is b.backend is bias.backend is CPU and a.dtype is b.dtype is bias.dtype:
         total = quiet_context().run(np.add, getattr(CPU, primitive)(a.array, b.array), bias.array)
         return attach(Tensor(total, a.dtype, CPU), (a, b, bias), (*rules, pass_through))
@@ -282,9 +282,8 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
         a = operand_for(astype(condition, BOOL), a)
     a, b = promote(a, b)
     if type(condition) is not Tensor or condition.dtype is not BOOL or condition.backend is not a.backend:
-        condition = as_tensor(
-            operand_for(a, condition) if isinstance(condition, Tensor) else condition, BOOL, a.backend
-        )
+        condition = operand_for(a, condition) if isinstance(condition, Tensor) else condition
+        condition = as_tensor(condition, BOOL, a.backend)
     return apply("where", (condition, a, b), _WHERE_RULES)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.core import Tensor, method
-from minigrad.autodiff.operands import INT64, TensorLike, as_tensor, broadcast_shape, operand_for
+from minigrad.autodiff.operands import INT64, TensorLike, as_tensor, broadcast_shape, on_device_of
 from minigrad.autodiff.ops.gathering import take
 from minigrad.autodiff.ops.shapes import (
     Axes,
@@ -161,9 +161,7 @@ def unstack(x: TensorLike, axis: int = 0) -> tuple[Tensor, ...]:
 def on_one_device(operands: Sequence[TensorLike]) -> list[Tensor]:
     """Tensors in their own dtypes, on the device of the first tensor among the operands."""
     first = next((x for x in operands if isinstance(x, Tensor)), None)
-    if first is None:
-        return list(map(as_tensor, operands))
-    return [operand_for(first, x) if isinstance(x, Tensor) else as_tensor(x, backend=first.backend) for x in operands]
+    return [as_tensor(x) if first is None else on_device_of(first, x) for x in operands]
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:

@@ -131,7 +131,7 @@ def _parsed(subscripts: str, tensors: list[Tensor]) -> tuple[list[list[Label]], 
 
 
 def _plain(x: Tensor, labels: list[Label]) -> _Term:
-    """Without axes of size 1, which broadcast, and with the diagonal taken for a label that is repeated."""
+    """A term with no axis of size 1, as those broadcast, and no label twice: for that, it takes the diagonal."""
     labels = [label for label, size in zip(labels, x.shape, strict=True) if size != 1]
     x = x.squeeze()
     for label in list(labels):

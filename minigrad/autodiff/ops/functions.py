@@ -25,7 +25,6 @@ def exp(x: TensorLike) -> Tensor:
     return apply("exp", (floating(x),), (chain,))
 
 
-@in_formulas(np.expm1)
 def expm1(x: TensorLike) -> Tensor:
     """`exp(x) - 1`, accurate near zero.
 

@@ -12,7 +12,7 @@ from minigrad.autodiff.operands import (
     as_tensor,
     astype,
     broadcast_shape,
-    operand_for,
+    on_device_of,
     positions,
 )
 from minigrad.autodiff.ops.arithmetic import require, where
@@ -20,20 +20,15 @@ from minigrad.autodiff.ops.indexing import add_rows, checked_index, take_rows
 from minigrad.autodiff.ops.shapes import as_shape, axis_of, flatten, reshaped
 
 
-def _integers(name: str, data: TensorLike, beside: Tensor | None = None) -> Tensor:
-    if beside is None:
-        x = as_tensor(data)
-    else:
-        x = operand_for(beside, data) if isinstance(data, Tensor) else as_tensor(data, backend=beside.backend)
+def _integers(name: str, x: Tensor) -> Tensor:
     if x.dtype.kind not in "iu" and x.size:
         raise ValueError(f"{name} takes integers as indices, not {x.dtype}; cast them with .astype('int64')")
     return x if x.size else astype(x, INT64)
 
 
-def _ids(name: str, data: TensorLike, count: int, beside: Tensor | None = None) -> Tensor:
+def _ids(name: str, given: Tensor, count: int) -> Tensor:
     """Numbers of classes or groups as int64, checked to be from 0 to `count` - 1."""
-    given = _integers(name, data, beside)
-    ids = astype(given, INT64)
+    ids = astype(_integers(name, given), INT64)
     message = f"{name} with a count of {count} takes ids from 0 to {count - 1}"
     require((ids >= 0) & (ids < count), given, lambda value: IndexError(f"{message}, not {value}"))
     return ids
@@ -73,7 +68,7 @@ def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     [[2], [4]]
     """
     x = flatten(x) if axis is None else as_tensor(x)
-    return x[(slice(None),) * axis_of(axis or 0, x.ndim) + (_integers("take", indices, x),)]
+    return x[(slice(None),) * axis_of(axis or 0, x.ndim) + (_integers("take", on_device_of(x, indices)),)]
 
 
 def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
@@ -83,7 +78,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = -1) -
     [[2], [3]]
     """
     x = flatten(x) if axis is None else as_tensor(x)
-    indices, axis = _integers("take_along_axis", indices, x), axis_of(axis or 0, x.ndim)
+    indices, axis = _integers("take_along_axis", on_device_of(x, indices)), axis_of(axis or 0, x.ndim)
     if indices.ndim != x.ndim:
         raise ValueError(f"indices of shape {indices.shape} need as many axes as shape {x.shape}; add one with None")
     broadcast_shape("take_along_axis", (*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
@@ -97,7 +92,7 @@ def one_hot(ids: TensorLike, count: int, dtype: Any = "float32") -> Tensor:
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     (count,) = as_shape(count)
-    ids = _ids("one_hot", ids, count)
+    ids = _ids("one_hot", as_tensor(ids), count)
     return astype(reshaped(ids, (*ids.shape, 1)) == positions(count, ids.backend), dtype)
 
 
@@ -108,7 +103,7 @@ def segment_sum(values: TensorLike, ids: TensorLike, count: int) -> Tensor:
     tensor([2., 0., 5.])
     """
     values, (count,) = as_tensor(values), as_shape(count)
-    ids = _ids("segment_sum", ids, count, values)
+    ids = _ids("segment_sum", on_device_of(values, ids), count)
     if values.shape[: ids.ndim] != ids.shape:
         raise ValueError(f"segment_sum needs an id for each row, not ids of shape {ids.shape} for {values.shape}")
     rows, ids = reshaped(values, (ids.size, *values.shape[ids.ndim :])), flatten(ids)

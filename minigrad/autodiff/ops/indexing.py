@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad.autodiff.core import Tensor, attach, method
 from minigrad.autodiff.mode import mode
-from minigrad.autodiff.operands import BOOL, INT64, TensorLike, apply, as_tensor, leaf_types, operand_for, positions
+from minigrad.autodiff.operands import BOOL, INT64, TensorLike, apply, as_tensor, leaf_types, on_device_of, positions
 from minigrad.autodiff.ops.arithmetic import require, where
 from minigrad.autodiff.ops.creation import tensor
 from minigrad.autodiff.ops.shapes import axis_of, border, broadcast_to, reshape, transpose, window
@@ -47,7 +47,7 @@ def _out_of_range(index: int, axis: int, size: int) -> IndexError:
 def checked_index(x: Tensor, axis: int, index: Any) -> Tensor:
     """An integer index as an int64 tensor, in range and counted from the front."""
     size = x.shape[axis]
-    rows = operand_for(x, index) if isinstance(index, Tensor) else as_tensor(index, backend=x.backend)
+    rows = on_device_of(x, index)
     if not size and rows.size:
         raise _out_of_range(rows.flatten()[0].item(), axis, size)
     given, rows = rows, rows.astype(INT64)

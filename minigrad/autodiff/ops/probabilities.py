@@ -72,11 +72,6 @@ def _softmax(ops: Ops, x: Values, axes: Shape) -> tuple[Any, ...]:
     return weights / ops.summed(weights, axes, True), rule
 
 
-def is_softmax(x: Tensor) -> bool:
-    """Whether `x` is a result of `softmax`, perhaps detached or reshaped since."""
-    return type(x) is Tensor and x.activation == "softmax"
-
-
 @method()
 @explains_arguments
 def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:

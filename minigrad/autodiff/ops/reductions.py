@@ -76,7 +76,7 @@ def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 @in_formulas(CPU.sum)
 def summed(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    """`sum` over axes that `axes_of` could have given."""
+    """`sum`, for axes that are already checked, sorted and not negative."""
 
     def spread(g: Tensor, y: Tensor) -> Tensor:
         g = g if keepdims or not g.shape else reshaped(g, reduced_shape(x.shape, axes))
@@ -102,7 +102,7 @@ def _adder(shape: Shape, dtype: DType, axes: Shape, keepdims: bool) -> Callable[
 
 @in_formulas(lambda x, axes, keepdims: _adder(x.shape, x.dtype, axes, keepdims)(x))
 def quick_sum(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    """`summed`. On arrays, the sums of equal columns may differ by rounding."""
+    """`summed`, but quicker on arrays, where equal columns may then get sums that differ by rounding."""
     return summed(x, axes, keepdims)
 
 
@@ -128,7 +128,7 @@ def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     tensor(1.5)
     """
     x = floating(x)
-    return sum(x, axis, keepdims) / _count(x, axis)
+    return summed(x, axes_of(axis, len(x.shape)), keepdims) / _count(x, axis)
 
 
 @method()
@@ -310,7 +310,7 @@ def _running_products(x: Tensor, axis: int) -> Tensor:
 
 
 def _running(combine: Callable[[Tensor, Tensor], Tensor], neutral: int, x: Tensor, axis: int) -> Tensor:
-    """The results at odd places come from combining pairs, and those at even places from the ones before them."""
+    """Running sums or products, in log(n) rounds: those of the pairs give the odd places, and they the even ones."""
     if x.shape[axis] < 2:
         return x
     even, odd = _pairs(x, axis, neutral)

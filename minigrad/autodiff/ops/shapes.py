@@ -27,7 +27,7 @@ class Sliced(NamedTuple):
 
 
 class ProductRules(tuple[Rule, ...]):
-    """The gradient rules of an op that sums products, in which even a zero gradient lets a NaN through."""
+    """Marks the rules of a matrix product. They cannot use `chain`, so a NaN gets through even a zero gradient."""
 
 
 def axis_of(axis: int, ndim: int) -> int:
@@ -97,7 +97,8 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
 @method()
 @explains_arguments
 def flatten(x: TensorLike) -> Tensor:
-    return reshape(x, -1)
+    x = as_tensor(x)
+    return reshaped(x, (math.prod(x.shape),))
 
 
 @method()
