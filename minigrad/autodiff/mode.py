@@ -34,7 +34,8 @@ def using(**settings: Any) -> Iterator[None]:
         vars(mode).update(before)
 
 
-def no_grad() -> Any:
+@contextmanager
+def no_grad() -> Iterator[None]:
     """Record no gradients in this thread, inside a `with` block or a decorated function.
 
     >>> w = mg.tensor(2.0, requires_grad=True)
@@ -42,7 +43,12 @@ def no_grad() -> Any:
     ...     (w * w).requires_grad
     False
     """
-    return using(grad_enabled=False)
+    before = mode.grad_enabled
+    try:
+        mode.grad_enabled = False
+        yield
+    finally:
+        mode.grad_enabled = before
 
 
 def engine(backend: Backend) -> Any:
