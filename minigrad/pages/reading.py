@@ -16,7 +16,7 @@ from minigrad.nn.pooled import Logits
 from minigrad.staging.arguments import parts
 from minigrad.training.model import in_eval_mode, model_state
 from minigrad.training.rows import Rows
-from minigrad.training.states import going_back_to, state_of
+from minigrad.training.states import restoring
 from minigrad.training.totals import DISTANCES
 
 PROBE_SCALES = np.geomspace(0.1, 1e4, 24)
@@ -93,7 +93,7 @@ def _stays_from_0_to_1(model: nn.Module, rows: Rows) -> bool:
         noise = random.normal(size=(*x.shape[1:], len(PROBE_SCALES))) * PROBE_SCALES
         inputs.append(as_tensor(np.moveaxis(noise, -1, 0), None, x.backend).astype(x.dtype))
     try:
-        with going_back_to(state_of(model_state(model))), using(streams=Streams(0)):
+        with restoring(model_state(model)), using(streams=Streams(0)):
             outputs = [y.numpy() for y in _tensors(in_eval_mode(model, model)(*inputs))]
     except (ValueError, IndexError):  # the inputs are ids, say
         return False

@@ -14,8 +14,8 @@ from typing import Any
 from minigrad.optim import Optimizer
 from minigrad.staging.refusal import outside_frame
 from minigrad.training.history import History, Logs
+from minigrad.training.lookout import Lookout
 from minigrad.training.steps import Steps
-from minigrad.training.sweep import Step
 
 AfterEpoch = Callable[[int, Logs], Any]
 
@@ -37,6 +37,7 @@ class Callback:
     """Override any of the three methods. From `begin` on, `self.run` has the model, optimizer, epochs and history."""
 
     writes = False  #: whether its job is to write files, which in `mg.distributed.fit` only rank 0 does
+    _lookout: Lookout | None = None
 
     def __repr__(self) -> str:
         """Its plain settings, and any results such as `best_epoch`."""
@@ -56,9 +57,12 @@ class Callback:
         """It must be called after each epoch that is a multiple of this. Others may pass with no call."""
         return 1
 
-    def _lookouts(self) -> list[Step]:
-        """Steps that do its work meanwhile, inside the compiled loop."""
-        return []
+    def _new_lookout(self) -> Lookout | None:
+        """What does its work in those epochs, inside the compiled loop. It is the `_lookout` until the run ends."""
+        return None
+
+    def _catch_up(self) -> None:
+        """Take over what the lookout has found. This comes before any callback is called."""
 
     def _before_epoch(self) -> None:
         """Just before training goes on, when every callback has made its changes."""

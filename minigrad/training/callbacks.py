@@ -9,7 +9,7 @@ import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +26,7 @@ from minigrad.training.columns import holder_of, read_note, write_note
 from minigrad.training.divergence import has_finite_weights, require_finite_weights
 from minigrad.training.history import VALIDATION, Logs
 from minigrad.training.lookout import Lookout, Tally
-from minigrad.training.model import model_state
-from minigrad.training.states import State, going_back_to, put_back, state_of
-from minigrad.training.sweep import Step
+from minigrad.training.states import State, put_back, restoring, state_of
 
 FLUSH_SECONDS = 5.0
 MOST_KEPT = 2**20  # values: with more, a pass over them in every epoch costs more than coming back to Python does
@@ -65,7 +63,7 @@ class Every(Callback):
 class _Monitor(Callback):
     """Follows one of the logs, by default `"val_loss"` or else `"loss"`, and knows its best value in this run."""
 
-    patience: int
+    patience = 0
 
     def __init__(self, monitor: str | None, mode: str | None, min_delta: float = 0.0) -> None:
         if mode is None:
@@ -83,53 +81,56 @@ class _Monitor(Callback):
             self._require_logged()
         self.best = self._last_progress = self._sign * math.inf
         self.best_epoch = self._waited = self._epochs_seen = 0
-        self._lookout: Lookout | None = None
 
     def _period(self) -> float:
         return math.inf if self._name in self.run._steps.names else 1
 
-    def _lookouts(self) -> list[Step]:
-        self._lookout = Lookout(self.run._steps, self._name, self._sign)
-        return [Step(self._lookout.look, runs_users_code=False)]
+    def _new_lookout(self) -> Lookout | None:
+        return Lookout(self.run._steps, self._name, self._sign)
 
     def _before_epoch(self) -> None:
         if self._lookout:
-            best, progress = self._sign * self.best, self._sign * self._last_progress
-            settings = self.min_delta, max(self.patience, 1)
-            self._lookout.tell(Tally(self._epochs_seen, best, self.best_epoch, progress, self._waited, *settings))
+            tally = self._epochs_seen, self.best, self.best_epoch, self._last_progress, self._waited
+            self._lookout.tally.assign(np.array(Tally(*tally, self.min_delta, max(self.patience, 1)), float))
 
-    def _is_new(self, epoch: int) -> bool:
-        """Catch up with the lookout, and say whether this epoch is still to be seen."""
-        if self._lookout and (tally := self._lookout.ask()).seen > self._epochs_seen:
+    def _catch_up(self) -> None:
+        if self._lookout and (tally := Tally(*self._lookout.tally.tolist())).seen > self._epochs_seen:
             self._take_over(self._lookout, tally)
-        return epoch > self._epochs_seen
 
     def _take_over(self, lookout: Lookout, tally: Tally) -> None:
-        self.best, self._last_progress = self._sign * tally.best, self._sign * tally.last_progress
+        self.best, self._last_progress = tally.best, tally.last_progress
         self.best_epoch, self._waited, self._epochs_seen = int(tally.best_epoch), int(tally.waited), int(tally.seen)
 
     def _before_end(self) -> None:
-        self._is_new(self.run.history.epochs)
+        self._catch_up()
+        history = self.run.history
+        if history.epochs and self._name in history:  # Ctrl-C or another callback's error may have kept us from it
+            self._see(history.epochs, history.logs(history.epochs))
 
     def _require_logged(self) -> None:
         if self._name not in self.run.history:
             found = f"{type(self).__name__} monitors {self._name!r}, but fit logs only {list(self.run.history)}"
             raise ValueError(f"{found}; a callback that adds it must come earlier, and do so in the first epoch")
 
-    def _is_missing(self, logs: Logs) -> bool:
-        """A callback may add its value in only some epochs. The others do not count."""
+    def _see(self, epoch: int, logs: Logs) -> bool:
+        """Count an epoch if it is new, and say whether the patience has run out."""
         self._require_logged()
-        return self._name not in logs
-
-    def _has_waited(self, value: float) -> bool:
-        """Count an epoch. Only a gain of more than `min_delta` ends the wait."""
-        self._waited += 1
+        if epoch <= self._epochs_seen or self._name not in logs:  # a callback may add its value in only some epochs
+            return False
+        value = logs[self._name]
+        if self._beats_best(value) and self._accept(value, logs):
+            self.best, self.best_epoch = value, epoch
+        self._epochs_seen, self._waited = epoch, self._waited + 1
         if self._sign * (self._last_progress - value) > self.min_delta:
             self._last_progress, self._waited = value, 0
         return self._waited >= max(self.patience, 1)
 
     def _beats_best(self, value: float) -> bool:
         return self._sign * value < self._sign * self.best
+
+    def _accept(self, value: float, logs: Logs) -> bool:
+        """Whether a value that beats the best is to be the new best."""
+        return True
 
 
 class _BestKeeper(_Monitor):
@@ -141,7 +142,7 @@ class _BestKeeper(_Monitor):
         self._epoch_start: State = {}
 
     def _variables(self) -> list[Variable]:
-        return [*model_state(self.run.model), *self.run.optimizer.parameters]
+        return self.run._steps.task.variables
 
     def _keep(self, value: float) -> None:
         """Keep the state of a new best: `_epoch_start` if there is one, or else the present."""
@@ -152,24 +153,17 @@ class _BestKeeper(_Monitor):
         if self._measured_at_start:
             self._epoch_start = state_of(self._variables())
 
-    def _see(self, epoch: int, logs: Logs) -> None:
-        value = logs.get(self._name, math.nan)
+    def _accept(self, value: float, logs: Logs) -> bool:
+        """Only finite weights are kept. A finite loss that was measured on them shows that they are."""
         if self._name not in self.run._steps.task.logs:  # a score or a callback's value, taken after the update
             self._measured_at_start, self._epoch_start = False, {}
-        if self._beats_best(value) and self._are_weights_sound(logs):
-            self._keep(value)
-            self.best, self.best_epoch = value, epoch
-        self._epochs_seen = epoch
-
-    def _are_weights_sound(self, logs: Logs) -> bool:
-        """A finite loss vouches for the weights that it was measured on. Others must be looked at."""
         is_vouched_for = self._measured_at_start or math.isfinite(logs.get("val_loss", math.nan))
-        return is_vouched_for or has_finite_weights(self.run.optimizer)
+        if is_sound := is_vouched_for or has_finite_weights(self.run.optimizer):
+            self._keep(value)
+        return is_sound
 
     def _before_end(self) -> None:
-        history = self.run.history
-        if self._is_new(history.epochs):  # Ctrl-C or another callback's error came between the epoch and us
-            self._see(history.epochs, history.logs(history.epochs))
+        super()._before_end()
         self._epoch_start = {}
 
 
@@ -205,15 +199,13 @@ class EarlyStopping(_BestKeeper):
             self._kept = self._epoch_start or state_of(self._variables())
 
     def _period(self) -> float:
-        steps, variables = self.run._steps, set(self._variables())
-        fits = sum(x.size for x in variables) <= MOST_KEPT and all(x.backend is steps.task.backend for x in variables)
+        backend, variables = self.run._steps.task.backend, self._variables()
+        fits = sum(x.size for x in variables) <= MOST_KEPT and all(x.backend is backend for x in variables)
         return super()._period() if fits else 1
 
-    def _lookouts(self) -> list[Step]:
-        steps, lookout = super()._lookouts(), cast(Lookout, self._lookout)
-        lookout.keep(self._variables() if self.restore_best else (), self._measured_at_start)
-        lookout.weights = () if self._measured_at_start else self.run.optimizer.parameters
-        return steps
+    def _new_lookout(self) -> Lookout | None:
+        weights, kept = self.run.optimizer.parameters, self._variables() if self.restore_best else ()
+        return Lookout(self.run._steps, self._name, self._sign, weights, kept, self._measured_at_start)
 
     def _take_over(self, lookout: Lookout, tally: Tally) -> None:
         self._epoch_start = {x: copy.detach() for x, copy in lookout.at_start.items()}
@@ -222,16 +214,13 @@ class EarlyStopping(_BestKeeper):
         super()._take_over(lookout, tally)
 
     def __call__(self, epoch: int, logs: Logs) -> bool:
-        if not self._is_new(epoch):
-            return False
-        self._see(epoch, logs)
-        return not self._is_missing(logs) and self._has_waited(logs[self._name])
+        return self._see(epoch, logs)
 
     def end(self, error: BaseException | None) -> None:
         put_back(self._kept)
         if error is not None and self._kept:
             error.add_note(f"EarlyStopping has restored the best weights, those of epoch {self.best_epoch}.")
-        self._kept, self._lookout = {}, None
+        self._kept = {}
 
 
 class ReduceOnPlateau(_Monitor):
@@ -252,12 +241,7 @@ class ReduceOnPlateau(_Monitor):
         self.factor, self.patience, self.min_lr = factor, count_of("patience", patience, least=0), min_lr
 
     def __call__(self, epoch: int, logs: Logs) -> None:
-        if self._is_missing(logs) or not self._is_new(epoch):
-            return
-        value, self._epochs_seen = logs[self._name], epoch
-        if self._beats_best(value):
-            self.best, self.best_epoch = value, epoch
-        if self._has_waited(value):
+        if self._see(epoch, logs):
             self._waited = 0
             optimizer = self.run.optimizer
             if optimizer.lr > self.min_lr:
@@ -297,8 +281,8 @@ class Checkpoint(_BestKeeper):
     def _period(self) -> float:
         return self.every
 
-    def _lookouts(self) -> list[Step]:
-        return []
+    def _new_lookout(self) -> Lookout | None:
+        return None
 
     def _take_best_from_file(self) -> None:
         """The file's weights are measured again, since the loss or the rows may have changed."""
@@ -308,7 +292,8 @@ class Checkpoint(_BestKeeper):
         if score and score[0] == self._name and is_same_run:
             self.best = score[1]
             if steps.has_all_rows and saved.keys() >= set(steps.task.variables):
-                with going_back_to(saved):
+                with restoring(saved):
+                    put_back(saved)
                     value = steps.measure_now(self._name)
                 if value is not None and not math.isnan(value) and not math.isclose(value, self.best, rel_tol=1e-5):
                     self.best = value
@@ -322,13 +307,13 @@ class Checkpoint(_BestKeeper):
         return self.run._steps.resumed_variables()
 
     def _keep(self, value: float) -> None:
-        with going_back_to(self._epoch_start):
+        with restoring(self._epoch_start):
+            put_back(self._epoch_start)
             self._save(score=(self._name, value))
 
     def __call__(self, epoch: int, logs: Logs) -> None:
         if self.monitor:
             self._see(epoch, logs)
-            self._require_logged()
         elif epoch % self.every == 0:
             self._save()
 
@@ -376,9 +361,6 @@ class TensorBoard(Display):
         self._write(epoch - 1)
         self._write(epoch, logs)
 
-    def _before_end(self) -> None:
-        self._write(self.run.history.epochs)
-
     def _write(self, last: int, logs: Logs | None = None) -> None:
         """The epochs up to the `last`. Those that have passed with no call have just the logs that `fit` measures."""
         from tensorboardX.proto.event_pb2 import Event
@@ -396,6 +378,7 @@ class TensorBoard(Display):
                 self._writer.flush()
 
     def end(self, error: BaseException | None) -> None:
+        self._write(self.run.history.epochs)
         if self._writer is not None:
             with self._writing(self.folder):
                 self._writer.close()

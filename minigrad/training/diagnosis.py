@@ -24,7 +24,7 @@ from minigrad.staging.refusal import outside_frame
 from minigrad.training.callback_base import Run
 from minigrad.training.model import in_eval_mode, modules_of
 from minigrad.training.rows import Rows
-from minigrad.training.states import going_back_to, state_of
+from minigrad.training.states import restoring
 from minigrad.training.totals import DISTANCES
 
 SAMPLE_VALUES, SAMPLE_ROWS = 2000, 64  # of the targets for a first yardstick, and of the rows to find a cause
@@ -172,7 +172,7 @@ class _Examination:
         if not (any(map(_varies, self.sample.inputs)) and _varies(self.sample.targets)):
             return False
         outputs = None  # a model that takes only batches of its own size must not lose its finished run
-        with going_back_to(state_of(self.steps.resumed_variables())), suppress(Exception):
+        with restoring(self.steps.resumed_variables()), suppress(Exception):
             outputs = in_eval_mode(self.model, self.model)(*self.sample.inputs)
         return isinstance(outputs, Tensor) and outputs.shape[:1] == (len(self.sample),) and not _varies(outputs)
 

@@ -6,9 +6,12 @@ import operator
 import time
 from collections.abc import Iterable
 
+import numpy as np
+
+from minigrad.autodiff.operands import CPU
 from minigrad.autodiff.variable import Variable
 from minigrad.optim import Optimizer
-from minigrad.training.states import put_back, state_of
+from minigrad.training.states import SMALL, put_back, state_of
 from minigrad.training.task import Task
 
 KEEP_SECONDS = 1.0
@@ -25,10 +28,12 @@ class Diverged(FloatingPointError, ValueError):
 
 
 def are_finite(variables: Iterable[Variable]) -> bool:
-    """Whether there is no NaN and no infinity. The device finds out, so that only one answer comes to the host."""
-    arrays = [x.detach() for x in variables if x.dtype.kind == "f" and x.size]
+    """Whether there is no NaN and no infinity. A GPU finds out itself, so that only one answer comes to the host."""
+    arrays = [x.current.detach() for x in variables if x.dtype.kind == "f" and x.size]
+    if all(x.backend is CPU and x.size <= SMALL for x in arrays):
+        return all(np.count_nonzero(np.isfinite(x.array)) == x.size for x in arrays)
     answers = [abs(extreme) < math.inf for x in arrays for extreme in (x.min(), x.max())]  # no copy of a large table
-    return not answers or bool(functools.reduce(operator.and_, answers))
+    return bool(functools.reduce(operator.and_, answers))
 
 
 def has_finite_weights(optimizer: Optimizer) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from numbers import Real
 from types import SimpleNamespace
 from typing import Any
@@ -107,7 +108,8 @@ def _fit(processes: OneProcess, call: SimpleNamespace, given: list[AfterEpoch]) 
             with ExitStack() as endings:
                 objects = [callback for callback in callbacks if isinstance(callback, Callback)]
                 for callback in objects:
-                    endings.enter_context(_begun_and_ended(callback, run))
+                    callback.begin(run)
+                    endings.push(partial(_end, callback))
                 for callback in objects:
                     endings.callback(callback._before_end)
                 _train(run, runner := Runner(steps, call.compile), callbacks, call.verbose, processes, fallback)
@@ -146,6 +148,8 @@ def _train(
             finally:
                 history.compiled = runner.compiled  # a device may have refused the code
             fallback.renew(epoch)
+            for callback in built_in:
+                callback._catch_up()
             wish = bool(callbacks) and _call(callbacks, epoch, history, steps.names)
             show(epoch)
             if (callbacks and processes.stops(wish)) or epoch == run.epochs:
@@ -161,7 +165,9 @@ def _epochs_at_once(runner: Runner, callbacks: Sequence[Callback], epochs: int) 
         return 1
     periods = [callback._period() for callback in callbacks]
     if runner.lookouts is None and min(periods, default=1) > 1:
-        runner.add_lookouts([step for callback in dict.fromkeys(callbacks) for step in callback._lookouts()])
+        for callback in callbacks:
+            callback._lookout = callback._new_lookout()
+        runner.add_lookouts([callback._lookout for callback in dict.fromkeys(callbacks) if callback._lookout])
     return int(min([epochs - runner.done, *(period - runner.done % period for period in periods)]))
 
 
@@ -198,12 +204,6 @@ def streams_for(optimizer: Optimizer, seed: int | None) -> Streams | None:
     return optimizer.streams
 
 
-@contextmanager
-def _begun_and_ended(callback: Callback, run: Run) -> Iterator[None]:
-    callback.begin(run)
-    try:
-        yield
-    except BaseException as error:
-        callback.end(error)
-        raise
-    callback.end(None)
+def _end(callback: Callback, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    vars(callback).pop("_lookout", None)
+    callback.end(error)

@@ -62,6 +62,7 @@ def _settings(steps: Steps, plan: Sequence[Step]) -> tuple[list[Any], list[Any]]
     """A signature of all that the traces depend on beyond their guards, and the objects whose `id` is in it."""
     ids = list(map(id, _tables(steps)))
     settings = [mode.grad_enabled, mode.may_nest, steps.task.settings(), list(map(ids.index, ids))]
+    settings += steps.resumed_variables()  # the guards do not notice if an optimizer's state is replaced
     settings += [(step.times, getattr(step.run, "args", ())) for step in plan]
     for sweep in steps.sweeps:
         rows = sweep.rows

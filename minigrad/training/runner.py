@@ -13,7 +13,7 @@ from minigrad.autodiff.variable import Variable
 from minigrad.staging.stage import Entry, Staged, attached
 from minigrad.staging.trace import repeater
 from minigrad.training.kept import KeptSteps
-from minigrad.training.lookout import Pause
+from minigrad.training.lookout import Lookout, Pause
 from minigrad.training.states import put_back
 from minigrad.training.steps import LOG_EPOCHS, Steps
 from minigrad.training.sweep import Step
@@ -40,6 +40,7 @@ class Runner:
                 self._staged.add(entry.signature, entry)
 
     def _plan(self) -> None:
+        self._find_variables()
         plan = self.steps.epoch(self._compiles)
         numbers = {step: number for number, step in enumerate(dict.fromkeys(plan))}  # a step may recur
         self._distinct[:], self._order = numbers, [numbers[step] for step in plan]
@@ -49,18 +50,23 @@ class Runner:
         self._staged.free_traces = TRACES_A_STEP * len(numbers)
         self._native: dict[tuple[int, ...], Callable[[int], None] | None] = {}
         self._epoch_seconds, self._layout = CHUNK_SECONDS, self.steps.layout()
-        self._variables.cache_clear()
-        self.lookouts: list[Step] | None = None
+        self.lookouts: list[Lookout] | None = None
 
-    def add_lookouts(self, lookouts: list[Step]) -> None:
-        """Take these steps before each epoch, until the plan changes. One may end a `run` early, by a `Pause`."""
+    def _find_variables(self) -> None:
+        self.steps.task.find_variables(self.steps.optimizer.parameters)
+        self._variables.cache_clear()
+
+    def add_lookouts(self, lookouts: list[Lookout]) -> None:
+        """Take their steps before each epoch, until the plan changes. One may end a `run` early, by a `Pause`."""
         numbers = range(len(self._distinct), len(self._distinct) + len(lookouts))
         self.lookouts, self._order, self._epoch = lookouts, [*numbers, *self._order], (*numbers, *self._epoch)
-        self._distinct += lookouts
+        self._distinct += [Step(lookout.look, runs_users_code=False) for lookout in lookouts]
         self._staged.free_traces += len(lookouts)
 
     def keep_traces(self) -> None:
         """At the end, leave them for the optimizer's next run; but only if each step has had just one."""
+        if self.steps.optimizer.searches:
+            attached(self.steps.optimizer).clear()  # its compiled closure holds the rows
         plan = self._distinct[: len(self._distinct) - len(self.lookouts or ())]
         entries = {number: self._entries.get(number, Entry()) for number, step in enumerate(plan) if step.traceable}
         is_settled = self._staged.traces == len(self._entries) and self.steps.has_all_rows
@@ -86,7 +92,7 @@ class Runner:
             if not self._distinct[number].holds(entry.guards):
                 return self._plan()
         if len(self._entries) < len(self._distinct):
-            self._variables.cache_clear()
+            self._find_variables()
             if self.steps.layout() != self._layout:
                 self._plan()
 

@@ -6,14 +6,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from minigrad.autodiff import Tensor
+from minigrad.autodiff.mode import mode
 from minigrad.autodiff.variable import Variable, assign_together
 
 State = dict[Variable, Tensor]
 
+SMALL = 2**16  # values: up to so many, a pass over an array costs about as much as a few calls
+
 
 def state_of(variables: Iterable[Variable]) -> State:
-    """Tensors never change, so nothing is copied."""
-    return {variable: variable.detach() for variable in variables}
+    return {variable: _value_of(variable) for variable in variables}
+
+
+def _value_of(x: Variable) -> Tensor:
+    """Sharing an array makes compiled code move to a copy of it. For a small one, it is quicker to take the copy."""
+    if x.private and mode.hook is None and x.size <= SMALL:
+        return Tensor(x.current.array.copy(), x.dtype, x.backend)
+    return x.detach()
 
 
 def put_back(state: State) -> None:
@@ -21,11 +30,10 @@ def put_back(state: State) -> None:
 
 
 @contextmanager
-def going_back_to(state: State) -> Iterator[None]:
-    """Put a state back for the length of a block."""
-    present = state_of(state)
+def restoring(variables: Iterable[Variable]) -> Iterator[None]:
+    """A block after which these variables are as they were before it."""
+    before = state_of(variables)
     try:
-        put_back(state)
         yield
     finally:
-        put_back(present)
+        put_back(before)

@@ -20,9 +20,8 @@ from minigrad.staging.bytecode import unfollowed
 from minigrad.staging.origins import is_ours
 from minigrad.training.divergence import Diverged
 from minigrad.training.history import VALIDATION, History
-from minigrad.training.model import model_state
 from minigrad.training.rows import Rows
-from minigrad.training.states import going_back_to, state_of
+from minigrad.training.states import restoring
 from minigrad.training.sweep import Step, Sweep
 from minigrad.training.task import Task, gap_error, stream_state
 
@@ -163,8 +162,7 @@ class Steps:
 
     def resumed_variables(self) -> list[Variable]:
         """The state that outlives the run: the model's, the optimizer's and the random streams'."""
-        learned = dict.fromkeys([*model_state(self.task.model), *self.optimizer.parameters])
-        return [*learned, *self.optimizer.named_state().values(), *stream_state()]
+        return [*self.task.variables, *self.optimizer.named_state().values(), *stream_state()]
 
     def measure_now(self, name: str) -> float | None:
         """One of the logs for the present weights, or None if it is not measured here. Nothing is changed."""
@@ -178,7 +176,7 @@ class Steps:
             sweep.add(self.task.measure(sweep.next_batch(count)), count)
 
         size = len(sweep.rows) if self.optimizer.searches else self.batch_size
-        with going_back_to(state_of(self.resumed_variables())), no_grad():
+        with restoring(self.resumed_variables()), no_grad():
             for step in sweep.evaluation() if is_validation else sweep.batches(measure, size, self.task.fewest_rows()):
                 for _ in range(step.times):
                     step.run()

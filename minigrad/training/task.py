@@ -24,7 +24,7 @@ from minigrad.training.columns import Columns, require_same_row_order
 from minigrad.training.history import VALIDATION
 from minigrad.training.model import eval_mode, is_evaluating, model_state, modules_of
 from minigrad.training.rows import Rows, Weights, read_rows
-from minigrad.training.states import going_back_to, state_of
+from minigrad.training.states import restoring
 from minigrad.training.totals import DISTANCES, TERM, Metric, built_in_metrics
 from minigrad.training.weights import is_mean_of_rows, row_by_row, weighted_rows
 
@@ -60,12 +60,17 @@ class Task:
         self.logs = ({"loss": Metric(given[0])} if given else {}) | self.metrics  #: an objective's terms join these
         self.names = ["loss"] * len(given) + list(named)  #: and these
         self.columns = Columns(model)
-        self.variables = variables = list(dict.fromkeys([*model_state(model), *trained]))
+        variables = self.find_variables(trained)
         self.backend = variables[0].backend if variables else CPU
         self.floats = FLOAT64 if any(variable.dtype is FLOAT64 for variable in variables) else FLOAT32
         self.gaps: list[str] = []  #: where targets are NaN
         self._by_row: set[str] = set()  # the logs whose functions give a value for each row, to be weighted
         self.hints: dict[str, Any] = {}  #: what the loss has shown of how to read the outputs
+
+    def find_variables(self, trained: Iterable[Variable]) -> list[Variable]:
+        """Bring `variables` up to date, since a callback may replace a layer."""
+        self.variables = list(dict.fromkeys([*model_state(self.model), *trained]))
+        return self.variables
 
     def roots(self) -> list[Any]:
         """The objects through which `measure` reaches the user's code and its Python state."""
@@ -171,18 +176,14 @@ class Task:
             return whole
 
         if count > 1:
-            with going_back_to(state_of([*self.variables, *stream_state()])), eval_mode(self.model), no_grad():
+            with restoring([*self.variables, *stream_state()]), eval_mode(self.model), no_grad():
                 self.measure(rows.map(lambda x: x[:: len(rows) // count][:count]), over_rows)
 
     def _outputs_without_effects(self, batch: Rows) -> Any:
         """An objective keeps its outputs to itself, so metrics need a call that leaves no mark on the state."""
         changing = [] if is_evaluating(self.model) else [*model_state(self.model), *stream_state()]
-        before = [(variable, variable.value()) for variable in changing]
-        with no_grad():
-            outputs = self.model(*batch.inputs)
-        for variable, value in before:
-            variable.assign(value)
-        return outputs
+        with restoring(changing), no_grad():
+            return self.model(*batch.inputs)
 
 
 def gap_error(gaps: list[str]) -> ValueError:

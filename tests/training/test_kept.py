@@ -46,6 +46,10 @@ def new_pair(device="cpu"):
     return model, mg.optim.Adam(model.parameters(), lr=0.01)
 
 
+def reset(model, optimizer):
+    optimizer.states[0] = {name: mg.nn.Buffer(mg.zeros_like(value)) for name, value in optimizer.states[0].items()}
+
+
 CHANGES = {
     "nothing": (False, lambda model, optimizer: {}),
     "the rows": (False, lambda model, optimizer: {"x": OTHER, "y": X}),
@@ -57,6 +61,7 @@ CHANGES = {
     "a mode": (True, lambda model, optimizer: setattr(model.dropout, "training", False)),
     "a frozen weight": (True, lambda model, optimizer: setattr(model.dense.bias, "requires_grad", False)),
     "the decay": (True, lambda model, optimizer: setattr(optimizer, "weight_decay", 5.0)),
+    "the optimizer's state": (True, reset),
     "the number of rows": (True, lambda model, optimizer: {"x": X[1:], "y": X[1:]}),
     "the batch": (True, lambda model, optimizer: {"batch_size": 9}),
     "the order": (True, lambda model, optimizer: {"shuffle": False}),
@@ -133,6 +138,15 @@ def test_nothing_is_kept_alive():
         assert weight() is None
     finally:
         gc.enable()
+
+
+def test_lbfgs_keeps_no_rows():
+    model, x = mg.nn.Dense(3, 3), X.copy()
+    fit(model, optimizer := mg.optim.LBFGS(model.parameters()), x, validation=None, epochs=1)
+    rows = weakref.ref(x)
+    del x
+    gc.collect()
+    assert rows() is None and optimizer.steps.item()
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda pair: pickle.loads(pickle.dumps(pair))])

@@ -87,6 +87,27 @@ def test_the_patience_may_change(first, later):
     assert run() == run(each_epoch)
 
 
+def test_a_function_finds_a_later_monitor_up_to_date():
+    def bests(*others):
+        stop, found = EarlyStopping(patience=99), []
+        train([Every(10, lambda epoch, logs: found.append((stop.best, stop.best_epoch))), stop, *others], epochs=30)
+        return found
+
+    assert bests() == bests(each_epoch)
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_buffer_that_a_callback_adds_is_restored(compile):
+    def change(epoch, logs):
+        layer, logs["error"] = stop.run.model[2], abs(epoch - 3)
+        if epoch == 1:
+            layer.bias = mg.nn.Buffer([0.0])
+        layer.bias.assign([epoch])
+
+    train([change, stop := EarlyStopping("error", patience=2)], compile=compile)
+    assert stop.run.model[2].bias.tolist() == [3]
+
+
 def test_a_subclass_is_called_after_every_epoch(chunks):
     class Own(EarlyStopping):
         pass
