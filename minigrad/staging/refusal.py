@@ -16,7 +16,7 @@ class Untraceable(Exception):
 
     def __init__(self, cause: str, file: str = "", line: int = 0, is_expected: bool = False) -> None:
         super().__init__(f"{cause} ({file}, line {line})" if file else cause)
-        self.is_expected = is_expected  #: as it is on a device with no compiler target, so that no warning is due
+        self.is_expected = is_expected  #: true on a device with no compiler target, where no warning is due
         self.line = line
 
 
@@ -28,6 +28,11 @@ def outside_frame() -> tuple[FrameType, int]:
     return frame, level
 
 
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning that points at the user's own line."""
+    warnings.warn(message, category, stacklevel=outside_frame()[1])
+
+
 def warn_eager(error: Untraceable, what: str) -> None:
     """Say that `what` runs eagerly, and why."""
-    warnings.warn(f"{what} runs eagerly, because {error}", EagerWarning, stacklevel=outside_frame()[1])
+    warn(f"{what} runs eagerly, because {error}", EagerWarning)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from minigrad.optim import Optimizer
-from minigrad.staging.refusal import outside_frame
+from minigrad.staging.refusal import warn
 from minigrad.training.history import History, Logs
 from minigrad.training.lookout import Lookout
 from minigrad.training.steps import Steps
@@ -20,7 +19,7 @@ from minigrad.training.steps import Steps
 AfterEpoch = Callable[[int, Logs], Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     """One call of `fit`."""
 
@@ -28,8 +27,8 @@ class Run:
     optimizer: Optimizer
     epochs: int
     history: History  #: grows as the epochs end
-    _steps: Steps = field(repr=False)
-    _may_log_more: bool = field(default=False, repr=False)  # an objective or a callback may add to the logs
+    _steps: Steps = field(repr=False)  # until the run has ended
+    _may_log_more: bool = field(repr=False)  # whether an objective or a callback may add to the logs
     _failure: str = field(default="", repr=False)  # why it has not learned, once that is known
 
 
@@ -54,11 +53,11 @@ class Callback:
         return None
 
     def _period(self) -> float:
-        """It must be called after each epoch that is a multiple of this. Others may pass with no call."""
+        """The callback needs a call after every so many epochs. The epochs between may pass without one."""
         return 1
 
     def _new_lookout(self) -> Lookout | None:
-        """What does its work in those epochs, inside the compiled loop. It is the `_lookout` until the run ends."""
+        """Make a `_lookout`, which does the callback's work inside the compiled loop for the epochs between."""
         return None
 
     def _catch_up(self) -> None:
@@ -80,7 +79,7 @@ def fixed_path(path: str | os.PathLike[str]) -> Path:
 
 
 class Display(Callback):
-    """Writes files that only show how training goes. They are not worth the run, so a failure is a warning."""
+    """A callback whose files only show how training goes. If it cannot write them, it warns and training goes on."""
 
     writes = True
     _has_warned = False
@@ -103,5 +102,4 @@ class Display(Callback):
         except (OSError, ValueError) as error:
             if not self._has_warned:
                 self._has_warned = True
-                message = f"{type(self).__name__} cannot write to {path}, but training goes on: {error}"
-                warnings.warn(message, stacklevel=outside_frame()[1])
+                warn(f"{type(self).__name__} cannot write to {path}, but training goes on: {error}")

@@ -358,27 +358,30 @@ class TensorBoard(Display):
             self._writer = EventsWriter(str(self.folder / "events"), f".{time.time_ns()}")
 
     def __call__(self, epoch: int, logs: Logs) -> None:
-        self._write(epoch - 1)
-        self._write(epoch, logs)
+        self._write()
 
-    def _write(self, last: int, logs: Logs | None = None) -> None:
-        """The epochs up to the `last`. Those that have passed with no call have just the logs that `fit` measures."""
+    def _write(self) -> None:
+        """Write the epochs that are new in the history, but for those in which a callback's value is missing."""
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.summary import scalar
 
         if self._writer is None:
             return
-        history, epochs, self._written = self.run.history, range(self._written + 1, last + 1), last
+        history = self.run.history
+        epochs, self._written = range(self._written + 1, history.epochs + 1), history.epochs
         with self._writing(self.folder):
             for epoch in epochs:
-                for name, value in (logs or {name: history[name][epoch - 1] for name in self.run._steps.names}).items():
-                    self._writer.write_event(Event(wall_time=time.time(), step=epoch, summary=scalar(name, value)))
+                for name, value in history.logs(epoch).items():
+                    if name in self.run._steps.names or not math.isnan(value):
+                        event = Event(wall_time=time.time(), step=epoch, summary=scalar(name, value))
+                        self._writer.write_event(event)
             if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
                 self._flushed_at = time.monotonic()
                 self._writer.flush()
 
     def end(self, error: BaseException | None) -> None:
-        self._write(self.run.history.epochs)
+        self._write()
         if self._writer is not None:
             with self._writing(self.folder):
                 self._writer.close()
+        self._writer = None

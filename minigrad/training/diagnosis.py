@@ -7,7 +7,6 @@ has exploded or stalled, and a cause that can be seen in the model, the data or 
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -20,7 +19,7 @@ from minigrad.autodiff import Tensor
 from minigrad.nn.activations import name_of
 from minigrad.nn.scaling import Scaler
 from minigrad.optim import SGD
-from minigrad.staging.refusal import outside_frame
+from minigrad.staging.refusal import warn
 from minigrad.training.callback_base import Run
 from minigrad.training.model import in_eval_mode, modules_of
 from minigrad.training.rows import Rows
@@ -41,16 +40,16 @@ ACTIVATED_LAYERS = (nn.Dense, nn.Conv1d, nn.Conv2d)
 
 
 def warn_of_failure(run: Run, callbacks: Sequence[Any]) -> None:
-    """`callbacks` may have put back the weights of an earlier epoch, and then those are judged."""
+    """Warn if the run failed to learn. If a callback has restored an earlier epoch, it is judged up to that."""
     restored = [getattr(each, "best_epoch", 0) for each in callbacks if getattr(each, "restore_best", False)]
     curve = run.history["loss"][: min(filter(None, restored), default=None)]
     if message := _forgotten_layer(run) or _Examination(run, curve).verdict():
         run._failure = message
-        warnings.warn(message, stacklevel=outside_frame()[1])
+        warn(message)
 
 
 def _forgotten_layer(run: Run) -> str:
-    """An optimizer may be given only a part of a model. But it cannot have left out on purpose what came after it."""
+    """A warning for a parameter that is newer than the optimizer, and so cannot have been left out on purpose."""
     held, made = set(run.optimizer.parameters), run.optimizer.steps.leaf.number
     lacking = [x for x in run._steps.task.variables if x.requires_grad and x not in held]
     if not (lacking and isinstance(run.model, nn.Module) and all(x.leaf.number > made for x in lacking)):

@@ -24,7 +24,7 @@ from minigrad.training.divergence import Fallback, require_finite_weights
 from minigrad.training.history import History
 from minigrad.training.model import training_mode
 from minigrad.training.processes import OneProcess
-from minigrad.training.progress import progress
+from minigrad.training.progress import Show, progress
 from minigrad.training.runner import Runner
 from minigrad.training.task import Function, Metrics, Task
 
@@ -79,14 +79,14 @@ def fit_on(processes: OneProcess, call: SimpleNamespace) -> History:
     if mode.hook is not None:
         mode.hook.refuse("mg.fit is called")
     given = [call.callbacks] if callable(call.callbacks) else list(call.callbacks)
-    displays = [callback for callback in given if isinstance(callback, Display) and processes.is_first]
     with ExitStack() as whole_call:
-        for display in displays:
-            whole_call.enter_context(display._around_fit())
-        return _fit(processes, call, given)
+        for callback in given:
+            if isinstance(callback, Display) and processes.is_first:
+                whole_call.enter_context(callback._around_fit())
+        return _fit(processes, call, given, whole_call)
 
 
-def _fit(processes: OneProcess, call: SimpleNamespace, given: list[AfterEpoch]) -> History:
+def _fit(processes: OneProcess, call: SimpleNamespace, given: list[AfterEpoch], whole_call: ExitStack) -> History:
     epochs, batch_size = count_of("epochs", call.epochs), count_of("batch_size", call.batch_size)
     model, optimizer = call.model, checked_optimizer(call.optimizer)
     for callback in given:
@@ -102,8 +102,9 @@ def _fit(processes: OneProcess, call: SimpleNamespace, given: list[AfterEpoch]) 
     ):
         optimizer.zero_grad()
         callbacks, fallback = processes.callbacks(given), Fallback(task, optimizer)
-        run = Run(model, optimizer, epochs, History({name: [] for name in steps.names}), steps)
-        run._may_log_more = task.objective is not None or len(given) > 1
+        history = History({name: [] for name in steps.names})
+        run = Run(model, optimizer, epochs, history, steps, task.objective is not None or len(given) > 1)
+        whole_call.callback(delattr, run, "_steps")  # callbacks keep the run, and must not keep the rows with it
         try:
             with ExitStack() as endings:
                 objects = [callback for callback in callbacks if isinstance(callback, Callback)]
@@ -112,55 +113,44 @@ def _fit(processes: OneProcess, call: SimpleNamespace, given: list[AfterEpoch]) 
                     endings.push(partial(_end, callback))
                 for callback in objects:
                     endings.callback(callback._before_end)
-                _train(run, runner := Runner(steps, call.compile), callbacks, call.verbose, processes, fallback)
+                runner = Runner(steps, history, call.compile)
+                with progress(history, epochs, call.verbose) as show:
+                    _train(runner, epochs, callbacks, show, processes, fallback)
+                require_finite_weights(optimizer, history.epochs)
         except BaseException as error:
-            fallback.rescue(error, run.history.epochs)
+            fallback.rescue(error, history.epochs)
             if isinstance(error, KeyboardInterrupt):  # the model may have learned from part of an epoch
                 task.columns.remember()
-            vars(error)["history"] = run.history
+            vars(error)["history"] = history
             raise
         runner.keep_traces()
     warn_of_failure(run, callbacks)
-    return run.history
+    return history
 
 
 def _train(
-    run: Run, runner: Runner, callbacks: Sequence[AfterEpoch], verbose: bool, processes: OneProcess, fallback: Fallback
+    runner: Runner, epochs: int, callbacks: Sequence[AfterEpoch], show: Show, processes: OneProcess, fallback: Fallback
 ) -> None:
-    history, steps = run.history, runner.steps
-    preparations = [callback._before_epoch for callback in callbacks if isinstance(callback, Callback)]
-    built_in = [each for each in callbacks if isinstance(each, Callback) and is_ours(type(each))]
-    history.compiled = runner.compiled
-    with progress(history, run.epochs, verbose) as show:
-        while True:
-            most = _epochs_at_once(runner, built_in, run.epochs) if len(built_in) == len(callbacks) else 1
-            for prepare in preparations:
-                prepare()
-            try:
-                for fraction in runner.run(most):
-                    if not fraction:
-                        steps.read_log(history, runner.done)
-                    show(runner.done + fraction)
-                steps.read_log(history, epoch := runner.done)
-            except BaseException:
-                steps.read_log(history, steps.epochs_done())
-                raise
-            finally:
-                history.compiled = runner.compiled  # a device may have refused the code
-            fallback.renew(epoch)
-            for callback in built_in:
-                callback._catch_up()
-            wish = bool(callbacks) and _call(callbacks, epoch, history, steps.names)
-            show(epoch)
-            if (callbacks and processes.stops(wish)) or epoch == run.epochs:
-                break
-            if callbacks:
-                runner.follow_changes()
-    require_finite_weights(run.optimizer, epoch)
+    objects = [callback for callback in callbacks if isinstance(callback, Callback)]
+    are_built_in = len(objects) == len(callbacks) and all(is_ours(type(callback)) for callback in objects)
+    while True:
+        most = _epochs_at_once(runner, objects, epochs) if are_built_in else 1
+        for callback in objects:
+            callback._before_epoch()
+        runner.run(most, show)
+        fallback.renew(epoch := runner.done)
+        for callback in objects:
+            callback._catch_up()
+        wish = bool(callbacks) and _call(callbacks, epoch, runner.history, runner.steps.names)
+        show(epoch)
+        if (callbacks and processes.stops(wish)) or epoch == epochs:
+            return
+        if callbacks:
+            runner.follow_changes()
 
 
 def _epochs_at_once(runner: Runner, callbacks: Sequence[Callback], epochs: int) -> int:
-    """How many may run before these callbacks are called again."""
+    """How many epochs may run before these callbacks are called again."""
     if callbacks and not runner.is_quick:
         return 1
     periods = [callback._period() for callback in callbacks]
@@ -172,7 +162,7 @@ def _epochs_at_once(runner: Runner, callbacks: Sequence[Callback], epochs: int) 
 
 
 def _call(callbacks: Sequence[AfterEpoch], epoch: int, history: History, measured: Sequence[str]) -> bool:
-    """Whether a callback asks to stop. A number that one adds to its logs is kept, and the later ones see it."""
+    """Call each, and say whether any asks to stop. Numbers that one adds to the logs go to the history and the rest."""
     wish, logs = False, {name: history[name][-1] for name in measured}
     for callback in callbacks:
         answer = callback(epoch, own := logs.copy())
@@ -195,7 +185,7 @@ def checked_optimizer(optimizer: object) -> Optimizer:
 
 
 def streams_for(optimizer: Optimizer, seed: int | None) -> Streams | None:
-    """With a seed, the optimizer's own streams: those of its last run, if that had the same seed."""
+    """The random streams for a run. With the same seed as the optimizer's last run, they go on from there."""
     if seed is None:
         return mode.streams
     fresh, kept = Streams(seed), optimizer.streams

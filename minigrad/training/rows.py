@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
@@ -15,7 +14,7 @@ from minigrad.autodiff.operands import CPU, FLOAT64, INT64, as_dtype, as_tensor
 from minigrad.autodiff.ops.indexing import take_rows
 from minigrad.backends import Backend, DType
 from minigrad.data import split, to_array
-from minigrad.staging.refusal import outside_frame
+from minigrad.staging.refusal import warn
 
 FLOAT32_WHOLE = 2**24  # beyond this, float32 skips whole numbers
 
@@ -142,8 +141,7 @@ def warn_of_unseen_classes(training: Rows, validation: Rows) -> None:
     labels = validation.targets.numpy()
     unseen = np.setdiff1d(labels[labels % 1 == 0], training.targets.numpy())
     if unseen.size:
-        warnings.warn(
+        warn(
             f"class {unseen[0]:g} is among the validation rows but absent from the training rows; "
-            "pass validation=(x, y) from mg.data.split(x, y, stratify=y)",
-            stacklevel=outside_frame()[1],
+            "pass validation=(x, y) from mg.data.split(x, y, stratify=y)"
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,21 +12,25 @@ from minigrad.autodiff.mode import mode
 from minigrad.autodiff.variable import Variable
 from minigrad.staging.stage import Entry, Staged, attached
 from minigrad.staging.trace import repeater
+from minigrad.training.history import History
 from minigrad.training.kept import KeptSteps
 from minigrad.training.lookout import Lookout, Pause
+from minigrad.training.progress import Show
 from minigrad.training.states import put_back
 from minigrad.training.steps import LOG_EPOCHS, Steps
 from minigrad.training.sweep import Step
 
 CHUNK_SECONDS = 0.03
-TRACES_A_STEP, STEPS_A_TRACE = 5, 500  # any more traces must be earned, since each costs hundreds of eager steps
+TRACES_A_STEP, STEPS_A_TRACE = 5, 500  # so many are free, and then one more for so many steps that were replayed
 
 
 class Runner:
-    def __init__(self, steps: Steps, compile: bool) -> None:
-        self.steps = steps
+    """Runs epochs and writes their logs to the `history`. Each distinct step of an epoch is known by its number."""
+
+    def __init__(self, steps: Steps, history: History, compile: bool) -> None:
+        self.steps, self.history = steps, history
         self.done = 0  # epochs
-        self._compiles = compile and steps.task.backend.target is not None
+        self._compiles = history.compiled = compile and steps.task.backend.target is not None
         self._distinct: list[Step] = []
         self._entries: dict[int, Entry] = {}  # of the steps that have been compiled
         self._variables = functools.cache(steps.variables)
@@ -64,7 +68,7 @@ class Runner:
         self._staged.free_traces += len(lookouts)
 
     def keep_traces(self) -> None:
-        """At the end, leave them for the optimizer's next run; but only if each step has had just one."""
+        """Leave the traces with the optimizer for its next run, unless a step had to be traced more than once."""
         if self.steps.optimizer.searches:
             attached(self.steps.optimizer).clear()  # its compiled closure holds the rows
         plan = self._distinct[: len(self._distinct) - len(self.lookouts or ())]
@@ -78,13 +82,12 @@ class Runner:
         """Whether several epochs can run with no return to Python."""
         return 2 * self._epoch_seconds < CHUNK_SECONDS and self._in_native_code(self._epoch) is not None
 
-    @property
-    def compiled(self) -> bool:
-        """A GPU may refuse its code at the first use."""
+    def _has_fallen_back(self) -> bool:
+        """Whether a step could not be traced, or a device has refused its code at the first use."""
         for entry in self._entries.values():
             if entry.step and entry.step.has_warned:
-                return False
-        return self._compiles and not self._staged.has_warned
+                return True
+        return self._staged.has_warned
 
     def follow_changes(self) -> None:
         """Start afresh if a callback has changed anything that the steps depend on, other than a variable's value."""
@@ -96,8 +99,8 @@ class Runner:
             if self.steps.layout() != self._layout:
                 self._plan()
 
-    def run(self, most: int) -> Iterator[float]:
-        """Run from one epoch up to `most`. Yield the fraction done of a long one, and 0 when the log must be read."""
+    def run(self, most: int, show: Show) -> None:
+        """Run at least one epoch and at most `most`, stopping early when the time for a chunk is up."""
         began = start = time.perf_counter()
         try:
             while True:
@@ -106,18 +109,24 @@ class Runner:
                     self._repeat(self._epoch, count)
                 else:
                     count = 1
-                    yield from self._epoch_in_chunks()
+                    self._epoch_in_chunks(show)
                 self._epoch_seconds = (time.perf_counter() - start) / count
                 self.done, most = self.done + count, most - count
+                self.steps.read_log(self.history, self.done)
                 if not most or count < LOG_EPOCHS or start - began > CHUNK_SECONDS:
                     return
-                yield 0
+                show(self.done)
                 start = time.perf_counter()
-        except Pause:
+        except BaseException as error:
             self.done = self.steps.epochs_done()
+            self.steps.read_log(self.history, self.done)
+            if not isinstance(error, Pause):
+                raise
+        finally:
+            self.history.compiled = self._compiles and not self._has_fallen_back()
 
-    def _epoch_in_chunks(self) -> Iterator[float]:
-        taken, total = 0, sum(self._distinct[number].times for number in self._order)
+    def _epoch_in_chunks(self, show: Show) -> None:
+        taken = 0
         for number in self._order:
             left, chunk = self._distinct[number].times, 1
             while left:
@@ -129,9 +138,10 @@ class Runner:
                 seconds = max(time.perf_counter() - start, 1e-9)
                 left, taken = left - chunk, taken + chunk
                 chunk = min(left, int(chunk * CHUNK_SECONDS / seconds) + 1)
-                yield taken / total
+                show(self.done + taken / len(self._epoch))
 
     def _in_native_code(self, numbers: tuple[int, ...]) -> Callable[[int], None] | None:
+        """A function that repeats these steps with no return to Python, once they are all compiled."""
         if numbers not in self._native and self._entries.keys() >= set(numbers):
             compiled: list[Any] = [self._entries[number].step for number in numbers]
             needs_python = not all(compiled) or any(self._distinct[n].setting is not nullcontext for n in numbers)

@@ -40,7 +40,6 @@ class Steps:
         self.training = Sweep(task, training, shuffle and not optimizer.searches)
         self.sweeps = [self.training] if validation is None else [self.training, Sweep(task, validation)]
         self.names: list[str] = []
-        self._names_read = self.names
         self.finished = Buffer(filled((), 0, UINT32, task.backend))  # epochs
         self._make_log()
         for stream in random.streams().values():
@@ -145,8 +144,7 @@ class Steps:
         first = start % LOG_EPOCHS
         last = first + stop - start
         columns = (ring[first:last] if last <= LOG_EPOCHS else np.roll(ring, -first, 0)[: stop - start]).T.tolist()
-        if self.names is not self._names_read or len(history) > len(self.names):
-            self._names_read = self.names
+        if history.keys() != set(self.names):  # an objective or a callback has added a log
             history._fill(self.names, stop)
         for name in reversed(self.names):  # "loss" counts the epochs, so it grows last, in case of Ctrl-C
             history[name][start:] = columns.pop()

@@ -140,13 +140,15 @@ def test_nothing_is_kept_alive():
         gc.enable()
 
 
-def test_lbfgs_keeps_no_rows():
-    model, x = mg.nn.Dense(3, 3), X.copy()
-    fit(model, optimizer := mg.optim.LBFGS(model.parameters()), x, validation=None, epochs=1)
+@pytest.mark.parametrize("kind", [mg.optim.LBFGS, mg.optim.Adam])
+def test_an_optimizer_and_callbacks_keep_no_rows(kind):
+    model, x, callbacks = mg.nn.Dense(3, 3), X.copy(), [mg.callbacks.EarlyStopping(), mg.callbacks.ReduceOnPlateau()]
+    fit(model, optimizer := kind(model.parameters()), x, validation=None, epochs=4, callbacks=callbacks)
     rows = weakref.ref(x)
     del x
     gc.collect()
     assert rows() is None and optimizer.steps.item()
+    assert [each.best for each in pickle.loads(pickle.dumps(callbacks))] == [each.best for each in callbacks]
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda pair: pickle.loads(pickle.dumps(pair))])

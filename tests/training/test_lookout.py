@@ -17,8 +17,8 @@ def chunks(monkeypatch):
     """The epoch at which each return to Python came. No chunk is cut short by the clock."""
     ends, run = [], Runner.run
 
-    def noted(runner, most):
-        yield from run(runner, most)
+    def noted(runner, *arguments):
+        run(runner, *arguments)
         ends.append(runner.done)
 
     monkeypatch.setattr(Runner, "run", noted)
