@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from minigrad.autodiff import Tensor, concatenate, sigmoid, softmax
 from minigrad.autodiff.mode import using
 from minigrad.autodiff.operands import FLOAT64, as_tensor
 from minigrad.autodiff.random import Streams
+from minigrad.autodiff.trees import leaves
 from minigrad.nn.pooled import Logits
-from minigrad.staging.arguments import parts
 from minigrad.training.model import in_eval_mode, model_state
 from minigrad.training.rows import Rows
 from minigrad.training.states import restoring
@@ -42,11 +41,11 @@ class Reading:
 
     def __call__(self, outputs: Any) -> dict[str, Tensor]:
         """For one row: the "scores", and the "label" and "probabilities" if there are such."""
-        leaves = _tensors(outputs)
-        scores = concatenate([leaf.astype(FLOAT64).flatten() for leaf in leaves])
-        if len(leaves) > 1 or leaves[0].ndim > 2 or leaves[0].dtype.kind != "f":
+        tensors = leaves(outputs)
+        scores = concatenate([y.astype(FLOAT64).flatten() for y in tensors])
+        if len(tensors) > 1 or tensors[0].ndim > 2 or tensors[0].dtype.kind != "f":
             return {"scores": scores}
-        scale = self._scale(leaves[0].activation, scores.size)
+        scale = self._scale(tensors[0].activation, scores.size)
         if self.has_several_labels and scale != "class logits":
             return {"scores": scores} | ({"probabilities": sigmoid(scores)} if scale == "binary logits" else {})
         if not (
@@ -82,10 +81,6 @@ class Reading:
         return "scores"
 
 
-def _tensors(outputs: Any) -> Sequence[Tensor]:
-    return [part for part in parts(outputs) if isinstance(part, Tensor)]
-
-
 def _stays_from_0_to_1(model: nn.Module, rows: Rows) -> bool:
     """Whether the outputs do so on inputs of all sizes, as those of a sigmoid that the user wrote out will."""
     random, inputs = np.random.default_rng(0), []
@@ -94,7 +89,7 @@ def _stays_from_0_to_1(model: nn.Module, rows: Rows) -> bool:
         inputs.append(as_tensor(np.moveaxis(noise, -1, 0), None, x.backend).astype(x.dtype))
     try:
         with restoring(model_state(model)), using(streams=Streams(0)):
-            outputs = [y.numpy() for y in _tensors(in_eval_mode(model, model)(*inputs))]
+            outputs = [y.numpy() for y in leaves(in_eval_mode(model, model)(*inputs))]
     except (ValueError, IndexError):  # the inputs are ids, say
         return False
     return not any(((y < 0) | (y > 1)).any() for y in outputs)

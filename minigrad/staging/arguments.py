@@ -9,9 +9,8 @@ import numpy as np
 
 from minigrad.autodiff.backward import is_used_up
 from minigrad.autodiff.core import Tensor
+from minigrad.autodiff.trees import MAX_DEPTH
 from minigrad.staging.guards import PLAIN, plain_key
-
-MAX_DEPTH = 32
 
 
 def is_branch(value: Any) -> bool:
@@ -51,7 +50,7 @@ def is_numeric_array(value: Any) -> bool:
 def describe(
     values: Iterable[Any], signature: list[Any], tensors: dict[int, Tensor], arrays: list[np.ndarray], depth: int = 0
 ) -> None:
-    """Add all that a trace may depend on to `signature`, and gather the data, on which it must not."""
+    """Add the values' kinds, shapes and plain values to `signature`, and collect their tensors and NumPy arrays."""
     for value in values:
         kind = type(value)
         if kind is Tensor:

@@ -78,7 +78,7 @@ def unfollowed() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=1024)
 def _instructions(code: CodeType) -> dict[int, dis.Instruction]:
-    """Each under the offset at which Python reports it, which is that of its first prefix."""
+    """The instructions by offset. Python reports one that has `EXTENDED_ARG` prefixes at the first of those."""
     found, start = {}, None
     for instruction in dis.get_instructions(code):
         start = instruction.offset if start is None else start
@@ -121,7 +121,10 @@ class _Thread:
         return self.until_return
 
     def stop(self, frame: FrameType, error: Exception) -> NoReturn:
-        """When a trace function raises, Python ends tracing and drops `f_trace`. But a `finally` must be followed."""
+        """Stop the code, but go on following any `finally` block that it then runs.
+
+        When a trace function raises, Python ends tracing and drops `f_trace`. That drop is our cue to begin again.
+        """
         follower = frame.f_trace
 
         def go_on() -> None:
@@ -168,7 +171,7 @@ class _Frame:
         return [self.stack.pop() if self.stack else UNKNOWN for _ in range(count)][::-1]
 
     def push(self, value: Any, is_function: bool) -> None:
-        """What is to be called takes two places. The empty one comes second since Python 3.13."""
+        """A function takes two places on the stack. Since Python 3.13 the empty one comes second."""
         self.stack += [value] if not is_function else [value, None] if sys.version_info >= (3, 13) else [None, value]
 
     def use_all(self, values: list[Any]) -> None:
@@ -275,7 +278,7 @@ class _Frame:
         return self.watch.attribute(owner, name)
 
     def pythons_global(self, value: Any, name: str) -> Any:
-        """Its caches are its own affair. Objects such as `os.environ` and the global generators are the user's too."""
+        """A global of Python's library is watched only if users share it, as `os.environ`. Its caches are not."""
         is_shared = is_a(value, MethodType | BuiltinFunctionType) or not (callable(value) or native_base(type(value)))
         return self.watch.know(value, name) if is_shared else value
 

@@ -43,14 +43,16 @@ class TracedCall:
         self.watch = Watch(guards, self.tracer.refuse)
         self.feeds: dict[Any, Callable[[Any], Array]] = {}  # how to get an input from a call's NumPy arguments
         self.outputs: list[Tensor] = []
+        self.backward: Gradients | None = None
         self._compiled: Compiled | None = None
         given = self._stand_ins(args, kwargs)
         try:
             self.result = self._call(function, given, roots)
             self.build = self._builder(self.result)
             self._note_gradients()
-            with self.tracer, following(self.watch):
-                self.backward = Gradients.of(self.outputs, self.arguments, self.tracer)
+            if any(map(is_live, self.outputs)):
+                with self.tracer, following(self.watch):
+                    self.backward = Gradients(self.outputs, self.arguments, self.tracer)
             self.trace = self.tracer.finish(self.outputs)
         finally:
             self._guard_variables()
@@ -113,7 +115,7 @@ class TracedCall:
         return result
 
     def _guard_variables(self) -> None:
-        """This comes after the trace, in which an optimizer may move or cast its state."""
+        """Guard the variables and gradients. This comes last, since an optimizer may cast its state in the trace."""
         for x in [*(thing for thing, _ in self.watch.known.values()), *self.tracer.states]:
             if is_a(x, Variable):
                 self.guards.add_variable(x)
@@ -169,7 +171,7 @@ class TracedCall:
         return build
 
     def require_cheap_guards(self) -> None:
-        """Eager code pays for each op, and copies each array that it turns into a tensor. Guards must cost less."""
+        """Refuse if the guards would take longer than the eager call, with its ops and its copies of arrays."""
         graph = self.trace.graph
         copied = sum(math.prod(x.shape) * x.dtype.itemsize for x in graph.inputs if x.settings == ("constant",))
         if self.guards.compared_bytes > Guards.CHEAP_BYTES + BYTES_AN_OP * len(graph.nodes) + 4 * copied:
@@ -178,12 +180,12 @@ class TracedCall:
 
     @property
     def compiled(self) -> Compiled:
-        """Made at first use. Python 3.11's `cached_property` would hold up every other thread that compiles."""
+        """Compiled at first use. Not a `cached_property`, whose lock in Python 3.11 would hold up other threads."""
         self._compiled = self._compiled or self.trace.compile()
         return self._compiled
 
     def replayer(self) -> tuple[Callable[..., Any] | None, Compiled | None]:
-        """A function of the tensors and NumPy arrays that `describe` finds in a later call; and `Entry.step`."""
+        """An entry's `run`, which takes the tensors and NumPy arrays of a later call, and its `step`."""
         graph = self.trace.graph
         if not (graph.outputs or graph.updates or graph.checks) or self.trace.backend.target is None:
             return None, None  # there is nothing to compile, or nothing to compile it for

@@ -18,19 +18,13 @@ from minigrad.staging.tracer import Tracer
 
 
 class Gradients:
-    """The second program repeats what it needs of the call, so the call keeps little. It is compiled on first use."""
+    """The second program recomputes what it needs of the call, so little is saved. It is compiled on first use."""
 
-    @classmethod
-    def of(cls, outputs: list[Tensor], arguments: Sequence[Tensor], tracer: Tracer) -> Gradients | None:
-        live = {place: y for place, y in enumerate(outputs) if is_live(y)}
-        if live and mode.may_nest:
+    def __init__(self, outputs: list[Tensor], arguments: Sequence[Tensor], tracer: Tracer) -> None:
+        """Any value of the call that must be saved for the second program is added to the `outputs`."""
+        if mode.may_nest:
             raise Untraceable("it is called inside mg.grad or the like; put mg.jit outside, around the whole")
-        return cls(live, outputs, arguments, tracer) if live else None
-
-    def __init__(
-        self, live: dict[int, Tensor], outputs: list[Tensor], arguments: Sequence[Tensor], tracer: Tracer
-    ) -> None:
-        """Add to the `outputs` those values of the call that the second program needs, and could not find later."""
+        live = {place: y for place, y in enumerate(outputs) if is_live(y)}
         self.live, self.backend = live, tracer.backend or outputs[0].backend
         self.seeds = [Node("input", (), (), y.shape, y.dtype) for y in live.values()]
         values, first_check = dict(tracer.values), len(tracer.checks)

@@ -31,7 +31,7 @@ def alike(a: Any, b: Any) -> bool:
 
 
 class _Variables(dict[Variable, tuple[Any, ...]]):
-    """The dtype, device and `requires_grad` of some variables. None can change without a new `clock.kinds`."""
+    """The `requires_grad`, dtype and device of some variables. They need a check only when `clock.kinds` changes."""
 
     checked_at: object = None
 

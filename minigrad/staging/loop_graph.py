@@ -32,7 +32,7 @@ class _Known:
 
 
 class LoopBuilder:
-    """`recorded` has every node that was made in a loop. `forward` built the loop whose gradient this one is."""
+    """`recorded` has every node that was made inside a loop. A gradient's loop has the `forward` loop's builder."""
 
     def __init__(self, recorded: set[Node], forward: LoopBuilder | None) -> None:
         self.recorded, self.forward = recorded, forward
@@ -46,7 +46,7 @@ class LoopBuilder:
         checks: list[Check],
         settings: tuple[int, bool, bool],
     ) -> list[Node]:
-        """The loop's results. By their stand-ins, `carries` has the first and next values, and `stacks` the stacks."""
+        """The loop's results. The dicts are keyed by stand-ins; `carries` gives each one's first and next value."""
         self.varying = dict.fromkeys([*carries, *stacks], True)  # the answers of `varies` so far
         roots = [*outputs, *(following for _, following in carries.values())]
         roots += [node for check in checks for node in (check.ok, check.values)]

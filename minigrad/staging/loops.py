@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -18,13 +18,14 @@ from minigrad.autodiff.core import Tensor, next_serial
 from minigrad.autodiff.mode import mode
 from minigrad.autodiff.operands import BOOL, CPU, INT64, filled
 from minigrad.autodiff.ops.arithmetic import where
+from minigrad.autodiff.ops.creation import zeros_like
 from minigrad.autodiff.transforms.loops import plain_loop
 from minigrad.autodiff.variable import Leaf, Variable
 from minigrad.backends import Shape
 from minigrad.ir.graph import Check, Node
 from minigrad.staging.bytecode import unfollowed
 from minigrad.staging.loop_graph import LoopBuilder
-from minigrad.staging.surroundings import Surroundings
+from minigrad.staging.surroundings import leaving_python_alone
 
 if TYPE_CHECKING:
     from minigrad.staging.tracer import Tracer
@@ -37,7 +38,7 @@ def record_scan(
     tracer: Tracer, body: Body, init: list[Tensor], xs: list[Tensor], length: int, reverse: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
     slices = [_stand_in(tracer, x, x.shape[1:], x.requires_grad) for x in xs]
-    with _leaving_python_alone(tracer, body):
+    with leaving_python_alone(body, tracer.refuse):
         return _RecordedLoop(tracer, length, reverse).record(body, init, xs, slices)
 
 
@@ -55,7 +56,7 @@ def record_while(
         return [carry[0] + goes_on(following).astype(INT64), *following], []
 
     loop = _RecordedLoop(tracer, max(max_steps, 2), counted=True)  # the compiler has no axes shorter than 2
-    with _leaving_python_alone(tracer, body):
+    with leaving_python_alone(body, tracer.refuse):
         (needed, *last), _ = loop.record(body, [goes_on(init).astype(INT64), *init], [], [])
     return last, needed
 
@@ -66,20 +67,6 @@ def _stand_in(tracer: Tracer, like: Tensor, shape: Shape, differentiable: bool) 
     node = Node("input", (), (), shape, like.dtype)
     tracer.in_loops.add(node)
     return Tensor(node, like.dtype, like.backend, Leaf() if differentiable and mode.grad_enabled else None)
-
-
-@contextmanager
-def _leaving_python_alone(tracer: Tracer, body: Body) -> Iterator[None]:
-    with unfollowed():
-        surroundings = Surroundings(body)
-    yield
-    with unfollowed():
-        if surroundings.have_changed():
-            tracer.refuse("a loop's body changes Python state; put that in the carry, or return it as y")
-
-
-def _zeros_like(x: Tensor) -> Tensor:
-    return filled(x.shape, 0, x.dtype, x.backend)
 
 
 @dataclass
@@ -106,12 +93,15 @@ class _RecordedLoop:
         tracer = self.tracer
         self.began: int = self.forward.began if self.forward else next_serial()
         self.xs, self.slices = xs, slices
-        with tracer.looping():
+        tracer.loop_depth += 1
+        try:
             assigned, ys, checks = self._trace(body, init)
             passed = self._carry_checks(checks)
             # The carry of every step is stacked too, for the gradient. The compiler drops what is never read.
             self.outputs = [*ys, *(carry.inside for carry in self.carries)]
             results = self._add_to_graph(checks)
+        finally:
+            tracer.loop_depth -= 1
 
         self.constants = self._constants()
         inputs = [*(carry.first for carry in self.carries), *xs, *self.constants]
@@ -244,8 +234,8 @@ class _RecordedLoop:
             totals = [total + found(x) for total, x in zip(totals, summed.values(), strict=True)]
             return [*carry[: len(steps)], *carried, *totals], [found(x) for x in sliced.values()]
 
-        first = [_zeros_like(carries[place].inside) if (g := grads[place]) is None else g for place in moving]
-        init = [*steps, *first, *map(_zeros_like, summed.values())]
+        first = [zeros_like(carries[place].inside) if (g := grads[place]) is None else g for place in moving]
+        init = [*steps, *first, *map(zeros_like, summed.values())]
         loop = functools.partial(self._record_reversed, results[len(results) - count :])
         with nullcontext() if self.may_call_users_code else unfollowed():
             last, stacked = plain_loop(loop, backward_step, init, [g for _, g in seeds])
@@ -264,7 +254,7 @@ class _RecordedLoop:
 
     @unfollowed()
     def _reached(self, tensors: list[Tensor], ends: set[Any]) -> set[Any]:
-        """The keys of all that a gradient from these tensors comes to, in this step or an earlier one."""
+        """The key of each tensor that a gradient from these reaches, in this step or an earlier one."""
         reached: set[Any] = set()
 
         def is_new(x: Tensor) -> bool:
@@ -278,7 +268,7 @@ class _RecordedLoop:
 
 
 def _behind(tensors: Iterable[Tensor], goes_through: Callable[[Tensor], bool]) -> Iterator[Tensor]:
-    """Each tensor of the gradient graph behind these, once. The walk passes only the results that it is told to."""
+    """These tensors and those that they were computed from, each once. `goes_through` says where to walk on."""
     stack, seen = list(tensors), set()
     while stack:
         x = stack.pop()
@@ -292,4 +282,4 @@ def _behind(tensors: Iterable[Tensor], goes_through: Callable[[Tensor], bool]) -
 def _gradients(outputs: list[Tensor], seeds: list[Tensor], ends: set[Any]) -> Callable[[Tensor], Tensor]:
     """One backward pass from several outputs, as a function from a stand-in or a constant to its gradient."""
     found = propagate(zip(outputs, seeds, strict=True), ends=ends)
-    return lambda x: found[key_of(x)] if key_of(x) in found else _zeros_like(x)
+    return lambda x: found[key_of(x)] if key_of(x) in found else zeros_like(x)

@@ -50,13 +50,13 @@ def is_plain(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def names_in_our_code(cls: type) -> frozenset[str]:
-    """What minigrad may read or call of such an object. A module's mode is guarded where it is read."""
+    """The attributes that minigrad's own code may read or call on such an object. The mode has its own guard."""
     methods = [name for base in cls.__mro__ if is_ours(base) for name, x in vars(base).items() if callable(x)]
     return read_by_minigrad(cls).union(name for name in methods if name[0] != "_") - {"training", TRACES}
 
 
 def holds_parts(value: Any, depth: int = 8) -> bool:
-    """Whether a layer or a variable is here. A log or a data set that a module holds is none of minigrad's concern."""
+    """Whether this is a layer or a variable, or a container with one inside."""
     if is_a(value, CONTAINERS):
         members = value.values() if is_a(value, MAPPINGS) else value
         return depth > 0 and any(holds_parts(member, depth - 1) for member in members)

@@ -19,34 +19,34 @@ from minigrad.staging.guards import Guards
 from minigrad.staging.refusal import Untraceable, warn_eager
 from minigrad.staging.trace import Compiled
 
-FREE_TRACES = 32  # any more must be earned, so that a value which never settles is not compiled for ever
+FREE_TRACES = 32  # then one for every so many replays, so that a changing value is not compiled for ever
 REPLAYS_PER_TRACE = 100
 MAX_SIGNATURES = 256
 MAX_PER_SIGNATURE = 8
 
-#: What a replay may raise, having changed nothing. The eager code then raises it too, or catches it.
+#: Errors of a failed check. The replay has changed nothing, so the call runs again eagerly, and may catch its error.
 NOT_REPLAYED = (ValueError, IndexError)
 
 
 class Entry:
-    """What to do with calls of one signature while the guards hold: `run`, or without that, call the function."""
+    """One trace, which serves calls of its signature while its guards hold. With no `run`, they run eagerly."""
 
     def __init__(self) -> None:
         self.signature: Any = None
         self.guards = Guards()
         self.run: Callable[..., Any] | None = None
-        self.step: Compiled | None = None  #: the code of `run`, if it takes and gives nothing, so can loop natively
+        self.step: Compiled | None = None  #: the code of `run` if it has no arguments or results, for a native loop
         self.refusal: Untraceable | None = None
 
 
 class Staged:
     """A function that is traced and compiled where that gives its eager result, and that otherwise runs eagerly.
 
-    It reaches Python's state only through its arguments and itself; or, if they are given, through the `roots`.
+    The guards cover the Python state that the function and its arguments lead to, or that the `roots` do if given.
     """
 
     free_traces, replays_per_trace = FREE_TRACES, REPLAYS_PER_TRACE
-    checks_each_call = True  #: if not, the guards may cost more than one eager call does
+    checks_each_call = True  #: false if the guards are checked so seldom that they may be slow
 
     def __init__(self, function: Callable[..., Any], name: str = "", roots: Sequence[Any] | None = None) -> None:
         self.function, self.roots = function, roots
@@ -151,7 +151,7 @@ class Staged:
 
 
 class Attached(dict[Any, Any]):
-    """The compiled code of one object. The object holds it, so that it keeps nothing alive, and copies get none."""
+    """An object's compiled code, kept in the object itself. It is freed with the object, and left out of copies."""
 
     def __init__(self, owner: Any) -> None:
         self.owner = weakref.ref(owner, lambda _: self.clear())  # a guard may hold its `__dict__`

@@ -1,13 +1,14 @@
-"""The Python state round a loop's body, such as a counter or a list in the enclosing function.
+"""Noticing that a loop's body changes the Python state around it, such as a counter in the enclosing function.
 
-A traced function may change what it has made itself. But a body is traced once, and not once for each step, so it
-must leave all of that alone.
+A traced function may change the objects that it has made itself. A loop's body may not, because it is traced once
+and not once for each step.
 """
 
 import operator
 import random
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,29 +16,31 @@ import numpy as np
 
 from minigrad.autodiff.core import Tensor
 from minigrad.backends import Backend
+from minigrad.nn.fields import TRACES
+from minigrad.staging.bytecode import unfollowed
+from minigrad.staging.objects import contents_of
 from minigrad.staging.origins import is_ours
-from minigrad.staging.watch import TRACES, contents_of
 
-MOST_OBJECTS = 2000  # the nearest to the body; those from before the trace have a watch of their own in any case
+MOST_OBJECTS = 2000  # so many are looked at, nearest first; `Watch` covers all that were there before the trace
 MOST_MEMBERS = 100  # of one container or array
 
 
-class Surroundings:
-    def __init__(self, body: Callable[..., Any]) -> None:
-        self.found: list[tuple[Any, list[Any], Any]] = []
-        waiting: deque[Any] = deque([body])
-        seen = {id(body)}
-        while waiting and len(self.found) < MOST_OBJECTS:
+@contextmanager
+def leaving_python_alone(body: Callable[..., Any], refuse: Callable[[str], Any]) -> Iterator[None]:
+    """A block in which the objects that a loop's body can reach must not change."""
+    found: list[tuple[Any, list[Any], Any]] = []
+    waiting, seen = deque([body]), {id(body)}
+    with unfollowed():
+        while waiting and len(found) < MOST_OBJECTS:
             thing = waiting.popleft()
-            self.found.append((thing, parts := _parts(thing), _progress(thing)))
+            found.append((thing, parts := _parts(thing), _progress(thing)))
             waiting += {id(part): part for part in parts if id(part) not in seen}.values()
             seen.update(map(id, parts))
-
-    def have_changed(self) -> bool:
-        return any(
-            list(map(id, _parts(thing))) != list(map(id, parts)) or _progress(thing) != progress
-            for thing, parts, progress in self.found
-        )
+    yield
+    with unfollowed():
+        for thing, parts, progress in found:
+            if list(map(id, _parts(thing))) != list(map(id, parts)) or _progress(thing) != progress:
+                refuse("a loop's body changes Python state; put that in the carry, or return it as y")
 
 
 def _parts(thing: Any) -> list[Any]:

@@ -68,7 +68,7 @@ class Compiled:
         self.followed_at: object = None
 
     def put_away(self, tables: Sequence[Array]) -> None:
-        """Let go of the working memory, and of the tables that it reads, which must all be among these."""
+        """Free the working memory, and replace each table that the trace reads by its place among these."""
         trace, ids = self.trace, list(map(id, tables))
         trace.captured = [ids.index(id(x)) if node.is_table else x for node, x in trace.sources.items()]
         del self.code
@@ -112,6 +112,7 @@ class Compiled:
             self.followed_at = now
 
     def _present(self, place: int, variable: Variable) -> Tensor:
+        """The variable's value, on the trace's device."""
         node = self.trace.graph.inputs[place]
         if variable.dtype != node.dtype:
             raise RuntimeError(f"a tensor that was {node.dtype} when this code was compiled is now {variable.dtype}")

@@ -25,7 +25,7 @@ from minigrad.staging.unrolling import OPS_BETWEEN_LOOKS, UnrollingWatch
 
 
 class Effects:
-    """Of a block that was set aside."""
+    """What a block under `Tracer.set_aside` has done."""
 
     def __init__(self) -> None:
         self.assigned: dict[Variable, Tensor] = {}
@@ -51,7 +51,7 @@ class Tracer:
         self.own_leaves: set[Leaf] = set()  # of parameters made during the trace
         self.checks: list[Check] = []
         self.refusal: Untraceable | None = None
-        self.loop_depth = 0
+        self.loop_depth = 0  # how many loops are being recorded, one inside another
         self.in_loops: set[Node] = set()  # all that was recorded in the body of a loop
         self.unrolling = UnrollingWatch()
 
@@ -87,14 +87,14 @@ class Tracer:
 
     # Inputs and state
 
-    def argument(self, like: Tensor, shape: Shape | None = None) -> Tensor:
-        """A stand-in for the next argument of the program: like this tensor, but perhaps of another shape."""
+    def argument(self, like: Tensor) -> Tensor:
+        """A stand-in for the next argument of the program, with this tensor's shape, dtype and device."""
         self.on(like.backend)
-        self.arguments.append(Node("input", (), (), like.shape if shape is None else shape, like.dtype))
+        self.arguments.append(Node("input", (), (), like.shape, like.dtype))
         return Tensor(self.arguments[-1], like.dtype, like.backend)
 
     def table(self, x: Tensor) -> Tensor:
-        """`x` as a constant for `take_rows` alone, whose length the machine code does not depend on."""
+        """`x` as a constant that only `take_rows` may read. The machine code then serves any number of rows."""
         self.on(x.backend)
         return Tensor(self._capture(x.array, x.shape, x.dtype, "table"), x.dtype, x.backend)
 
@@ -113,7 +113,7 @@ class Tracer:
         return self.constants[id(array)]
 
     def inline(self, graph: Graph, arguments: Sequence[Array]) -> list[Node]:
-        """The outputs of a graph with no updates or checks, outside any loop. This is quicker than interpreting it."""
+        """Record a graph that has no updates, checks or loops, and give its outputs. It is quicker than `interpret`."""
         copies = dict(zip(graph.inputs, map(self.lift, arguments), strict=True))
         for node in graph.nodes[len(copies) :]:
             copies[node] = Node(node.op, tuple([copies[x] for x in node.args]), node.settings, node.shape, node.dtype)
@@ -150,15 +150,6 @@ class Tracer:
     scan, while_loop = record_scan, record_while
 
     @contextmanager
-    def looping(self) -> Iterator[None]:
-        """The block in which a loop is recorded."""
-        self.loop_depth += 1
-        try:
-            yield
-        finally:
-            self.loop_depth -= 1
-
-    @contextmanager
     def set_aside(self) -> Iterator[Effects]:
         """A block whose assignments, checks and gradients do not count, and are handed over instead."""
         effects, values, grads, checks = Effects(), dict(self.values), dict(self.grads), len(self.checks)
@@ -178,7 +169,7 @@ class Tracer:
                     self.grads[leaf] = grads.get(leaf)
 
     def loop(self, *arrays_then_loop: Any) -> list[Node]:
-        """A loop of a graph that is being inlined."""
+        """Record a loop node, which `Graph.interpret` has met."""
         *arrays, loop = arrays_then_loop
         results = loop.call([self.lift(x) for x in arrays])
         if self.loop_depth:
@@ -186,7 +177,7 @@ class Tracer:
         return results
 
     def moving_slice(self, x: Tensor, entry: slice, axis: int) -> tuple[Tensor, slice]:
-        """For a slice between two tensors a fixed distance apart: that part of `x`, and the slice left to take."""
+        """Take a slice such as `x[i : i + 3]`, where `i` is a tensor. Gives the result and the slice still to take."""
         ends = [end.value() for end in (entry.start, entry.stop) if isinstance(end, Tensor)]
         if len(ends) < 2 or any(end.shape or end.dtype.kind != "i" for end in ends) or (entry.step or 1) < 0:
             return x, entry

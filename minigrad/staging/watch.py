@@ -114,7 +114,7 @@ class Watch:
                         self.know(value, f"a default of {f.__name__}")
 
     def _know_class(self, cls: type) -> None:
-        """Python calls operators and constructors with no mention of their names, as minigrad does `forward`."""
+        """Guard the methods that get called without being named: operators, constructors, and such as `forward`."""
         self.guards.add("len({0}.__dict__) == {1}", cls, len(vars(cls)))  # a new member may hide an inherited one
         for base in cls.__bases__:
             self.know(base, base.__name__)
@@ -202,7 +202,7 @@ class Watch:
         return self.attribute(owner, name) if owner is UNKNOWN else UNKNOWN
 
     def _attribute_of_unknown(self, name: str) -> None:
-        """Its owner may be any object that has been used."""
+        """Guard an attribute whose owner is not known, on every used object that could be the owner."""
         start, self._searched[name] = self._searched.get(name, 0), len(self._parts)
         for owner in [self.known[key][0] for key in list(self._parts)[start:]]:
             if is_a(owner, (*CONTAINERS, np.ndarray)) and hasattr(Tensor, name):
@@ -257,7 +257,7 @@ class Watch:
     # Using
 
     def use(self, thing: Any, may_refuse: bool = True) -> None:
-        """Guard all that code which is not followed may read of this. What may well go unread is not refused."""
+        """Guard all that unfollowed code may read of an object. With `may_refuse`, refuse what cannot be guarded."""
         kind = type(thing)
         if kind in _SCALARS or is_a(thing, (Tensor, Backend)) or (id(thing), may_refuse) in self._visited:
             return
@@ -343,7 +343,7 @@ class Watch:
             self.refuse(f"Python state changes: `{name or self.name_of(target)}`")
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
-        """A property's setter is judged by what it does. Setting the value that is there already changes nothing."""
+        """This is a write, unless the value is there already or a property's setter, which is followed, takes it."""
         self.use(value)
         is_property = isinstance(class_member(type(owner), name), property)
         if is_property or alike(namespace_of(owner).get(name, MISSING), value):

@@ -29,7 +29,7 @@ from minigrad.training.lookout import Lookout, Tally
 from minigrad.training.states import State, put_back, restoring, state_of
 
 FLUSH_SECONDS = 5.0
-MOST_KEPT = 2**20  # values: with more, a pass over them in every epoch costs more than coming back to Python does
+MOST_KEPT = 2**20  # values: a lookout passes over all in every epoch, so with more, a return to Python is quicker
 LINEAGE = "lineage"  # a random id, by which a checkpoint knows a model that goes on from its file
 BEST_IS = {
     **dict.fromkeys(("loss", "error", "mae", "mse", "rmse"), "min"),
@@ -104,7 +104,7 @@ class _Monitor(Callback):
     def _before_end(self) -> None:
         self._catch_up()
         history = self.run.history
-        if history.epochs and self._name in history:  # Ctrl-C or another callback's error may have kept us from it
+        if history.epochs and self._name in history:  # after Ctrl-C or an error, the last epoch may be unseen
             self._see(history.epochs, history.logs(history.epochs))
 
     def _require_logged(self) -> None:
@@ -298,7 +298,7 @@ class Checkpoint(_BestKeeper):
                 if value is not None and not math.isnan(value) and not math.isclose(value, self.best, rel_tol=1e-5):
                     self.best = value
         elif saved and all(np.array_equal(variable.numpy(), value.numpy()) for variable, value in saved.items()):
-            value = steps.measure_now(self._name)  # for such as a file of `mg.save`, which has no score
+            value = steps.measure_now(self._name)  # the file has these very weights, but no score to go by
             if value is not None and self._beats_best(value):
                 self.best = value
                 self._keep(value)  # so that later runs know the score too
@@ -333,7 +333,7 @@ class Checkpoint(_BestKeeper):
 
 
 def _state_in(path: Path, model: Any) -> State:
-    """The values that a file has for the model's variables; or none, if it is of another kind of model."""
+    """The values that a file has for the model's variables. It is empty if the file is of another architecture."""
     saved, variables = read(path).tensors, variables_of(holder_of(model)) if isinstance(model, Module) else {}
     if any(name not in saved or saved[name].shape != variable.shape for name, variable in variables.items()):
         return {}

@@ -1,4 +1,4 @@
-"""The traced steps of a finished run, which the optimizer keeps for its next run if that is just like it.
+"""The traces of a finished run, which the optimizer keeps so that a next run with the same settings can reuse them.
 
 They hold neither the rows nor any working memory, and they are freed as soon as the optimizer is.
 """
@@ -36,7 +36,7 @@ class KeptSteps:
         return bool(entry.step and not entry.step.code.fault) and entry.guards.compared_bytes <= Guards.CHEAP_BYTES
 
     def resume(self, steps: Steps, plan: Sequence[Step]) -> dict[int, Entry]:
-        """The entries, if tracing would give the same again. The `steps` then take over the buffers that they use."""
+        """The entries, or none if anything has changed. The new `steps` take over the buffers that the traces use."""
         if _settings(steps, plan)[0] != self.signature:
             return {}
         for number, entry in self.entries.items():

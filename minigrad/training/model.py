@@ -31,7 +31,7 @@ def backend_of(model: Any) -> Backend:
 
 
 def modules_with_own_eval(model: Any) -> list[Module]:
-    """Those of its outermost modules whose own `train` or `eval` may do more than set the mode."""
+    """The modules that override `train` or `eval`. If the model is a module, it looks after those inside it."""
     modules = [model] if isinstance(model, Module) else modules_of(model)
     return [module for module in modules if (type(module).train, type(module).eval) != (Module.train, Module.eval)]
 
@@ -71,7 +71,7 @@ def in_eval_mode(function: Callable[..., Any], model: Any) -> Callable[..., Any]
 
 @contextmanager
 def training_mode(model: Any) -> Iterator[None]:
-    """A model in eval mode trains all the same. In one that is not, layers that were put in eval mode stay so."""
+    """Put a model that is in eval mode in training mode, for a block. Any other keeps the modes of its layers."""
     resting = [] if getattr(model, "training", True) else [m for m in modules_of(model) if not m.training]
     try:
         if resting:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from types import MethodType
 from typing import Any
 
@@ -58,12 +59,11 @@ def predict(model: Callable[..., Any], x: Any) -> Any:
     x = inputs_in_order(model, x)
     arrays = [_read(part, owner) for part in (x if isinstance(x, tuple) else (x,))]
     predictors = attached(owner)
-    if method not in predictors and modules_with_own_eval(
-        owner
-    ):  # their own `eval` must run at each call, outside the trace
-        with eval_mode(owner):  # under another key, which the short way above does not find
-            return predictors.setdefault((method, "own eval"), _Predictor(model, owner)).answer(arrays)
-    return (predictors.get(method) or predictors.setdefault(method, _Predictor(model, owner))).answer(arrays)
+    has_own_eval = method not in predictors and modules_with_own_eval(owner)  # it must run at each call, untraced
+    key = (method, "own eval") if has_own_eval else method  # so that the short way above does not find it
+    predictor = predictors.get(key) or predictors.setdefault(key, _Predictor(model, owner))
+    with eval_mode(owner) if has_own_eval else nullcontext():
+        return predictor.dispatch(_signature(arrays), arrays, {}, *arrays)
 
 
 _NOT_READY = (AttributeError, KeyError, TypeError, *NOT_REPLAYED)  # no cache, no entry, or an entry with no `run`
@@ -86,16 +86,13 @@ def _rows(arrays: Sequence[Any]) -> int:
 
 
 class _Predictor(Staged):
-    """Each new number of rows is traced. If no row affects another, it then runs on the program for a block."""
+    """Traces each new number of rows. If no row affects another, one compiled block serves them all."""
 
     def __init__(self, model: Callable[..., Any], owner: Any) -> None:
         self.forward, self.owner = in_eval_mode(model, owner), owner
         self.blocks: dict[Any, TracedCall] = {}  # by their number of rows and the kind of a row
         self.large: Any = None  # the signature of the one large program for rows that affect each other
         super().__init__(self._eagerly, "predict", [model])
-
-    def answer(self, arrays: Sequence[Any]) -> Any:
-        return self.dispatch(_signature(arrays), arrays, {}, *arrays)
 
     def _eagerly(self, *arrays: Any) -> Any:
         backend = backend_of(self.owner)
@@ -137,6 +134,7 @@ class _Predictor(Staged):
 
 
 def require_rows_apart(traces: dict[int, Trace]) -> None:
+    """Raise `RowsMatter` unless two traces, for two numbers of rows, do the same to each row on its own."""
     first, second = traces.values()
     free = FreeRows({rows: trace.graph for rows, trace in traces.items()}, len(first.arguments))
     free.require_rows_apart()

@@ -21,7 +21,7 @@ FLOAT32_WHOLE = 2**24  # beyond this, float32 skips whole numbers
 
 class Weights(NamedTuple):
     values: Tensor  #: one for each row
-    mean: Tensor  #: over all rows, on all processes, of which these may be a batch
+    mean: Tensor  #: of all rows on all processes, even where `values` are those of one batch
 
 
 @dataclass(eq=False)
@@ -56,9 +56,9 @@ class Rows:
 
 
 def read_rows(x: Any, y: Any, backend: Backend, floats: DType, prefix: str, least: int, gaps: list[str] | None) -> Rows:
-    """Check `x` and `y`, and cast floats to `floats` unless that changes large numbers. The rows may be no copy.
+    """Check `x` and `y`, and cast floats to `floats` unless that changes large numbers. They may not be copied.
 
-    If there is a list of `gaps`, `y` may have NaN, and the place of its first is added to the list.
+    Given a list of `gaps`, `y` may have NaN, and the place of the first NaN is added to the list.
     """
     several = isinstance(x, tuple)
     named = {f"{prefix}x[{i}]": part for i, part in enumerate(x)} if several else {f"{prefix}x": x}

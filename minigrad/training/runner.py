@@ -21,7 +21,7 @@ from minigrad.training.steps import LOG_EPOCHS, Steps
 from minigrad.training.sweep import Step
 
 CHUNK_SECONDS = 0.03
-TRACES_A_STEP, STEPS_A_TRACE = 5, 500  # so many are free, and then one more for so many steps that were replayed
+TRACES_A_STEP, STEPS_A_TRACE = 5, 500  # the free traces, and the replays that earn one more
 
 
 class Runner:

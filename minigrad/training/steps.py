@@ -47,7 +47,7 @@ class Steps:
                 stream.peek(task.backend.name)  # brings it to the device
 
     def _make_log(self) -> None:
-        """With a column for each log. The terms of an objective become known only at its first call."""
+        """Make the log anew if it lacks a column. The terms of an objective become known only at its first call."""
         names = [prefix + name for prefix in ("", VALIDATION)[: len(self.sweeps)] for name in self.task.names]
         if names != self.names:
             with using(hook=None):
@@ -67,7 +67,7 @@ class Steps:
         return [Step(partial(sweep.score, compile), traceable=False) for sweep in self.sweeps if sweep.scores]
 
     def updates_once(self) -> bool:
-        """Whether an epoch is one update, so that its training logs are those of the weights that it began with."""
+        """Whether an epoch is a single update. Its training logs are then measured on the weights at its start."""
         return self.optimizer.searches or self.training.size.item() < self.batch_size + self.task.fewest_rows()
 
     def train(self, count: int) -> None:

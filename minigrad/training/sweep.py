@@ -39,10 +39,10 @@ class Step(NamedTuple):
     traceable: bool = True
     undone: bool = True  #: whether, run eagerly, it must be undone if it is cut short
     runs_users_code: bool = True
-    setting: Callable[[], AbstractContextManager[Any]] = nullcontext  #: what must be done around it, outside any trace
+    setting: Callable[[], AbstractContextManager[Any]] = nullcontext  #: a block to enter around it, outside any trace
 
     def holds(self, guards: Guards) -> bool:
-        """Whether the guards of its trace do."""
+        """Whether the guards of this step's trace hold."""
         if self.setting is nullcontext:
             return guards.hold()
         with self.setting():
@@ -83,11 +83,11 @@ class Sweep:
 
     @functools.cached_property
     def _evaluation_rows(self) -> int:
-        """As many as fit in a block. A trace of two rows shows what each needs; with no trace, that is estimated."""
+        """How many rows fit in a block. A trace of two rows shows a row's memory; failing that, it is estimated."""
         rows, backend = self.rows, self.task.backend
         width, weights = sum(math.prod(x.shape[1:]) for x in rows.inputs), sum(x.size for x in self.task.variables)
         if 4 * width * (width + weights) * min(len(rows), EVALUATION_ROWS) <= BLOCK_BYTES:
-            return EVALUATION_ROWS  # even if each weight met each input
+            return EVALUATION_ROWS  # these fit even if each weight is multiplied with each input
         two = rows.map(lambda x: placeholders([x], backend, 2)[0])
         measure = in_eval_mode(lambda *x: self.task.measure(Rows(x[:-1], x[-1], rows.several)), self.task.model)
         try:
@@ -168,7 +168,7 @@ def _run_from(start: Tensor, count: int) -> Tensor:
 
 @functools.lru_cache(maxsize=64)
 def _shuffle_graph(count: int) -> Graph:
-    """From a start, a key and the sizes to `count` rows. It is a third of a small step, so it is traced only once."""
+    """The graph that picks a batch's shuffled rows. It is cached, since it is a third of a small step's trace."""
     like = as_tensor(0, UINT32)
     with Tracer() as tracer:
         start, key, size, mask, shift = (tracer.argument(like) for _ in range(5))

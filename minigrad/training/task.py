@@ -57,8 +57,8 @@ class Task:
             raise ValueError(f"the loss must be a function, such as mg.losses.mse, not {given[0]!r}")
         self.metrics = {name: each for name, each in named.items() if isinstance(each, Metric)}  #: of each batch
         self.scores = {name: each for name, each in named.items() if name not in self.metrics}  #: of all rows
-        self.logs = ({"loss": Metric(given[0])} if given else {}) | self.metrics  #: an objective's terms join these
-        self.names = ["loss"] * len(given) + list(named)  #: and these
+        self.logs = ({"loss": Metric(given[0])} if given else {}) | self.metrics  #: from sums over batches
+        self.names = ["loss"] * len(given) + list(named)  #: of all logs; an objective's terms are added to both
         self.columns = Columns(model)
         variables = self.find_variables(trained)
         self.backend = variables[0].backend if variables else CPU
@@ -77,7 +77,7 @@ class Task:
         return [self.model, *(metric.measure for metric in self.logs.values() if metric is not TERM)]
 
     def settings(self) -> list[Any]:
-        """All that makes it measure as it does, but for the state behind the `roots`."""
+        """All that a trace of `measure` depends on, beyond the Python state that its guards cover."""
         return [self.model, self.loss, self.objective, self._asked, sorted(self._by_row), self.gaps, self.backend]
 
     def fewest_rows(self) -> int:
@@ -180,7 +180,7 @@ class Task:
                 self.measure(rows.map(lambda x: x[:: len(rows) // count][:count]), over_rows)
 
     def _outputs_without_effects(self, batch: Rows) -> Any:
-        """An objective keeps its outputs to itself, so metrics need a call that leaves no mark on the state."""
+        """An objective does not return its outputs, so metrics need one more call, which must change no state."""
         changing = [] if is_evaluating(self.model) else [*model_state(self.model), *stream_state()]
         with restoring(changing), no_grad():
             return self.model(*batch.inputs)
@@ -196,7 +196,7 @@ def stream_state() -> list[Variable]:
 
 
 def _not_jitted(function: Any) -> Any:
-    """The whole step is compiled anyway, and only the function itself can give a `WeightedLoss`."""
+    """Unwrap a jitted loss or metric. The whole step is compiled anyway, and `jit` would drop a `WeightedLoss`."""
     return function.__wrapped__ if isinstance(function, Jitted) else function
 
 

@@ -11,7 +11,7 @@ W = mg.tensor(np.arange(16.0).reshape(4, 4))
 
 def traced(f, rows):
     with Tracer() as tracer:
-        return tracer.finish([f(tracer.argument(W, (rows, 4)))])
+        return tracer.finish([f(tracer.argument(mg.zeros((rows, 4), W.dtype)))])
 
 
 INDEPENDENT = [
