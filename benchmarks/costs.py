@@ -60,6 +60,7 @@ def epoch_costs(workload: Workload, device: str) -> dict[str, float]:
         folder = Path(name)
         callbacks = {
             "a function": lambda epoch, logs: None,
+            "a function every 50 epochs": mg.callbacks.Every(50, lambda epoch, logs: None),
             "EarlyStopping": mg.callbacks.EarlyStopping(monitor="loss", patience=workload.epochs),
             "ReduceOnPlateau": mg.callbacks.ReduceOnPlateau(monitor="loss", patience=workload.epochs),
             "Checkpoint": mg.callbacks.Checkpoint(folder / "model.safetensors"),
