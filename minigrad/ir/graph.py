@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Sequence
+import math
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from textwrap import indent
@@ -26,6 +27,13 @@ class Node:
         self.settings = settings
         self.shape = shape
         self.dtype = dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def with_args(self, args: Iterable[Node]) -> Node:
+        return Node(self.op, tuple(args), self.settings, self.shape, self.dtype)
 
     @property
     def is_table(self) -> bool:
@@ -92,6 +100,13 @@ class Graph:
         ]
         results = (self.outputs, self.updates, self.updates.values(), [check.ok for check in self.checks])
         return tuple(calls), *[tuple([number[node] for node in nodes]) for nodes in results]
+
+    def replaced(self, new: Mapping[Node, Node]) -> Graph:
+        """The graph that a pass has made, given the new node for each old one."""
+        inputs, outputs = [new[x] for x in self.inputs], [new[y] for y in self.outputs]
+        # The values that a check reports need not be among the nodes, as compiled code never computes them.
+        checks = [Check(new[ok], new.get(values, values), error) for ok, values, error in self.checks]
+        return Graph(inputs, outputs, {new[state]: new[value] for state, value in self.updates.items()}, checks)
 
     def __str__(self) -> str:
         name = {node: f"%{i}" for i, node in enumerate(self.nodes)}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from minigrad.ir.graph import Check, Graph, Loop, Node, in_order
+from minigrad.ir.graph import Graph, Loop, Node, in_order
 
 
 def prune_loops(graph: Graph) -> Graph:
@@ -31,12 +31,7 @@ def prune_loops(graph: Graph) -> Graph:
             elif node.op == "result":
                 settings = (pruned[args[0]][2].index(settings[0]),)
             new[node] = Node(node.op, tuple([new[arg] for arg in args]), settings, node.shape, node.dtype)
-    return Graph(
-        graph.inputs,
-        [new[node] for node in graph.outputs],
-        {state: new[value] for state, value in graph.updates.items()},
-        [Check(new[check.ok], new.get(check.values, check.values), check.error) for check in graph.checks],
-    )
+    return graph.replaced(new)
 
 
 def _pruned(node: Node, used: set[int]) -> tuple[Loop, list[Node], list[int]]:

@@ -1,5 +1,7 @@
 """What the passes make of a graph."""
 
+import cProfile
+
 import pytest
 
 import minigrad as mg
@@ -108,3 +110,27 @@ def test_a_chain_of_views_may_be_deeper_than_pythons_stack():
 
     x = mg.arange(24.0)
     assert compiled(chain, x)(x)[0].tolist() == chain(x)[0].tolist()
+
+
+def joined_again_and_again(x, steps):
+    y = x
+    for step in range(steps):
+        y = mg.concatenate([y, x + step])
+    return y.reshape(-1, 2).sum(0)
+
+
+def split_only_at_the_end(x, steps):
+    for _ in range(steps):
+        x = 2 * mg.sin(x.reshape(4, -1)).flatten()
+    return x.reshape(4, 3, 5).sum(1)
+
+
+@pytest.mark.parametrize("function", [joined_again_and_again, split_only_at_the_end])
+def test_the_work_of_the_passes_is_in_proportion_to_depth(function):
+    def calls(steps):
+        graph = trace(lambda x: [function(x, steps)], mg.ones(60)).graph
+        with cProfile.Profile() as profile:
+            make_program(graph, MACHINE)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(60) < 5 * calls(15)

@@ -87,3 +87,21 @@ def test_a_middling_step_is_blocks_of_rows_and_then_the_update(batch):
 @pytest.mark.parametrize(("widths", "batch"), [((4, 10, 10, 3), 32), ((200, 250, 250, 10), 16), ((600, 600, 10), 512)])
 def test_no_blocks_for_small_steps_or_large_weights(widths, batch):
     assert not any(isinstance(task, LoopRegion) for phase in training_program(widths, batch).phases for task in phase)
+
+
+def test_overlapping_blocks_do_not_write_out_the_windows_of_a_convolution():
+    model = mg.nn.Sequential(*[mg.nn.Conv2d(16, 16, 3, padding=1, activation="relu") for _ in range(3)])
+    gradients = functools.partial(mg.grad(lambda model, x: mg.sin(model(x)).sum()), model)
+    even, odd = (make_program(trace(gradients, mg.ones((rows, 16, 12, 12))).graph, MACHINE) for rows in (32, 31))
+    assert any(isinstance(task, LoopRegion) and task.rows % task.block for phase in odd.phases for task in phase)
+    assert odd.arena_bytes < 1.5 * even.arena_bytes
+
+
+def test_a_long_chain_of_shifted_slices_compiles():
+    def smooth(x, w):
+        x = x @ w
+        for _ in range(60):
+            x = x[:, 1:] + x[:, :-1]
+        return [x @ w[:140]]
+
+    assert make_program(trace(smooth, mg.ones((256, 200)), mg.ones((200, 200))).graph, MACHINE).phases

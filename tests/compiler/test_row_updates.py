@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad.compiler.pipeline import make_program
 from minigrad.compiler.program import Machine
-from tests.op_cases import assert_close, trace
+from tests.op_cases import assert_close, compiled, trace
 
 MACHINE = Machine(vector_bytes=32, accumulators=12, tile_vectors=2, span=1024)
 
@@ -133,3 +133,17 @@ def test_the_indices_may_be_state_that_the_same_step_changes(device):
     for _ in range(3):
         step()
     assert counts.numpy().tolist() == [2, 1] * 3 + [0] * 34
+
+
+def test_a_check_may_report_values_that_the_step_does_not_compute():
+    table = mg.nn.Embedding(100, 2)
+    optimizer = mg.optim.SGD(table.parameters(), lr=0.5)
+
+    def step(ids, matrix):
+        mg.linalg.solve(matrix, table(ids)).sum().backward()
+        optimizer.step()
+        return []
+
+    ids, before = mg.tensor([3, 7]), table.weight.numpy()
+    compiled(step, ids, mg.eye(2))(ids, mg.eye(2))
+    np.testing.assert_allclose((before - table.weight.numpy())[[3, 7, 8]], [[0.5] * 2] * 2 + [[0] * 2], atol=1e-6)

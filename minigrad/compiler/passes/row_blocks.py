@@ -72,10 +72,8 @@ def in_blocks(graph: Graph, machine: Machine) -> Graph:
             new |= _Body(axes, rows, count).results(nodes, sums[stage], new)
         for node in nodes:
             if node not in new:
-                new[node] = Node(node.op, tuple([new[arg] for arg in node.args]), node.settings, node.shape, node.dtype)
-    updates = {state: new[value] for state, value in graph.updates.items()}
-    checks = [check._replace(ok=new[check.ok], values=new[check.ok]) for check in graph.checks]
-    return prune_loops(Graph(graph.inputs, [new[node] for node in graph.outputs], updates, checks))
+                new[node] = node.with_args([new[arg] for arg in node.args])
+    return prune_loops(graph.replaced(new))
 
 
 def _batch_axes(graph: Graph) -> dict[Node, int]:
@@ -121,10 +119,14 @@ def _is_never_stored(node: Node) -> bool:
 
 
 def _operands(nodes: Iterable[Node]) -> set[Node]:
-    """What is in memory of these nodes."""
-    return {
-        x for node in nodes if node.op != "full" for x in (_operands(node.args) if _is_never_stored(node) else [node])
-    }
+    """The stored nodes that these are made of, or are views of."""
+    found = set()
+    for node in nodes:
+        for x in node.args if _is_never_stored(node) else [node]:
+            while x.op in VIEWS:
+                (x,) = x.args
+            found.add(x)
+    return {x for x in found if x.op != "full"}
 
 
 def _weights_and_rows(node: Node, axes: dict[Node, int]) -> tuple[int, int]:
@@ -201,7 +203,7 @@ class _Body:
         outputs = {node: self.inner[node, self.axes[node]] for node in nodes if not _is_never_stored(node)}
         for node in sums:
             if _is_worth_parts(node, self.count):
-                outputs[node] = Node(node.op, (self.terms(node),), node.settings, node.shape, node.dtype)
+                outputs[node] = node.with_args([self.terms(node)])
         body = Graph(list(self.given), list(outputs.values()), {}, [])
         blocks = Blocks(body, self.count, rows=self.rows, block=self.block, axes=self.inner_axes)
         results = {}
@@ -256,13 +258,14 @@ class _Body:
         terms = self.use(total.args[0], self.axes[total.args[0]])
         if total.op != "sum" or not self.rows % self.block:
             return terms
-        if terms.op != "multiply" or not all(x.op == "view" and x.args[0] in self.inner_axes for x in terms.args):
-            return self.without_overlap(terms)
-        factors = [Node("view", (self.without_overlap(x.args[0]),), x.settings, x.shape, x.dtype) for x in terms.args]
-        return _elementwise("multiply", *factors)
+        if terms.op == "multiply" and all(x.op == "view" and x.args[0] in self.inner_axes for x in terms.args):
+            return terms.with_args(map(self.without_overlap, terms.args))  # so that it is still a matrix product
+        return self.without_overlap(terms)
 
     def without_overlap(self, node: Node) -> Node:
         """With zeros in the rows that the block before has too. Only the last block has any."""
+        if node.op in ("view", "windows") and node.args[0] in self.inner_axes:  # or the windows would be written out
+            return node.with_args([self.without_overlap(node.args[0])])
         if node not in self.masked:
             shape, last_start = (self.block,), self.rows - self.block
             is_earlier = _elementwise("not_equal", self.first_row(shape), _full(shape, last_start, INT64), dtype=BOOL)

@@ -69,7 +69,7 @@ def update_by_rows(graph: Graph) -> Graph:
     splits: dict[Node, _Split] = {}
     for old in graph.nodes:
         args = tuple([new[arg] for arg in old.args])
-        node = old if args == old.args else Node(old.op, args, old.settings, old.shape, old.dtype)
+        node = old if args == old.args else old.with_args(args)
         if _is_sparse(node):
             rows = _Rows(args[1], node.shape[0])
             splits[node] = _Split(rows, rows.totals(args[0]), _number(0, node.dtype))
@@ -79,18 +79,17 @@ def update_by_rows(graph: Graph) -> Graph:
             node = _reduced(node, splits[args[0]])
         new[old] = node
 
-    checks = [check._replace(ok=new[check.ok], values=new[check.values]) for check in graph.checks]
-    updates = {state: new[value] for state, value in graph.updates.items()}
-    for state, value in updates.items():
+    graph, computed = graph.replaced(new), set(new.values())
+    for state, value in graph.updates.items():
         if value in splits:
             rows, there, elsewhere = splits[value]
-            if (change := _change(state, elsewhere)) and _typical(change, set(new.values())) == 0:
+            if (change := _change(state, elsewhere)) and _typical(change, computed) == 0:
                 # It is NaN if the learning rate is, say. Then the check fails, and the step is taken eagerly.
-                checks.append(Check(_call("equal", change, _number(0, change.dtype)), change, ValueError))
+                graph.checks.append(Check(_call("equal", change, _number(0, change.dtype)), change, ValueError))
                 elsewhere = state
             table = _call("broadcast_to", elsewhere, settings=(state.shape,))
-            updates[state] = Node("put", (there, rows.indices, table), (), state.shape, state.dtype)
-    return Graph(graph.inputs, [new[node] for node in graph.outputs], updates, checks)
+            graph.updates[state] = Node("put", (there, rows.indices, table), (), state.shape, state.dtype)
+    return graph
 
 
 def _is_sparse(node: Node) -> bool:

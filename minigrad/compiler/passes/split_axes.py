@@ -56,7 +56,7 @@ class _Cuts:
         self.uncut = {classes.root((node, axis)) for node in whole for axis in range(len(node.shape))}
         self.cuts: dict[Axis, set[int]] = defaultdict(set)
         reshapes = [node for node in graph.nodes if node.op == "reshape"]
-        while sum([self.agree(node.args[0], node) for node in reshapes]):
+        while sum([self.agree(node.args[0], node) for node in (*reshapes, *reversed(reshapes))]):  # cuts go both ways
             pass
 
     def sizes(self, node: Node, axis: int) -> list[int]:
@@ -163,7 +163,7 @@ class _Splitter:
         shape, place = self.cuts.shape(node, whole), self.places(node, whole)[axis].start
         parts = []
         for x, size in zip(node.args, sizes, strict=True):
-            is_nested = x.op == "concat" and self.uses[x] == 1 and size > 1
+            is_nested = x.op == "concat" and x.settings[0] not in whole and self.uses[x] == 1 and size > 1
             part = self.concat(x, whole) if is_nested else self.new[x]
             parts.append(self.rewriter.reshape(part, (*shape[:place], *[size] * (size > 1), *shape[place + 1 :])))
         return self.rewriter.make("concat", tuple(parts), (place, sizes), shape, node.dtype)
