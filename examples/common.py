@@ -79,15 +79,9 @@ def print_confusion(names: Sequence[str], actual: np.ndarray, predicted: np.ndar
     print_table(["true \\ predicted", *names], [[name, *row] for name, row in zip(names, counts, strict=True)])
 
 
-def log_every(interval: int, epochs: int) -> Callable[[int, Mapping[str, float]], None]:
-    """A callback for `mg.fit` that prints the first epoch, every `interval`-th and the last."""
-
-    def log(epoch: int, logs: Mapping[str, float]) -> None:
-        if epoch in (1, epochs) or epoch % interval == 0:
-            figures = [f"{name} {value:{'6.1%' if 'accuracy' in name else '#.4g'}}" for name, value in logs.items()]
-            say(f"Epoch {epoch:>{len(str(epochs))}}   " + "   ".join(f"{text:<14}" for text in figures).rstrip())
-
-    return log
+def log_epoch(epoch: int, logs: Mapping[str, float]) -> None:
+    figures = [f"{name} {value:{'6.1%' if 'accuracy' in name else '#.4g'}}" for name, value in logs.items()]
+    say(f"Epoch {epoch:>4}   " + "   ".join(f"{text:<14}" for text in figures).rstrip())
 
 
 def say_how_it_ran(model: mg.nn.Module, history: mg.History) -> None:

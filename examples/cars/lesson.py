@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from examples.common import Output, heading, log_every, say, say_how_it_ran
+from examples.common import Output, heading, log_epoch, say, say_how_it_ran
 
 DATA_FILE = Path(__file__).with_name("cars.json")
 LEARNING_RATE = 0.01
@@ -77,7 +77,7 @@ def teach(source: str, linear: bool, epochs: int, device: str, output: Output) -
         optimizer=build_optimizer(network, len(x), epochs),
         epochs=epochs,
         batch_size=BATCH_SIZE,
-        callbacks=[log_every(max(epochs // 10, 1), epochs)],
+        callbacks=[mg.callbacks.Every(max(epochs // 10, 1), log_epoch, ends=True)],
         verbose=False,
     )
     say_how_it_ran(model, history)

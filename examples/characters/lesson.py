@@ -5,7 +5,7 @@ from pydoc_data.topics import topics
 import numpy as np
 
 import minigrad as mg
-from examples.common import Output, heading, log_every, say, say_how_it_ran
+from examples.common import Output, heading, log_epoch, say, say_how_it_ran
 
 CONTEXT = 32  # the characters that the model can look back over
 WIDTH, HEADS, BLOCKS = 64, 4, 2
@@ -76,7 +76,7 @@ def teach(epochs: int, device: str, output: Output) -> None:
         epochs=epochs,
         batch_size=BATCH,
         validation=0.1,
-        callbacks=[log_every(max(epochs // 5, 1), epochs)],
+        callbacks=[mg.callbacks.Every(max(epochs // 5, 1), log_epoch, ends=True)],
         verbose=False,
     )
     say_how_it_ran(model, history)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from examples.common import Output, heading, log_every, print_confusion, say, say_how_it_ran
+from examples.common import Output, heading, log_epoch, print_confusion, say, say_how_it_ran
 
 LEARNING_RATE = 0.01
 BATCH_SIZE = 32
@@ -61,7 +61,7 @@ def teach(epochs: int, device: str, output: Output) -> None:
         epochs=epochs,
         batch_size=BATCH_SIZE,
         metrics=["accuracy"],
-        callbacks=[log_every(5, epochs)],
+        callbacks=[mg.callbacks.Every(5, log_epoch, ends=True)],
         verbose=False,
     )
     say_how_it_ran(model, history)

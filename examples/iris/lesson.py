@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import minigrad as mg
-from examples.common import Output, heading, log_every, print_confusion, print_table, say, say_how_it_ran
+from examples.common import Output, heading, log_epoch, print_confusion, print_table, say, say_how_it_ran
 from examples.iris import pictures
 from examples.iris.flowers import MEASUREMENTS, SPECIES, Flowers, read_flowers
 
@@ -113,7 +113,7 @@ def train(model: mg.nn.Module, flowers: Flowers, epochs: int, batch_size: int, l
         epochs=epochs,
         batch_size=batch_size,
         metrics=["accuracy"],
-        callbacks=[log_every(50, epochs)],
+        callbacks=[mg.callbacks.Every(50, log_epoch, ends=True)],
         verbose=False,
     )
     say_how_it_ran(model, history)

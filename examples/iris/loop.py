@@ -1,7 +1,7 @@
 """The iris lesson with the training loop written out: what `mg.fit` does, one line at a time."""
 
 import minigrad as mg
-from examples.common import Device, Epochs, Seed, heading, log_every, new_app, run
+from examples.common import Device, Epochs, Seed, heading, log_epoch, new_app, run
 from examples.iris import lesson
 from examples.iris.flowers import TEST_FILE, TRAIN_FILE, Flowers, read_flowers
 
@@ -18,7 +18,6 @@ def train(model: mg.nn.Module, flowers: Flowers, epochs: int, device: str) -> No
     # A new function: it gives the loss, and the slope of the loss along each of the model's parameters.
     loss_and_grads = mg.value_and_grad(batch_loss)
     mean_loss, accuracy = mg.metrics.Mean(), mg.metrics.Accuracy()
-    log = log_every(50, epochs)
 
     for epoch in range(1, epochs + 1):
         for xb, yb in mg.data.batches(x, y, batch_size=lesson.BATCH_SIZE, shuffle=True):
@@ -27,7 +26,8 @@ def train(model: mg.nn.Module, flowers: Flowers, epochs: int, device: str) -> No
             accuracy.update(model(xb), yb)
             optimizer.step(grads)  # parameter -= lr * gradient
 
-        log(epoch, {"loss": mean_loss.result(), "accuracy": accuracy.result()})
+        if epoch % 50 == 0 or epoch in (1, epochs):
+            log_epoch(epoch, {"loss": mean_loss.result(), "accuracy": accuracy.result()})
         mean_loss.reset()
         accuracy.reset()
 

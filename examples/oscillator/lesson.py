@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import minigrad as mg
-from examples.common import Output, heading, log_every, say, say_how_it_ran
+from examples.common import Output, heading, log_epoch, say, say_how_it_ran
 
 DAMPING = 0.15
 DURATION = 4 * np.pi  # about two swings
@@ -78,7 +78,7 @@ def teach(epochs: int, device: str, output: Output) -> None:
         epochs=epochs,
         batch_size=POINTS,  # all the points at once, so an epoch is one step
         shuffle=False,
-        callbacks=[log_every(max(epochs // 10, 1), epochs)],
+        callbacks=[mg.callbacks.Every(max(epochs // 10, 1), log_epoch, ends=True)],
         verbose=False,
     )
     say_how_it_ran(model, history)

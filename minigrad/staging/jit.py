@@ -41,6 +41,9 @@ class Jitted(Staged):
         super().__init__(function)
         functools.update_wrapper(self, function, updated=())
 
+    def __repr__(self) -> str:
+        return f"jit({getattr(self.__wrapped__, '__qualname__', None) or repr(self.__wrapped__)})"
+
     def program(self, /, *args: Any, **kwargs: Any) -> str:
         """The traced program for these arguments, as text. Nothing is run. Raises `Untraceable` if there is none."""
         return str(self.trace(*args, **kwargs).trace.graph)

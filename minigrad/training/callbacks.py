@@ -40,6 +40,8 @@ BEST_IS = {
 class Every(Callback):
     """Call a function of `(epoch, logs)` after every so many epochs. The loop is not left for those between.
 
+    With `ends`, it is called after the first and the last of `fit`'s epochs too.
+
     >>> model, x = mg.nn.Dense(1, 1), np.ones((4, 1))
     >>> options = {"loss": mg.losses.mse, "optimizer": mg.optim.SGD(model.parameters(), lr=0.1), "verbose": False}
     >>> say = mg.callbacks.Every(50, lambda epoch, logs: print(epoch))
@@ -48,16 +50,17 @@ class Every(Callback):
     100
     """
 
-    def __init__(self, epochs: int, function: AfterEpoch) -> None:
+    def __init__(self, epochs: int, function: AfterEpoch, *, ends: bool = False) -> None:
         if not callable(function) or isinstance(function, Callback | type):
             raise ValueError(f"Every takes a number of epochs and a function of (epoch, logs), not {function!r}")
-        self.epochs, self.function = count_of("epochs", epochs), function
+        self.epochs, self.function, self.ends = count_of("epochs", epochs), function, ends
 
     def _period(self) -> float:
-        return self.epochs
+        return 1 if self.ends and not self.run.history.epochs else self.epochs
 
     def __call__(self, epoch: int, logs: Logs) -> Any:
-        return None if epoch % self.epochs else self.function(epoch, logs)
+        is_due = epoch % self.epochs == 0 or (self.ends and epoch in (1, self.run.epochs))
+        return self.function(epoch, logs) if is_due else None
 
 
 class _Monitor(Callback):

@@ -482,6 +482,10 @@ def test_a_device_with_no_target_runs_eagerly_without_a_warning(monkeypatch):
         assert thrice(mg.jit(f), mg.tensor(2.0, device="plain")).item() == 4
 
 
+def test_a_jitted_function_shows_its_name():
+    assert repr(mg.jit(mg.tanh)) == "jit(tanh)"
+
+
 def test_the_program_is_shown_without_being_run():
     count = mg.nn.Buffer(0)
     assert "assign" in mg.jit(lambda: count.assign(count + 1)).program()

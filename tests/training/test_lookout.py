@@ -87,6 +87,16 @@ def test_the_patience_may_change(first, later):
     assert run() == run(each_epoch)
 
 
+def test_the_first_and_last_epochs_may_be_shown_too(chunks):
+    shown = []
+    found = train(
+        [Every(50, lambda epoch, logs: shown.append(epoch), ends=True), EarlyStopping(patience=999)], epochs=120
+    )
+    assert shown == [1, 50, 100, 120]
+    assert len(chunks) < 8
+    assert found == train([each_epoch, EarlyStopping(patience=999)], epochs=120)
+
+
 def test_a_function_finds_a_later_monitor_up_to_date():
     def bests(*others):
         stop, found = EarlyStopping(patience=99), []
