@@ -101,6 +101,7 @@ def of_kind(kind: Kind) -> tuple[str, ...]:
 
 
 ELEMENTWISE, REDUCTIONS, VIEWS = of_kind("elementwise"), of_kind("reduction"), of_kind("view")
+COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}  #: one step of each reduction
 
 
 def accumulator(op: str, dtype: DType, steps: int, most: int = LONG_SUM) -> DType:

@@ -8,6 +8,7 @@ import numpy as np
 from minigrad.backends import DType
 from minigrad.compiler.codegen import elementary
 from minigrad.compiler.codegen.ir import Value
+from minigrad.ir.primitives import COMBINERS
 
 
 def _maximum(a: Value, b: Value) -> Value:
@@ -72,7 +73,7 @@ def combine(reduction: str, total: Value, x: Value) -> Value:
     """One step of a reduction."""
     if x.dtype.kind == "b":  # the checks are the only reduction of truth values
         return total & x
-    return LOWERINGS[{"sum": "add", "max": "maximum", "min": "minimum"}[reduction]](total, x)
+    return LOWERINGS[COMBINERS[reduction]](total, x)
 
 
 def neutral(reduction: str, dtype: DType) -> float:

@@ -8,7 +8,6 @@ For large arrays, what is stored is chosen to spare trips to memory, and sums ov
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -100,10 +99,6 @@ def fuse(graph: Graph, most_siblings: int) -> Fused:
     return Fused(grouper.ordered(), {*grouper.roots, *updates}, results)
 
 
-def _size(node: Node) -> int:
-    return math.prod(node.shape)
-
-
 def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
     """The roots, each with the instructions of its expression."""
     uses = Counter(arg for node in nodes for arg in set(node.args))
@@ -113,21 +108,21 @@ def _roots(nodes: list[Node], new_states: list[Node]) -> dict[Node, int]:
     roots.update(arg for node in nodes if node.op == "loop" for arg in node.args)
     lengths: dict[Node, int] = {}
     reads: dict[Node, set[Node]] = {}  # the arrays of about its size that each node's expression loads
-    origins: dict[Node, Node | None] = {}  # the one such array that it all comes from, if there is just one
+    origins: dict[Node, Node | None] = {}  # the array from which all of those are computed, if there is just one
 
     def is_better_repeated(node: Node) -> bool:
-        """Whether a node with several users is little work on one large array, which is kept in any case."""
+        """Whether a large node is a cheap function of one stored array, so that each user can compute it again."""
         is_cheap = node.op in ELEMENTWISE and node.op not in SLOW and lengths[node] <= MOST_REPEATED
         is_kept = len(reads[node]) < 2 and all(x.op == "input" or uses[x] > 1 for x in reads[node])
-        return is_cheap and is_kept and _size(node) >= LARGE
+        return is_cheap and is_kept and node.size >= LARGE
 
     def is_better_early(node: Node, user: Node) -> bool:
-        """Whether a node sums up several arrays of one kernel for a later one, as an activation's slope does."""
-        return len(reads[node]) > 1 and origins[node] not in (None, origins[user]) and _size(node) >= MIDDLING
+        """Whether storing a node spares a later kernel from loading several arrays, as an activation's slope does."""
+        return len(reads[node]) > 1 and origins[node] not in (None, origins[user]) and node.size >= MIDDLING
 
     for node in nodes:
         if node.op not in ELEMENTWISE:
-            is_small = node.op == "full" or (node.op == "view" and 3 * _size(node.args[0]) < 2 * _size(node))
+            is_small = node.op == "full" or (node.op == "view" and 3 * node.args[0].size < 2 * node.size)
             reads[node], origins[node] = set() if is_small else {node}, node
         else:
             found = {origins[arg] for arg in node.args if reads[arg]}
@@ -176,7 +171,7 @@ class _Grouper:
         def kind(node: Node) -> tuple[object, ...]:
             return node.op, node.settings, node.dtype, node.args[0].shape
 
-        found = {group for x in reads if _size(x) == _size(root.args[0]) for group in self.readers[x]} - earlier
+        found = {group for x in reads if x.size == root.args[0].size for group in self.readers[x]} - earlier
         alike = [
             group for group in found if kind(group.roots[0]) == kind(root) and not is_matrix_product(group.roots[0])
         ]
@@ -196,27 +191,22 @@ class _Grouper:
         for other in candidates:
             if _can_merge(other, home):
                 needs = (needs | other.needs) - {other}
-                self.merge(other, home)
-        home.roots.append(root)
-        home.instructions += self.roots.get(root, 1)
-        home.reads |= here | elsewhere
-        home.reads_elsewhere |= elsewhere
-        self.group_of[root] = home
-        for node in here | elsewhere:
-            self.readers[node].add(home)
+                self.absorb(home, other)
+        self.absorb(home, Group(-1, [root], self.roots.get(root, 1), reads=here | elsewhere, reads_elsewhere=elsewhere))
         for group in needs - home.needs - {home}:
             home.needs.add(group)
             group.needed_by.append(home)
 
-    def merge(self, group: Group, home: Group) -> None:
-        """Move the roots of a group that nothing waits for into another, which leaves the first empty."""
+    def absorb(self, home: Group, group: Group) -> None:
+        """Move the roots of a group that nothing waits for into `home`, and leave that group empty."""
         home.roots += group.roots
         home.instructions += group.instructions
         home.reads |= group.reads
         home.reads_elsewhere |= group.reads_elsewhere
         self.group_of |= dict.fromkeys(group.roots, home)
         for node in group.reads:
-            self.readers[node] = self.readers[node] - {group} | {home}
+            self.readers[node].discard(group)
+            self.readers[node].add(home)
         for needed in group.needs:
             needed.needed_by.remove(group)
         group.roots = []

@@ -13,14 +13,25 @@ PIECE_BYTES = 2**18  # of the operands of one piece
 LEAST_TERMS = 256
 FEW_PIECES = 4  # an axis with fewer positions is cut only if there is no other
 LEAST_GAIN = 4  # the operands are at least this many times as large as all partial results together
+GPU_TERMS, GPU_RESULTS = 8192, 2048  # on a GPU, a sum of more terms is cut unless it has so many results
+GPU_PIECE = 1024  # terms, and also the most pieces
 
 
 def is_long(reduction: Node) -> bool:
-    return math.prod(reduction.args[0].shape) >= LEAST_TERMS * math.prod(reduction.shape)
+    return reduction.args[0].size >= LEAST_TERMS * reduction.size
 
 
-def choose_pieces(kernel: Kernel) -> tuple[int, int] | None:
-    """The reduced axis to cut, and the length of a piece along it."""
+def cut_to_fill_a_gpu(kernel: Kernel) -> tuple[int, int] | None:
+    """The reduced axis to cut, and the length of a piece along it; or None, to leave the kernel whole."""
+    results, terms = math.prod(kernel.shape[: kernel.kept]), math.prod(kernel.shape[kernel.kept :])
+    if terms <= GPU_TERMS or results >= GPU_RESULTS:
+        return None
+    axis = max(range(kernel.kept, len(kernel.shape)), key=kernel.shape.__getitem__)
+    return axis, math.ceil(kernel.shape[axis] / min(terms // GPU_PIECE, GPU_PIECE))
+
+
+def cut_to_fit_a_cache(kernel: Kernel) -> tuple[int, int] | None:
+    """Likewise for a CPU."""
     views = [view for view in kernel.inner.loads.values() if view.buffer and not kernel.picks_rows(view)]
     if not views:
         return None
@@ -40,18 +51,15 @@ def choose_pieces(kernel: Kernel) -> tuple[int, int] | None:
     return axis, min(even, key=lambda length: abs(length - best), default=best)
 
 
-def pieces(kernel: Kernel, axis: int, length: int, place: int) -> list[Kernel]:
-    """A kernel for the whole pieces, and one for any that is left. They are along a new kept axis, at `place`.
-
-    The kernels have no stores yet.
-    """
+def pieces(kernel: Kernel, axis: int, length: int) -> list[Kernel]:
+    """A kernel for the whole pieces, and one for any that is left. They have a new first axis, and no stores yet."""
     whole, rest = divmod(kernel.shape[axis], length)
     kernels = []
     for first, count, size in [(0, whole, length), (whole, 1, rest)][: 1 + (rest > 0)]:
-        shape = (*kernel.shape[:place], count, *kernel.shape[place:axis], size, *kernel.shape[axis + 1 :])
+        shape = (count, *kernel.shape[:axis], size, *kernel.shape[axis + 1 :])
         loads = {}
         for node, (buffer, old, offset, *_) in kernel.inner.loads.items():
-            strides = [*old[:place], old[axis] * length * (count > 1), *old[place:]]
+            strides = [old[axis] * length * (count > 1), *old]
             strides[axis + 1] *= size > 1  # no view moves along an axis of size 1
             loads[node] = View(buffer, tuple(strides), offset + old[axis] * length * first)
         inner, outer = Expression(kernel.inner.nodes, loads), Expression([*kernel.reductions], {})

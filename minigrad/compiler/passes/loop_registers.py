@@ -10,17 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigrad.backends import Shape
-from minigrad.compiler.passes.loop_rows import Rows, work
+from minigrad.compiler.passes.loop_rows import Rows
 from minigrad.compiler.passes.simplify import Rewriter
-from minigrad.compiler.passes.tiling import instructions
+from minigrad.compiler.passes.tiling import instructions, work
 from minigrad.compiler.program import Expression, Kernel, Machine, Recurrence, Tile, View, likely_steps
 from minigrad.ir.graph import SCANNED, Loop, Node, in_order
-from minigrad.ir.primitives import ELEMENTWISE
+from minigrad.ir.primitives import COMBINERS, ELEMENTWISE
 
 MOST_INSTRUCTIONS = 2000  # for one row; LLVM's time grows faster than a kernel's length
 MOST_ON_A_GPU = 600  # with more, a row is sooner done by many threads
 THROUGH_MEMORY = 12  # what it adds to each op, in instructions, if the body is made of kernels
-COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
 def fits_registers(rows: Rows, machine: Machine) -> bool:
@@ -89,12 +88,8 @@ class _Elements:
         self.elements: list[Node] = []
         self.numbers: dict[Node, np.ndarray] = {}  # of a node's elements, in its shape, so that NumPy can move them
         body = rows.body
-        whole = {
-            *body.updates,
-            *body.updates.values(),
-            *body.outputs,
-        }  # not tables, which may be large
-        whole.update(arg for node in body.nodes for arg in node.args[node.op == "take" :])
+        whole = {*body.updates, *body.updates.values(), *body.outputs}
+        whole.update(arg for node in body.nodes for arg in node.args[node.op == "take" :])  # a table may be large
         for node in body.nodes:
             if node in whole:
                 self.numbers[node] = self.split(node, _row_shape(node, rows))

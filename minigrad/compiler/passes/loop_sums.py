@@ -38,17 +38,13 @@ def call_loop(outer: Rewriter, loop: Loop, args: Sequence[Node], stretch_bytes: 
     terms = list(_terms(body))
     stacked = {term for term in terms if not loop.counted and _operands(term.node)}
     operands = {x for term in stacked for x in _operands(term.node) if x.op != "input" or x in body.updates}
-    steps = max(stretch_bytes / max(sum(_size(x) * x.dtype.itemsize for x in operands), 1), SHORTEST_STRETCH)
+    steps = max(stretch_bytes / max(sum(x.size * x.dtype.itemsize for x in operands), 1), SHORTEST_STRETCH)
     if operands and loop.length > 2 * steps + 1:
         return _in_stretches(outer, loop, args, int(steps))
     if stacked:  # what is stacked in any case is summed from its stack
         stacked |= {term for term in terms if term.node.op == "sum" and term.node.args[0] in operands}
     moved = [term for term in terms if term in stacked or (term.node.op == "sum" and not _operands(term.node))]
     return _Splitter(outer, loop, args).results(terms, moved, stacked) if moved else loop.call(args)
-
-
-def _size(node: Node) -> int:
-    return math.prod(node.shape)
 
 
 def _terms(body: Graph) -> Iterator[_Term]:
@@ -79,7 +75,7 @@ def _operands(node: Node) -> list[Node]:
     if not _is_product(product):
         return []
     operands = [_base(x) for x in product.args]
-    return operands if _size(product) > max(3 * sum(map(_size, operands)), TINY_PRODUCT) else []
+    return operands if product.size > max(3 * sum(x.size for x in operands), TINY_PRODUCT) else []
 
 
 def _is_product(node: Node) -> bool:

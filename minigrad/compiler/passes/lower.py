@@ -12,7 +12,7 @@ from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.copies import Copies
 from minigrad.compiler.passes.fuse import STRIDED, Group, bases, fuse
 from minigrad.compiler.passes.joining import JoinedAxes, join_axes, unjoined
-from minigrad.compiler.passes.long_sums import choose_pieces, is_long, pieces
+from minigrad.compiler.passes.long_sums import cut_to_fill_a_gpu, cut_to_fit_a_cache, is_long, pieces
 from minigrad.compiler.passes.lower_loops import lower_loop
 from minigrad.compiler.passes.tiling import choose_tile
 from minigrad.compiler.program import Expression, Kernel, Machine, MemoryBuffer, Task, View
@@ -26,14 +26,14 @@ def lower(graph: Graph, machine: Machine) -> tuple[list[Task], MemoryBuffer | No
     """The kernels and loops in an order in which they can run, and the buffer that says whether the checks passed."""
 
     def arrays(nodes: list[Node], kind: Literal["input", "output"]) -> list[View]:
-        return [_dense(x, MemoryBuffer(x.dtype, math.prod(x.shape), kind, place)) for place, x in enumerate(nodes)]
+        return [_dense(x, MemoryBuffer(x.dtype, x.size, kind, place)) for place, x in enumerate(nodes)]
 
     lowering = Lowering(graph, machine, arrays(graph.inputs, "input"), arrays(graph.outputs, "output"))
     return lowering.all_groups(), lowering.ok
 
 
 def _dense(node: Node, buffer: MemoryBuffer | None = None) -> View:
-    return View(buffer or MemoryBuffer(node.dtype, math.prod(node.shape)), layout.dense(node.shape))
+    return View(buffer or MemoryBuffer(node.dtype, node.size), layout.dense(node.shape))
 
 
 def _joins(reshape: Node) -> bool:
@@ -150,7 +150,7 @@ class Lowering:
         stores = {node: self.destination(node) for node in group.roots if node in self.fused.destinations}
         if len(group.roots) == 1 and first in stores and self.joined_in_place.get(first.args[0]) is stores[first]:
             return None
-        if first.op in REDUCTIONS and self.machine.vector_bytes:
+        if first.op in REDUCTIONS and is_long(first):
             self.reduce_pieces(group.reductions)
         options = [[self.tiled(self.kernel(group.roots, stores))]]
         if len(group.reductions) == 1 and rest and first.shape and self.machine.vector_bytes:
@@ -164,15 +164,13 @@ class Lowering:
         self.finish(*last, [node for node in group.roots[len(earlier) :] if node in self.shared])
 
     def reduce_pieces(self, nodes: Sequence[Node]) -> None:
-        """If reductions are long, add the kernels that reduce pieces. They are then short ones, of those results."""
-        shape = nodes[0].shape
-        if not is_long(nodes[0]):
-            return
-        kernel = self.kernel(nodes, {})
+        """Add the kernels that reduce pieces, if that is quicker. The nodes' own kernel then reduces those results."""
+        shape, kernel = nodes[0].shape, self.kernel(nodes, {})
         joined = join_axes(kernel, self.machine)
-        if not (cut := choose_pieces(kernel)):
+        cut = cut_to_fit_a_cache(kernel) if self.machine.vector_bytes else cut_to_fill_a_gpu(kernel)
+        if cut is None:
             return
-        parts, count = pieces(kernel, *cut, 0), math.ceil(kernel.shape[cut[0]] / cut[1])
+        parts, count = pieces(kernel, *cut), math.ceil(kernel.shape[cut[0]] / cut[1])
         for part in parts:
             choose_tile(part, self.machine, partial(self.copies.turning_cost, part))
             self.copies.prepare_loads(part)
@@ -241,7 +239,7 @@ class Lowering:
     def room_for_parts(self, node: Node) -> View:
         """A buffer for a `concat`, laid out as what its largest part reads."""
         view, rank = _dense(node), len(node.shape)
-        part = max([part for part, _ in self.parts(node, view)], key=lambda part: math.prod(part.shape))
+        part = max([part for part, _ in self.parts(node, view)], key=lambda part: part.size)
         if len(part.shape) == rank and (guide := _guide(self.expression([part], (), range(rank), rank).loads, rank)):
             order = sorted(range(rank), key=lambda axis: -abs(guide[axis]))
             return view._replace(strides=layout.arranged(node.shape, order)[0])

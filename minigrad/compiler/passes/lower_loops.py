@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING
 from minigrad.backends import Shape
 from minigrad.compiler.passes import strides as layout
 from minigrad.compiler.passes.loop_registers import fits_registers, recurrence_kernel
-from minigrad.compiler.passes.loop_rows import Rows, find_rows, resized, work
+from minigrad.compiler.passes.loop_rows import Rows, find_rows, resized
 from minigrad.compiler.passes.row_blocks import Blocks
 from minigrad.compiler.passes.schedule import in_phases, place_scratch
-from minigrad.compiler.passes.tiling import INTERLEAVED
+from minigrad.compiler.passes.tiling import INTERLEAVED, work
 from minigrad.compiler.program import (
     Kernel,
     LoopRegion,
     Machine,
     MemoryBuffer,
-    Phases,
     Task,
     View,
     Window,
@@ -63,10 +62,8 @@ def lower_loop(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
 def _lower_blocks(outer: Lowering, node: Node, results: dict[int, Node]) -> None:
     """A region of one step. Each block makes its own copies of weights, so that those stay with its thread."""
     (blocks,), machine = node.settings, outer.machine
-    body, builder = (
-        blocks.body,
-        _RegionBuilder(outer, blocks, Rows(blocks.body, blocks.axes, blocks.rows), blocks.block),
-    )
+    body, rows = blocks.body, Rows(blocks.body, blocks.axes, blocks.rows)
+    builder = _RegionBuilder(outer, replace(blocks, length=1), rows, blocks.block)
     args = [outer.in_memory(arg, as_dense=False) for arg in node.args]
     inputs = [builder.inside(x, view, False) for x, view in zip(body.inputs, args, strict=True)]
     outputs = []
@@ -77,14 +74,9 @@ def _lower_blocks(outer: Lowering, node: Node, results: dict[int, Node]) -> None
         else:
             outer.views[result] = _allocate(y, machine, (blocks.length,))
         outputs.append(builder.inside(y, outer.views[result], y not in blocks.axes))
-    tasks = type(outer)(body, machine, inputs, outputs).all_groups()
-    phases, cost = in_phases(tasks, None)[0], sum(task.cost for task in tasks)
-    builder.windows = {
-        x: window._replace(per_item=window.per_step, per_step=0) for x, window in builder.windows.items()
-    }
-    arena = builder.arena(phases, set(), blocks.length)
-    region = LoopRegion([], phases, [], builder.windows, arena, 1, False, None, blocks.rows, blocks.block)
-    outer.tasks.append(replace(region, cost=blocks.length * cost, step_cost=cost))
+    # What a loop would stack from step to step is stacked from block to block.
+    builder.windows = {x: at._replace(per_item=at.per_step, per_step=0) for x, at in builder.windows.items()}
+    outer.tasks.append(builder.finish([], type(outer)(body, machine, inputs, outputs).all_groups(), [], {}))
 
 
 def _allocate(node: Node, machine: Machine, steps: Shape = (), rows: Rows | None = None, across: bool = False) -> View:
@@ -128,7 +120,7 @@ class _RegionBuilder:
         self.outside: set[MemoryBuffer | None] = set()  # buffers of the program around, which the body uses as they are
 
     def region(self, args: Sequence[View], results: Sequence[View | None]) -> LoopRegion:
-        whole, loop = self.rows.body, self.loop
+        whole = self.rows.body
         body, count = resized(whole, self.rows.axes, self.block), len(whole.updates)
         given = [self.inside(x, view, x.settings == SCANNED) for x, view in zip(whole.inputs, args, strict=True)]
         last = [view and self.inside(x, view, False) for x, view in zip(whole.updates, results[:count], strict=True)]
@@ -140,21 +132,22 @@ class _RegionBuilder:
         before = self.copies({x: (inputs[x], view) for x, view in carries.items()})
         step = self.hoisted(self.lower(body, list((inputs | carries).values()), stacks), carried)
         after = self.copies({x: (carries[x], view) for x, view in zip(carries, last, strict=True) if view})
-        first_phases, step_phases, last_phases = (in_phases(tasks, None)[0] for tasks in (before, step, after))
-        items, step_cost = math.ceil(self.rows.size / self.block), sum(task.cost for task in step)
+        return self.finish(before, step, after, carries)
+
+    def finish(self, before: list[Task], step: list[Task], after: list[Task], carries: dict[Node, View]) -> LoopRegion:
+        """The buffers that each item has to itself become windows on an arena."""
+        loop, rows, block = self.loop, self.rows.size, self.block
+        first, each, last = (in_phases(tasks, None)[0] for tasks in (before, step, after))
+        used = dict.fromkeys(x for phase in (*first, *each, *last) for task in phase for x in task.buffers)
+        own = [buffer for buffer in used if buffer not in self.outside and buffer not in self.windows]
+        carried = [view.buffer for view in carries.values()]
+        size = place_scratch([*first, *each, *last], set(own), set(carried))
+        items, step_cost = math.ceil(rows / block), sum(task.cost for task in step)
+        arena = MemoryBuffer(UINT8, size * items)
+        windows = self.windows | {buffer: Window(arena, buffer.place, per_item=size) for buffer in own}
+        count, cost = carried[0] if loop.counted else None, items * likely_steps(loop) * step_cost
         return LoopRegion(
-            before=first_phases,
-            step=step_phases,
-            after=last_phases,
-            windows=self.windows,
-            arena=self.arena([*first_phases, *step_phases, *last_phases], carried, items),
-            length=loop.length,
-            reverse=loop.reverse,
-            count=carries[body.inputs[0]].buffer if loop.counted else None,
-            rows=self.rows.size,
-            block=self.block,
-            cost=items * likely_steps(loop) * step_cost,
-            step_cost=step_cost,
+            first, each, last, windows, arena, loop.length, loop.reverse, count, rows, block, cost, step_cost
         )
 
     def inside(self, node: Node, view: View, is_stacked: bool) -> View:
@@ -190,12 +183,3 @@ class _RegionBuilder:
             else:
                 staying.append(task)
         return staying
-
-    def arena(self, phases: Phases, carried: set[MemoryBuffer | None], items: int) -> MemoryBuffer:
-        """Memory for the buffers that each item has to itself, which become windows on it."""
-        used = dict.fromkeys(buffer for phase in phases for task in phase for buffer in task.buffers)
-        own = [buffer for buffer in used if buffer not in self.outside and buffer not in self.windows]
-        size = place_scratch(phases, set(own), carried)
-        arena = MemoryBuffer(UINT8, size * items)
-        self.windows.update({buffer: Window(arena, buffer.place, per_item=size) for buffer in own})
-        return arena

@@ -6,13 +6,15 @@ weight, joins them as a sum for each block. The blocks depend on shapes alone, s
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from minigrad.backends import DType, Shape
-from minigrad.compiler.passes.loop_rows import Axis, Classes, links, work
+from minigrad.backends import Shape
+from minigrad.compiler.passes.axes import axis_classes, length_of, links
 from minigrad.compiler.passes.loop_sums import is_matrix_product
+from minigrad.compiler.passes.simplify import Rewriter
+from minigrad.compiler.passes.tiling import work
 from minigrad.compiler.program import Machine
 from minigrad.ir.graph import Graph, Loop, Node, in_order
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
@@ -49,7 +51,7 @@ def in_blocks(graph: Graph, machine: Machine) -> Graph:
     if not (machine.vector_bytes and machine.block_rows) or sum(map(work, graph.nodes)) < 3 * BLOCK_WORK:
         return graph
     axes = _batch_axes(graph)
-    rows = next((node.shape[axis] for node, axis in axes.items()), 1)
+    rows = length_of(axes)
     inside = {node for node in axes if _keeps_rows_apart(node, axes) and not _has_large_weights(node, axes)}
     stages: dict[int, list[Node]] = defaultdict(list)  # odd ones can be done in blocks, and even ones need all the rows
     stage_of: dict[Node, int] = {}
@@ -77,25 +79,23 @@ def in_blocks(graph: Graph, machine: Machine) -> Graph:
 
 
 def _batch_axes(graph: Graph) -> dict[Node, int]:
-    """Of the classes of axes that no state has, the one with the most work."""
-    classes = Classes()
-    for node in graph.nodes:
-        found = list(links(node)) if node.op in ROW_BY_ROW else []
-        for a, b in found:
-            if b and (b, None) not in found and not any(x is not node and _suits_any_rows(x, i) for x, i in (a, b)):
-                classes.join(a, b)
-    members: dict[Axis, dict[Node, int]] = defaultdict(dict)
-    for node in graph.nodes:
-        roots = [classes.root((node, axis)) for axis in range(len(node.shape))]
-        for axis, root in enumerate(roots):
-            if roots.count(root) == 1:  # `x @ x.T` has the rows twice
-                members[root][node] = axis
-    choices = [axes for axes in members.values() if graph.updates.keys().isdisjoint(axes)]
+    """The axis of the batch in each node that has it: the class of axes with the most work, if no state is in it."""
+    found = [
+        (a, b)
+        for node in graph.nodes
+        for a, b in (links(node) if node.op in ROW_BY_ROW else ())
+        if b and not any(x is not node and _suits_any_rows(x, axis) for x, axis in (a, b))
+    ]
+    choices = []
+    for axes in axis_classes(graph.nodes, found):
+        times = Counter(node for node, _ in axes)  # `x @ x.T` has the rows twice
+        choices.append({node: axis for node, axis in axes if times[node] == 1})
+    choices = [axes for axes in choices if graph.updates.keys().isdisjoint(axes)]
     return max(choices, key=lambda axes: sum(map(work, axes)), default={})
 
 
 def _suits_any_rows(node: Node, axis: int) -> bool:
-    """Whether a node is a constant or a broadcast along an axis, which values that never meet may share."""
+    """Whether a node is a constant, a broadcast or a count along an axis. Unrelated values may share such a node."""
     is_broadcast = node.op == "view" and all(axis != walk[0] for walk in node.settings)
     return is_broadcast or node.op == "full" or _counts_up(node, axis)
 
@@ -107,10 +107,6 @@ def _counts_up(node: Node, axis: int | None) -> bool:
 
 def _keeps_rows_apart(node: Node, axes: dict[Node, int]) -> bool:
     return node.op in ROW_BY_ROW and not any(axes.get(x) == axis for (x, axis), other in links(node) if other is None)
-
-
-def _size(node: Node) -> int:
-    return math.prod(node.shape)
 
 
 def _is_never_stored(node: Node) -> bool:
@@ -130,10 +126,10 @@ def _operands(nodes: Iterable[Node]) -> set[Node]:
 
 
 def _weights_and_rows(node: Node, axes: dict[Node, int]) -> tuple[int, int]:
-    """Of the elements that a product touches, those that are the same for all rows, and the others. Else zeros."""
+    """The elements that a product touches: its weights, and its inputs and results. Zeros for any other node."""
     touched = [node, *_operands(node.args)] if node.op in REDUCTIONS else []
-    weights = sum([_size(x) for x in touched if x not in axes])
-    return weights, weights and sum(map(_size, touched)) - weights
+    weights = sum([x.size for x in touched if x not in axes])
+    return weights, weights and sum(x.size for x in touched) - weights
 
 
 def _has_large_weights(node: Node, axes: dict[Node, int]) -> bool:
@@ -143,7 +139,8 @@ def _has_large_weights(node: Node, axes: dict[Node, int]) -> bool:
 
 
 def _is_worth_parts(total: Node, count: int) -> bool:
-    return count * _size(total) <= PARTIAL_SIZE * sum(map(_size, _operands(total.args)))
+    """Whether a sum over the rows is better taken block by block, than from operands that the blocks pass out."""
+    return count * total.size <= PARTIAL_SIZE * sum(x.size for x in _operands(total.args))
 
 
 def _has_odd_channels(node: Node, axes: dict[Node, int], lanes: int) -> bool:
@@ -157,12 +154,12 @@ def _has_odd_channels(node: Node, axes: dict[Node, int], lanes: int) -> bool:
 
 
 def _block_count(rows: int, nodes: list[Node], passed: set[Node], axes: dict[Node, int], machine: Machine) -> int:
-    """A power of two, which is 1 unless the nodes have several products and much to do with what is passed."""
+    """A power of two. It is 1 unless the nodes have several products, and much work for each element `passed`."""
     stored = [node for node in nodes if not _is_never_stored(node)]  # other terms may be of products outside
     total = sum(map(work, {*stored, *(node.args[0] for node in stored if node.op in REDUCTIONS)}))
     products = [sizes for node in stored if any(sizes := _weights_and_rows(node, axes))]
     has_windows = any(node.op == "windows" for node in nodes)
-    if len(products) < 2 or total < (IMAGE_USES if has_windows else PASSED_USES) * sum(map(_size, passed)):
+    if len(products) < 2 or total < (IMAGE_USES if has_windows else PASSED_USES) * sum(x.size for x in passed):
         return 1
     weights, of_rows = map(sum, zip(*products, strict=True))  # each block reads all the weights
     most = min(total // BLOCK_WORK, max(of_rows // weights, 2), rows // 2, MOST_BLOCKS)
@@ -176,14 +173,6 @@ def _block_count(rows: int, nodes: list[Node], passed: set[Node], axes: dict[Nod
     )
 
 
-def _full(shape: Shape, value: int, dtype: DType) -> Node:
-    return Node("full", (), (shape, dtype.type(value).item(), dtype), shape, dtype)
-
-
-def _elementwise(op: str, *args: Node, dtype: DType | None = None) -> Node:
-    return Node(op, args, (), args[0].shape, dtype or args[-1].dtype)
-
-
 class _Body:
     """Builds the graph for one block."""
 
@@ -191,13 +180,13 @@ class _Body:
         self.axes, self.rows, self.block = axes, rows, math.ceil(rows / count)
         self.count = math.ceil(rows / self.block)
         self.inner: dict[tuple[Node, int | None], Node] = {}
-        self.masked: dict[Node, Node] = {}
+        self.rewriter = Rewriter()
         self.given: dict[Node, Node] = {}  # the argument for each input
         self.inner_axes: dict[Node, int] = {}
         self.row_numbers = self.input(Node("arange", (), (), (rows,), INT64), 0)
 
     def results(self, nodes: list[Node], sums: list[Node], new: dict[Node, Node]) -> dict[Node, Node]:
-        """What stands for the nodes and for some of the sums. What nothing reads is pruned later."""
+        """The results of the blocks that replace the nodes and some of the sums. Unread ones are pruned later."""
         for node in nodes:
             self.inner[node, self.axes[node]] = self.copy(node, self.axes[node])
         outputs = {node: self.inner[node, self.axes[node]] for node in nodes if not _is_never_stored(node)}
@@ -206,10 +195,8 @@ class _Body:
                 outputs[node] = node.with_args([self.terms(node)])
         body = Graph(list(self.given), list(outputs.values()), {}, [])
         blocks = Blocks(body, self.count, rows=self.rows, block=self.block, axes=self.inner_axes)
-        results = {}
-        for (node, y), stack in zip(
-            outputs.items(), blocks.call([new.get(x, x) for x in self.given.values()]), strict=True
-        ):
+        stacks, results = blocks.call([new.get(x, x) for x in self.given.values()]), {}
+        for (node, y), stack in zip(outputs.items(), stacks, strict=True):
             if y in self.inner_axes:
                 results[node] = Node("result", stack.args, stack.settings, node.shape, node.dtype)
             else:
@@ -245,13 +232,16 @@ class _Body:
         return self.like(node, axis, node.op, [self.use(arg, axes.get(arg)) for arg in node.args], node.settings)
 
     def first_row(self, shape: Shape) -> Node:
-        return Node("view", (self.row_numbers,), ((None, 0, 0),), shape, INT64)
+        return self.rewriter.view(self.row_numbers, [(None, 0, 0)], shape)
 
     def numbers(self, node: Node) -> Node:
-        per_row, dtype = _size(node) // self.rows, node.dtype
+        """A block of a node that counts up. It is computed, as passing it in would mean storing it."""
+        per_row, dtype, make = node.size // self.rows, node.dtype, self.rewriter.elementwise
         own = self.like(node, 0, "reshape", [Node("arange", (), (), (self.block * per_row,), dtype)], ())
-        first = _elementwise("astype", self.first_row(own.shape), dtype=dtype)
-        return _elementwise("add", _elementwise("multiply", first, _full(own.shape, per_row, dtype)), own)
+        first = make("astype", (self.first_row(own.shape),), dtype)
+        return make(
+            "add", (make("multiply", (first, self.rewriter.full(own.shape, per_row, dtype)), dtype), own), dtype
+        )
 
     def terms(self, total: Node) -> Node:
         """A block of a reduction's terms. A sum must not count twice the rows in which blocks overlap."""
@@ -266,13 +256,9 @@ class _Body:
         """With zeros in the rows that the block before has too. Only the last block has any."""
         if node.op in ("view", "windows") and node.args[0] in self.inner_axes:  # or the windows would be written out
             return node.with_args([self.without_overlap(node.args[0])])
-        if node not in self.masked:
-            shape, last_start = (self.block,), self.rows - self.block
-            is_earlier = _elementwise("not_equal", self.first_row(shape), _full(shape, last_start, INT64), dtype=BOOL)
-            overlaps = _full(shape, (self.count - 1) * self.block - 1, INT64)
-            is_new = _elementwise(
-                "bitwise_or", is_earlier, _elementwise("less", overlaps, self.row_numbers, dtype=BOOL)
-            )
-            spread = Node("view", (is_new,), ((self.inner_axes[node], 0, 1),), node.shape, BOOL)
-            self.masked[node] = _elementwise("where", spread, node, _full(node.shape, 0, node.dtype))
-        return self.masked[node]
+        shape, make, full = (self.block,), self.rewriter.elementwise, self.rewriter.full
+        is_earlier = make("not_equal", (self.first_row(shape), full(shape, self.rows - self.block, INT64)), BOOL)
+        is_past = make("less_equal", (full(shape, (self.count - 1) * self.block, INT64), self.row_numbers), BOOL)
+        is_new = make("bitwise_or", (is_earlier, is_past), BOOL)
+        spread = self.rewriter.view(is_new, [(self.inner_axes[node], 0, 1)], node.shape)
+        return self.rewriter.make("where", (spread, node, full(node.shape, 0, node.dtype)), (), node.shape, node.dtype)

@@ -5,14 +5,13 @@ table with a zero in the gradient's place. The first result is then `put` over t
 nothing, as under plain SGD, it is left out, and a step no longer depends on the size of the table.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.backends import DType, get_backend
 from minigrad.ir.graph import Check, Graph, Node, in_order
-from minigrad.ir.primitives import ELEMENTWISE, PRIMITIVES, REDUCTIONS
+from minigrad.ir.primitives import COMBINERS, ELEMENTWISE, PRIMITIVES, REDUCTIONS
 from minigrad.ir.types import FLOAT64, INT32
 
 FEW = 8  # the table has at least this many times as many rows as are read
@@ -25,10 +24,6 @@ def _call(op: str, *args: Node, settings: tuple[Any, ...] = ()) -> Node:
 
 def _number(value: Any, dtype: DType) -> Node:
     return _call("full", settings=((), value, dtype))
-
-
-def _is_number(node: Node) -> bool:
-    return math.prod(node.shape) == 1
 
 
 class _Rows:
@@ -75,7 +70,7 @@ def update_by_rows(graph: Graph) -> Graph:
             splits[node] = _Split(rows, rows.totals(args[0]), _number(0, node.dtype))
         elif node.op in ELEMENTWISE and (split := [x for x in args if x in splits and x.shape == node.shape]):
             splits[node] = _elementwise(node, {x: splits[x] for x in split if splits[x].rows is splits[split[0]].rows})
-        elif node.op in REDUCTIONS and _is_number(node) and args[0] in splits and _is_number(splits[args[0]].elsewhere):
+        elif node.op in REDUCTIONS and node.size == 1 and args[0] in splits and splits[args[0]].elsewhere.size == 1:
             node = _reduced(node, splits[args[0]])
         new[old] = node
 
@@ -113,10 +108,9 @@ def _reduced(node: Node, split: _Split) -> Node:
     if node.op == "sum" and node.dtype.kind == "f":  # on a GPU any index may lead, so the order must not matter
         terms, elsewhere = (_call("astype", x, settings=(FLOAT64,)) for x in (terms, elsewhere))
     if node.op == "sum":
-        others = math.prod(node.args[0].shape) - math.prod(there.shape)
+        others = node.args[0].size - there.size
         elsewhere = _call("multiply", elsewhere, _number(others, elsewhere.dtype))
-    combine = {"sum": "add", "max": "maximum", "min": "minimum"}[node.op]
-    total = _call(combine, _call(node.op, terms, settings=(tuple(range(rank)), False)), elsewhere)
+    total = _call(COMBINERS[node.op], _call(node.op, terms, settings=(tuple(range(rank)), False)), elsewhere)
     return _call("reshape", _call("astype", total, settings=(node.dtype,)), settings=(node.shape,))
 
 
@@ -124,7 +118,7 @@ def _change(state: Node, value: Node) -> Node | None:
     """The one number that is added to a state, or taken from it, to give this value."""
     if value.op in ("add", "subtract"):
         first, second = value.args[::-1] if value.op == "add" and value.args[1] is state else value.args
-        if first is state and _is_number(second):
+        if first is state and second.size == 1:
             return second
     return None
 

@@ -6,12 +6,12 @@ joins its axes again as far as memory allows.
 """
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from minigrad.backends import Shape
-from minigrad.compiler.passes.loop_rows import Axis, Classes, links
+from minigrad.compiler.passes.axes import Axis, aligned, axis_classes, links
 from minigrad.compiler.passes.loop_sums import is_matrix_product
 from minigrad.compiler.passes.simplify import Rewriter
 from minigrad.compiler.passes.strides import dense
@@ -28,40 +28,35 @@ def split_axes(graph: Graph, is_body: bool = False) -> Graph:
     splitter = _Splitter(graph, is_body)
     for node in graph.nodes:
         splitter.new[node] = splitter.rewrite(node)
-    new, reshape = splitter.new, splitter.rewriter.reshape
-    return Graph(
-        [new[x] for x in graph.inputs],
-        [new[y].args[0] if new[y].op == "reshape" and not is_body else new[y] for y in graph.outputs],
-        {new[state]: reshape(new[value], new[state].shape) for state, value in graph.updates.items()},
-        [check._replace(ok=new[check.ok], values=new[check.ok]) for check in graph.checks],
-    )
+    split, reshape = graph.replaced(splitter.new), splitter.rewriter.reshape
+    outputs = [y.args[0] if y.op == "reshape" and not is_body else y for y in split.outputs]
+    return replace(split, outputs=outputs, updates={x: reshape(value, x.shape) for x, value in split.updates.items()})
 
 
 class _Cuts:
-    """Where each class of axes is cut. A cut is given by the number of positions that lie within it."""
+    """Where each axis is cut. Cuts at 4 and at 12 make an axis of 24 into three, of shape (2, 3, 4)."""
 
     def __init__(self, graph: Graph, is_body: bool) -> None:
-        self.classes = classes = Classes()
-        whole = [*graph.inputs, *graph.outputs] if is_body else [x for x in graph.inputs if x.is_table or 0 in x.shape]
-        pairs = [((x, axis), (y, axis)) for x, y in graph.updates.items() for axis in range(len(x.shape))]
+        whole = {*graph.inputs, *graph.outputs} if is_body else {x for x in graph.inputs if x.is_table or not x.size}
+        found = [link for state, value in graph.updates.items() for link in aligned(state, value)]
         for node in graph.nodes:
             if node.op not in SPLITTABLE:
-                whole += [node, *node.args]
+                whole.update([node], node.args)
             elif node.op != "reshape":
-                found = list(links(node))
-                pairs += [(a, b) for a, b in found if b and (b, None) not in found]
-        for a, b in pairs:
-            if "full" not in (a[0].op, b[0].op):  # one constant serves values that have nothing to do with each other
-                classes.join(a, b)
-        self.uncut = {classes.root((node, axis)) for node in whole for axis in range(len(node.shape))}
-        self.cuts: dict[Axis, set[int]] = defaultdict(set)
+                found += links(node)
+        # One constant serves values that have nothing to do with each other, so it links nothing.
+        found = [(a, b) for a, b in found if b and "full" not in (a[0].op, b[0].op)]
+        self.cuts: dict[Axis, set[int]] = {}  # of the axes that may be cut; those of one class share a set
+        for axes in axis_classes(graph.nodes, found):
+            if not any(node in whole for node, _ in axes):
+                self.cuts.update(zip(axes, itertools.repeat(set())))
         reshapes = [node for node in graph.nodes if node.op == "reshape"]
         while sum([self.agree(node.args[0], node) for node in (*reshapes, *reversed(reshapes))]):  # cuts go both ways
             pass
 
     def sizes(self, node: Node, axis: int) -> list[int]:
-        """The axes that one becomes."""
-        edges = [node.shape[axis], *sorted(self.cuts.get(self.classes.root((node, axis)), ()), reverse=True), 1]
+        """The sizes of the axes that this one is split into."""
+        edges = [node.shape[axis], *sorted(self.cuts.get((node, axis), ()), reverse=True), 1]
         return [outer // inner for outer, inner in itertools.pairwise(edges)]
 
     def shape(self, node: Node, but: Container[int] = ()) -> Shape:
@@ -75,14 +70,15 @@ class _Cuts:
         changed = False
         for node in sides:
             for axis, (size, stride) in enumerate(zip(node.shape, dense(node.shape), strict=True)):
-                root = self.classes.root((node, axis))
-                cuts = self.cuts[root] | {edge // stride for edge in edges if stride < edge < stride * size}
-                if cuts != self.cuts[root] and root not in self.uncut and _nest(cuts):
-                    self.cuts[root], changed = cuts, True
+                wanted = {edge // stride for edge in edges if stride < edge < stride * size}
+                if (cuts := self.cuts.get((node, axis))) is not None and wanted - cuts and _nest(cuts | wanted):
+                    cuts |= wanted
+                    changed = True
         return changed
 
 
 def _nest(edges: set[int]) -> bool:
+    """Whether each of these numbers divides the next larger one."""
     return all(outer % inner == 0 for inner, outer in itertools.pairwise(sorted(edges)))
 
 
@@ -143,7 +139,7 @@ class _Splitter:
         return self.uses[node] == 1 and node.op == "sum" and self.uses[node.args[0]] == 1
 
     def permuted(self, total: Node, places: Sequence[int]) -> Node:
-        """A product that gives its axes in other places, so that what reads it transposed can join its kernel."""
+        """The same product with its result transposed, so that the ops after the transpose can join its kernel."""
         (terms,), rewriter = total.args, self.rewriter
         old = [axis for axis in range(len(terms.shape)) if axis not in total.settings] + list(total.settings)
         new = dict(zip(old, [*places, *range(len(places), len(old))], strict=True))
@@ -157,7 +153,7 @@ class _Splitter:
         return self.rewriter.windows(self.split(x, [axis]), self.places(x, [axis])[axis].start, node.shape[0], gap)
 
     def concat(self, node: Node, whole: Sequence[int] = ()) -> Node:
-        """A part that is joined itself keeps the same axes `whole`, so that both can be written to one buffer."""
+        """The joined axis stays whole. So it does in a part that is a `concat` too, and both can share a buffer."""
         axis, sizes = node.settings
         whole = [*whole, axis]
         shape, place = self.cuts.shape(node, whole), self.places(node, whole)[axis].start

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 
 from minigrad.backends import Shape
-from minigrad.compiler.program import Kernel, Machine, Tile, View
+from minigrad.compiler.program import Kernel, Machine, Tile, View, likely_steps
 from minigrad.ir.graph import Node
+from minigrad.ir.primitives import ELEMENTWISE
 
 #: Instructions for the primitives that take more than one.
 DEAR = {"divide": 4, "sqrt": 6, "chain": 3, "exp": 14, "floor_divide": 60, "fmod": 60, "pow": 120}
@@ -27,6 +28,13 @@ MOST_INTERLEAVED = 400  # instructions, for all the vectors together
 
 def instructions(nodes: Iterable[Node]) -> int:
     return sum([DEAR.get(node.op, node.op != "full") for node in nodes])
+
+
+def work(node: Node) -> int:
+    """Roughly, the scalar instructions for a node."""
+    if node.op == "loop":
+        return likely_steps(node.settings[0]) * sum(map(work, node.settings[0].body.nodes))
+    return node.size * instructions([node]) * (node.op in (*ELEMENTWISE, "take", "concat"))
 
 
 def transposing_cost(extents: Shape, a: int, b: int, machine: Machine, itemsize: int) -> float:

@@ -1,6 +1,7 @@
 import pytest
 
 from minigrad.compiler.executable import per_structure
+from minigrad.compiler.passes import long_sums
 from minigrad.compiler.targets.cuda import executable, plan, stages
 
 
@@ -22,5 +23,6 @@ def as_if_large(afresh):
     """Small programs get a grid for each stage, cuBLAS, reductions in pieces and 64-bit indices."""
     afresh.setattr(plan, "LAUNCH_CYCLES", -1e9)
     afresh.setattr(executable, "needs_wide_indices", lambda graph: True)
-    for name, value in {"CUBLAS_FROM": 1000, "LONG": 30, "PIECE": 7}.items():
-        afresh.setattr(stages, name, value)
+    afresh.setattr(stages, "CUBLAS_FROM", 1000)
+    for name, value in {"LEAST_TERMS": 30, "GPU_TERMS": 30, "GPU_PIECE": 7}.items():
+        afresh.setattr(long_sums, name, value)
