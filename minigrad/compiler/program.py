@@ -24,7 +24,7 @@ class Machine:
     masks: bool = False  #: whether masked loads and stores are fast
     block_rows: int = 12  #: the fewest rows of a loop that are worth a thread, or a block of threads; 0 for no threads
     interleaved: int = 1  #: the most vectors for which a long expression is evaluated at once, to hide its latency
-    stacked_bytes: int = 2**19  #: what a long loop may stack before it multiplies that out: best, what fits the cache
+    stacked_bytes: int = 2**19  #: the operands that a long loop collects for each of its large products
 
     def lanes(self, itemsize: int, extent: int) -> int:
         """The lanes of a vector along an axis: a power of two, and no more than the axis needs."""
@@ -57,7 +57,7 @@ class View(NamedTuple):
     strides: Shape
     offset: int = 0
     padded: bool = False  #: whether a whole vector may be stored where a row ends
-    panel: int = 0  #: if not 0, the elements from one tile to the next along the kernel's vectors
+    panel: int = 0  #: for a packed operand, the elements from the start of one tile's part to the next
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Tile:
     row_axis: int | None = None
     rows: int = 1  #: the positions along `row_axis` that are handled together
     short_axis: int | None = None  #: another axis of rows, all of whose positions are handled together
-    by_panels: bool = False  #: whether the tiles that share their vectors follow each other, to find those in the cache
+    by_panels: bool = False  #: whether tiles that load the same vectors run in a row, while those are in the cache
     outermost: int | None = None  #: the axis that changes most slowly from item to item, if that has been chosen
     interleaved: int = 1  #: the most vectors for which the outer expression is evaluated at once
 
@@ -110,15 +110,10 @@ class Kernel:
     outer: Expression
     stores: dict[Node, View]
     inner: Expression = field(default_factory=lambda: Expression([], {}))
-    reduction: Node | None = None  #: the node of `outer` that stands for the result of reducing `inner`
+    reductions: tuple[Node, ...] = ()  #: nodes of `outer`, each of which reduces one of `inner`; all have the same op
     tile: Tile = field(default_factory=Tile)
     cost: float = 0  #: roughly, in vector instructions
     recurrence: Recurrence | None = None
-    siblings: tuple[Node, ...] = ()  #: more reductions like `reduction`, of other nodes of `inner`
-
-    @property
-    def reductions(self) -> tuple[Node, ...]:
-        return (self.reduction, *self.siblings) if self.reduction else ()
 
     @property
     def across(self) -> bool:
@@ -127,10 +122,10 @@ class Kernel:
 
     @property
     def factors(self) -> tuple[Node, ...]:
-        """The two nodes whose products it sums, if it does."""
-        if self.reduction is None or self.reduction.op != "sum" or self.siblings:
+        """The two factors, if this kernel is a sum of products. Otherwise nothing."""
+        if [node.op for node in self.reductions] != ["sum"]:
             return ()
-        (source,) = self.reduction.args
+        (source,) = self.reductions[0].args
         return source.args if source.op == "multiply" and source not in self.inner.loads else ()
 
     def picks_rows(self, view: View) -> bool:
@@ -243,7 +238,7 @@ def likely_steps(loop: Loop) -> int:
 
 
 def all_tasks(phases: Phases) -> list[Task]:
-    """With those inside loops."""
+    """The tasks of some phases, and of the loops among them."""
     tasks = [task for phase in phases for task in phase]
     return tasks + [x for task in tasks if isinstance(task, LoopRegion) for x in all_tasks([task.tasks])]
 

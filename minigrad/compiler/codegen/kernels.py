@@ -86,7 +86,7 @@ class Emitter:
             else:
                 if tile.rows > 1 and kernel.across and (far := self.far_loads()):
                     self.prefetch(cursor(far), width, to_write=False)
-                reducer = kernel.reduction and Reducer(kernel, self.whole, self.evaluate, width)
+                reducer = Reducer(kernel, self.whole, self.evaluate, width) if kernel.reductions else None
                 totals = reducer.results(cursor(kernel.inner.loads)) if reducer else []
                 self.finish(cursor(kernel.outer.loads, kernel.stores), width, totals, done)
 
@@ -100,12 +100,13 @@ class Emitter:
                 body(width)
 
     def distance_ahead(self) -> int:
-        """To the stores to ask for now, along the slowest axis. The tile of a product has time to ask for its own."""
+        """How far along the slowest axis to prefetch for stores. A product's tile is slow enough to need no lead."""
         kernel = self.kernel
         per_position = math.prod(kernel.shape[: kernel.kept]) // kernel.shape[kernel.order[-1]]
         return 0 if self.tile.rows > 1 else math.ceil(AHEAD / per_position)
 
     def far_loads(self) -> dict[Node, View]:
+        """The loads after a tile's sums that are likely to miss the cache, and are not prefetched as stores."""
         kernel = self.kernel
         loads = {node: view for node, view in kernel.outer.loads.items() if not kernel.picks_rows(view)}
         loads = {node: view for node, view in loads.items() if view not in self.claimed.values()}

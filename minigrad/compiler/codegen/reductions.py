@@ -27,9 +27,8 @@ class Reducer:
     """Writes the reduction of one tile. Where vectors lie along a kept axis, the tile is `width` across."""
 
     def __init__(self, kernel: Kernel, whole: Lanes, evaluate: Callable[..., dict[Node, Value]], width: int) -> None:
-        assert kernel.reduction is not None
         self.kernel, self.tile, self.code, self.whole, self.evaluate = kernel, kernel.tile, whole.code, whole, evaluate
-        self.op, self.dtype = kernel.reduction.op, kernel.reduction.dtype
+        self.op, self.dtype = kernel.reductions[0].op, kernel.reductions[0].dtype
         sources = [node.args[0] for node in kernel.reductions]
         self.rows = list(itertools.product(sources, range(kernel.short), range(kernel.tile.rows)))
         self.width = width if kernel.across else kernel.tile.width

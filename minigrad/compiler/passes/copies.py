@@ -122,7 +122,8 @@ def _sizes(kernel: Kernel, node: Node, view: View) -> Shape:
 def _seen(kernel: Kernel, node: Node, view: View, along: int) -> tuple[_Array, dict[int, tuple[int, int]]]:
     """The array that a view looks at; and for each axis that the view moves along, the array's axis and the step.
 
-    Axes that overlap, as a window's cells and places do, walk one axis of the array. So do neighbours, but for `along`.
+    Axes that overlap in memory, as a window's cells and places do, become one axis of the array. So do axes that follow
+    each other in memory, unless one of them is `along`.
     """
     sizes, offset = _sizes(kernel, node, view), view.offset
     shape: list[int] = []

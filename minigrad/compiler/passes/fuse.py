@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
-from minigrad.compiler.passes.loop_sums import is_matrix_product
+from minigrad.compiler.passes.rewriter import is_matrix_product
 from minigrad.compiler.passes.tiling import DEAR, instructions
 from minigrad.ir.graph import Graph, Node, in_order
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS

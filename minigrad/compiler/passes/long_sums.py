@@ -35,9 +35,8 @@ def cut_to_fit_a_cache(kernel: Kernel) -> tuple[int, int] | None:
     views = [view for view in kernel.inner.loads.values() if view.buffer and not kernel.picks_rows(view)]
     if not views:
         return None
-    assert kernel.reduction is not None
     size = sum(map(kernel.bytes_of, views))
-    results = math.prod(kernel.shape[: kernel.kept]) * kernel.reduction.dtype.itemsize
+    results = math.prod(kernel.shape[: kernel.kept]) * kernel.reductions[0].dtype.itemsize
     count = min(size // PIECE_BYTES, size // (LEAST_GAIN * results))
     large = [view.strides for view in views if 2 * LEAST_GAIN * kernel.bytes_of(view) > size] or [views[0].strides]
     strides = [min([abs(each[axis]) for each in large]) for axis in range(len(kernel.shape))]

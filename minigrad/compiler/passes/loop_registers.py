@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad.backends import Shape
 from minigrad.compiler.passes.loop_rows import Rows
-from minigrad.compiler.passes.simplify import Rewriter
+from minigrad.compiler.passes.rewriter import Rewriter
 from minigrad.compiler.passes.tiling import instructions, work
 from minigrad.compiler.program import Expression, Kernel, Machine, Recurrence, Tile, View, likely_steps
 from minigrad.ir.graph import SCANNED, Loop, Node, in_order
@@ -79,7 +79,7 @@ def recurrence_kernel(
 
 
 class _Elements:
-    """For each node of a body, its elements as nodes with no axes. An axis of rows counts as one row."""
+    """For each node of a body, the elements of one row, as nodes with no axes."""
 
     def __init__(self, rows: Rows, views: dict[Node, View]) -> None:
         self.rows, self.views, self.rewriter = rows, views, Rewriter()

@@ -5,19 +5,15 @@ are stacked, and multiplied once for all steps. Any other sum is accumulated ele
 loop. Either way, the rows of a batch no longer meet inside the loop.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from minigrad.backends import Shape
+from minigrad.compiler.passes.rewriter import Rewriter, is_product_of_views
 from minigrad.ir.graph import SCANNED, Graph, Loop, Node
-
-if TYPE_CHECKING:
-    from minigrad.compiler.passes.simplify import Rewriter
 
 SHORTEST_STRETCH = 8  # steps
 TINY_PRODUCT = 64  # elements: no more are better added up in registers
@@ -48,7 +44,7 @@ def call_loop(outer: Rewriter, loop: Loop, args: Sequence[Node], stretch_bytes: 
 
 
 def _terms(body: Graph) -> Iterator[_Term]:
-    """All that is added to each carry which nothing else reads."""
+    """The terms that are added to the carries that only accumulate: those that nothing else in the body reads."""
     uses = Counter([*body.outputs, *body.updates.values(), *(arg for node in body.nodes for arg in node.args)])
     for carry, following in body.updates.items():
         found: list[_Term] = []
@@ -68,22 +64,14 @@ def _terms(body: Graph) -> Iterator[_Term]:
 
 
 def _operands(node: Node) -> list[Node]:
-    """What to stack for a term, if it is much larger than that: a matrix product, or rows added to a table."""
+    """The operands of a matrix product or a `scatter_add`, if stacking them is far cheaper than doing it each step."""
     if node.op == "scatter_add":
         return [node.args[0], _base(node.args[1])]
     product = node.args[0] if node.op == "sum" else node
-    if not _is_product(product):
+    if not is_product_of_views(product):
         return []
     operands = [_base(x) for x in product.args]
     return operands if product.size > max(3 * sum(x.size for x in operands), TINY_PRODUCT) else []
-
-
-def _is_product(node: Node) -> bool:
-    return node.op == "multiply" and all(x.op == "view" for x in node.args)
-
-
-def is_matrix_product(node: Node) -> bool:
-    return node.op == "sum" and _is_product(node.args[0])
 
 
 def _base(node: Node) -> Node:
@@ -103,7 +91,7 @@ class _Splitter:
     """Makes a loop without some of its terms, and adds those to its results."""
 
     def __init__(self, outer: Rewriter, loop: Loop, args: Sequence[Node]) -> None:
-        self.outer, self.inner, self.loop = outer, type(outer)(), loop
+        self.outer, self.inner, self.loop = outer, Rewriter(), loop
         self.args = dict(zip(loop.body.inputs, args, strict=True))
         self.updates, self.outputs = dict(loop.body.updates), list(loop.body.outputs)
 
@@ -139,14 +127,12 @@ class _Splitter:
         return [*(last[carry] for carry in body.updates), *stacks[: len(body.outputs)]]
 
     def unreduced(self, node: Node) -> tuple[Node, Shape]:
-        """The terms of a sum, and its axes among them. A product's come first, where a batch has its rows."""
+        """The array that a sum reduces, and along which axes. For a product those come first, as a batch's rows do."""
         (x,), axes = node.args, node.settings
-        if not _is_product(x):
+        if not is_product_of_views(x):
             return x, axes
         order = [*axes, *(axis for axis in range(len(x.shape)) if axis not in axes)]
-        walks = [(order.index(axis), 0, 1) for axis in range(len(order))]
-        factors = [self.inner.view(factor, walks, tuple([x.shape[axis] for axis in order])) for factor in x.args]
-        return self.inner.elementwise("multiply", tuple(factors), x.dtype), tuple(range(len(axes)))
+        return self.inner.transposed_product(x, order), tuple(range(len(axes)))
 
     def add(self, carry: Node, x: Node) -> None:
         self.updates[carry] = self.inner.elementwise("add", (self.updates[carry], x), x.dtype)
@@ -198,7 +184,7 @@ def _in_stretches(outer: Rewriter, loop: Loop, args: Sequence[Node], most: int) 
     start = rest if loop.reverse else 0
     given = with_stacks(lambda x: outer.reshape(part(x, start, count * stretch), (count, stretch, *x.shape[1:])))
     inputs = {x: Node("input", (), x.settings, arg.shape[x.settings == SCANNED :], x.dtype) for x, arg in given.items()}
-    inside = call_loop(type(outer)(), replace(loop, length=stretch), list(inputs.values()))
+    inside = call_loop(Rewriter(), replace(loop, length=stretch), list(inputs.values()))
     updates = {inputs[x]: following for x, following in zip(body.updates, inside, strict=False)}
     around = Loop(Graph(list(inputs.values()), inside[carries:], updates, []), count, loop.reverse)
     results = around.call(list(given.values()))

@@ -37,7 +37,7 @@ def _dense(node: Node, buffer: MemoryBuffer | None = None) -> View:
 
 
 def _joins(reshape: Node) -> bool:
-    """Whether it does more than split axes."""
+    """Whether a reshape joins some axes, and does not only split them."""
     return not {*layout.dense(reshape.args[0].shape)} <= {*layout.dense(reshape.shape)}
 
 
@@ -80,7 +80,7 @@ class Lowering:
     def in_memory(self, node: Node, as_dense: bool) -> View:
         """A view of an argument of a loop. A constant or a range of numbers has no buffer until it is stored.
 
-        With `as_dense`, what differs from step to step of an enclosing loop is copied, so its layout does not count.
+        With `as_dense`, it is copied unless it is fixed, so that the loop rounds alike whatever its layout was.
         """
         if node.op == "full":
             one = Node("full", (), node.settings, (), node.dtype)
@@ -119,7 +119,10 @@ class Lowering:
         return _dense(node, copy.buffer)
 
     def expression(self, results: Sequence[Node], own: Sequence[Node], axes: Sequence[int], rank: int) -> Expression:
-        """What computes `results`, loading all roots but `own`. The nodes' axes are `axes` of `rank` in the kernel."""
+        """The expression that computes `results`. It loads every root that is not among its `own`.
+
+        The kernel has `rank` axes, and `axes` says which of them each axis of the nodes is.
+        """
         nodes: dict[Node, None] = {}
         loads: dict[Node, View] = {}
         stack, mine = list(results)[::-1], set(own)
@@ -201,7 +204,7 @@ class Lowering:
         stores = {node: v._replace(strides=v.strides + (0,) * (len(shape) - kept)) for node, v in stores.items()}
         outer = self.expression(roots, roots, range(kept), len(shape))
         if inner.nodes:
-            return Kernel("reduce", shape, kept, outer, stores, inner, first, siblings=tuple(reductions[1:]))
+            return Kernel("reduce", shape, kept, outer, stores, inner, tuple(reductions))
         return Kernel("map", shape, kept, outer, stores)
 
     def destination(self, store: Node) -> View:
@@ -225,7 +228,7 @@ class Lowering:
             self.store(part, view)
 
     def parts(self, node: Node, whole: View) -> Iterator[tuple[Node, View]]:
-        """Each part of a `concat`, or of one that is only its part, and where it goes."""
+        """Each part of a `concat`, and where it goes. A nested `concat` that is not stored gives its own parts."""
         axis, sizes = node.settings
         offset = whole.offset
         for part, size in zip(node.args, sizes, strict=True):
@@ -237,7 +240,7 @@ class Lowering:
             offset += size * whole.strides[axis]
 
     def room_for_parts(self, node: Node) -> View:
-        """A buffer for a `concat`, laid out as what its largest part reads."""
+        """A buffer for a `concat`, with the same order of axes as the source of its largest part."""
         view, rank = _dense(node), len(node.shape)
         part = max([part for part, _ in self.parts(node, view)], key=lambda part: part.size)
         if len(part.shape) == rank and (guide := _guide(self.expression([part], (), range(rank), rank).loads, rank)):
@@ -253,7 +256,7 @@ class Lowering:
         whole = self.views[node] = self.destination(node) if node in self.fused.destinations else _dense(node)
         store = View(whole.buffer, (*whole.strides[1:], *[0] * (rank - columns), whole.strides[0]))
         shape = (*node.shape[1:], *source.shape[: rank - columns])
-        self.finish(*self.tiled(Kernel("scatter", shape, columns, Expression([], {}), {node: store}, inner, node)))
+        self.finish(*self.tiled(Kernel("scatter", shape, columns, Expression([], {}), {node: store}, inner, (node,))))
 
     def tiled(self, kernel: Kernel) -> tuple[Kernel, list[JoinedAxes]]:
         joined = join_axes(kernel, self.machine)

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 
 from minigrad.backends import Shape
 from minigrad.compiler.passes.axes import axis_classes, length_of, links
-from minigrad.compiler.passes.loop_sums import is_matrix_product
-from minigrad.compiler.passes.simplify import Rewriter
+from minigrad.compiler.passes.rewriter import Rewriter, is_matrix_product, is_product_of_views
 from minigrad.compiler.passes.tiling import work
 from minigrad.compiler.program import Machine
 from minigrad.ir.graph import Graph, Loop, Node, in_order
@@ -248,7 +247,7 @@ class _Body:
         terms = self.use(total.args[0], self.axes[total.args[0]])
         if total.op != "sum" or not self.rows % self.block:
             return terms
-        if terms.op == "multiply" and all(x.op == "view" and x.args[0] in self.inner_axes for x in terms.args):
+        if is_product_of_views(terms) and all(x.args[0] in self.inner_axes for x in terms.args):
             return terms.with_args(map(self.without_overlap, terms.args))  # so that it is still a matrix product
         return self.without_overlap(terms)
 

@@ -124,7 +124,7 @@ def _change(state: Node, value: Node) -> Node | None:
 
 
 def _typical(number: Node, unknown: set[Node]) -> Any:
-    """The value of a number, if each unknown one that it is computed from is an ordinary number."""
+    """The value of a number when the `unknown` nodes are given an arbitrary finite value, other than 0 or 1."""
     values: dict[Node, Any] = {}
     for node in in_order([number], unknown):
         args = [values.get(x, np.asarray(x.settings[1] if x.op == "full" else 0.3, x.dtype)) for x in node.args]

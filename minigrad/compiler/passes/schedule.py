@@ -23,9 +23,10 @@ def schedule(tasks: list[Task], ok: MemoryBuffer | None, machine: Machine) -> Pr
 def in_phases(tasks: list[Task], ok: MemoryBuffer | None, large: float = 0) -> tuple[Phases, int]:
     """Each task in the first phase after what it reads is written, and after what it overwrites is read.
 
-    Tasks that cost less than `large` get phases of their own, which need no barrier on a CPU, as one thread runs them.
-    So they do not part the large ones. Also returns the number of phases after which `ok` is known. No state is written
-    before that.
+    Tasks that cost less than `large` are kept in phases of their own. One thread runs those with no barrier, so a chain
+    of small tasks does not split the large ones into more phases.
+
+    Also returns the number of phases after which `ok` is known. No state is written before that.
     """
     # A time is the number of large phases that are over, and of small ones since.
     written: dict[MemoryBuffer | None, Time] = defaultdict(lambda: START)

@@ -12,8 +12,7 @@ from dataclasses import replace
 
 from minigrad.backends import Shape
 from minigrad.compiler.passes.axes import Axis, aligned, axis_classes, links
-from minigrad.compiler.passes.loop_sums import is_matrix_product
-from minigrad.compiler.passes.simplify import Rewriter
+from minigrad.compiler.passes.rewriter import Rewriter, is_matrix_product
 from minigrad.compiler.passes.strides import dense
 from minigrad.ir.graph import Graph, Node
 from minigrad.ir.primitives import ELEMENTWISE, REDUCTIONS
@@ -140,13 +139,10 @@ class _Splitter:
 
     def permuted(self, total: Node, places: Sequence[int]) -> Node:
         """The same product with its result transposed, so that the ops after the transpose can join its kernel."""
-        (terms,), rewriter = total.args, self.rewriter
-        old = [axis for axis in range(len(terms.shape)) if axis not in total.settings] + list(total.settings)
-        new = dict(zip(old, [*places, *range(len(places), len(old))], strict=True))
-        shape = tuple([terms.shape[axis] for axis in sorted(old, key=new.__getitem__)])
-        factors = tuple([rewriter.view(x, [(new[axis], 0, 1) for axis in sorted(old)], shape) for x in terms.args])
-        terms = rewriter.make("multiply", factors, (), shape, total.dtype)
-        return rewriter.reduce("sum", terms, range(len(places), len(old)))
+        kept = [axis for axis in range(len(total.args[0].shape)) if axis not in total.settings]
+        order = [*(kept[places.index(place)] for place in range(len(kept))), *total.settings]
+        terms = self.rewriter.transposed_product(total.args[0], order)
+        return self.rewriter.reduce("sum", terms, range(len(kept), len(order)))
 
     def windows(self, node: Node) -> Node:
         (x,), (axis, gap) = node.args, node.settings

@@ -47,7 +47,7 @@ def transposing_cost(extents: Shape, a: int, b: int, machine: Machine, itemsize:
 def is_product(kernel: Kernel) -> bool:
     """Whether the kernel sums products of two loads, which then cost one instruction each."""
     inner = kernel.inner
-    return kernel.kind == "reduce" and len(inner.nodes) == 3 and len(inner.loads) == 2 and not kernel.siblings
+    return kernel.kind == "reduce" and len(inner.nodes) == 3 and len(inner.loads) == 2 and len(kernel.reductions) == 1
 
 
 def choose_tile(kernel: Kernel, machine: Machine, turning: Callable[[Node, View, int], float | None]) -> None:

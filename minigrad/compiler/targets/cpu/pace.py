@@ -15,7 +15,7 @@ CLEAR_GAIN = 0.95
 
 
 class Pace:
-    """Run the next `steps` with `threads`, or fewer of them, and `record` how long that took."""
+    """The caller runs up to `steps` steps with `threads` threads, and then calls `record` with the time taken."""
 
     def __init__(self, choices: list[int]) -> None:
         self._stages = self._climb(choices)

@@ -9,7 +9,6 @@ from minigrad.compiler.pipeline import make_program
 from minigrad.compiler.program import Kernel, LoopRegion, MemoryBuffer, Phases, Task, all_tasks
 from minigrad.compiler.targets.cpu.native import Processor, compile_functions
 from minigrad.compiler.targets.cpu.pool import pool
-from minigrad.compiler.targets.cpu.prefetching import passed_on, read_by_all
 from minigrad.compiler.targets.cpu.runtime import (
     Call,
     Words,
@@ -19,7 +18,7 @@ from minigrad.compiler.targets.cpu.runtime import (
     region_body,
     runtime,
 )
-from minigrad.compiler.targets.cpu.sharing import Portion, Share, choose_cuts, share_out
+from minigrad.compiler.targets.cpu.sharing import Portion, Share, choose_cuts, passed_on, read_by_all, share_out
 from minigrad.ir.graph import Graph
 
 # In vector instructions, of which a core runs several thousand a microsecond.
@@ -70,7 +69,7 @@ class Plan:
         return [pool().leading(self.words, (0, *self.words.calls(self.calls(1))), (0, *self.words.calls(calls)))]
 
     def _phase_calls(self, phases: Phases, places: Places, team: range) -> list[Call]:
-        """For the first thread of a team, which leads the others."""
+        """The calls that the first thread of a team makes. Some of them hand work to the others."""
         calls: list[Call] = []
         waiting: list[Share] = []  # of phases that it runs alone
         for phase in phases:

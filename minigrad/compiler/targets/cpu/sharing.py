@@ -1,4 +1,4 @@
-"""Which thread does which items. Reading what another core wrote can cost more than the arithmetic does."""
+"""Which thread does which items, and what it prefetches. Reading what another core wrote is slow."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,9 +10,9 @@ from minigrad.compiler.program import Kernel, LoopRegion, MemoryBuffer, Task, Vi
 
 # In vector instructions, of which a core runs several thousand a microsecond.
 PHASE_PER_THREAD = 1_500
-STEP_PER_TEAMMATE = 30_000  # the least of one step of a region, for a thread that shares out its phases with others
-PHASE_PER_TEAMMATE = 8_000  # likewise of the phases that most of the work is in: about the time of a barrier
-TEAMMATE_WORTH = 0.7  # of a thread with items of its own, which meets no barrier
+STEP_PER_TEAMMATE = 30_000  # the least work in one step of a region for each thread of a team
+PHASE_PER_TEAMMATE = 8_000  # likewise in a typical phase: about the time of a barrier
+TEAMMATE_WORTH = 0.7  # what one more thread adds to a team, compared with a thread that works alone
 OVERSHOOT = 256  # bytes that a core fetches past its own, which matters where each thread writes a part of every row
 NEAR_BYTES = 2**18  # so much can be read again and again from a core's own cache
 
@@ -44,7 +44,7 @@ def _part(task: Task, part: int, parts: int) -> Share:
 
 
 def _teams(task: Task, threads: int) -> tuple[int, int]:
-    """Among how many teams a task's items are best divided, and the threads of each, which share out its phases."""
+    """The best number of teams for a task's items, and of threads in a team. A team shares the phases of an item."""
     largest = 1
     if isinstance(task, LoopRegion) and task.step_cost:
         usual_phase = sum([sum(inner.cost for inner in phase) ** 2 for phase in task.step]) / task.step_cost
@@ -128,3 +128,17 @@ def _foreign(read: Cut, written: Cut) -> float:
 def _is_swept(kernel: Kernel, view: View) -> bool:
     """Whether every row of tiles reads all of a large operand. Such a kernel keeps its order, which suits the cache."""
     return view.buffer is not None and not view.strides[kernel.tile.row_axis or 0] and view.buffer.bytes > NEAR_BYTES
+
+
+def read_by_all(tasks: Sequence[Task]) -> list[MemoryBuffer]:
+    """The small buffers, such as weights, that all blocks of rows read. Each thread prefetches them at its start."""
+    regions = [task for task in tasks if isinstance(task, LoopRegion) and task.length == 1]  # a loop waits only once
+    found = [x for region in regions for task in region.tasks for x in task.reads if x not in region.windows]
+    return [x for x in dict.fromkeys(found) if x.bytes <= NEAR_BYTES]
+
+
+def passed_on(tasks: Sequence[Task]) -> set[MemoryBuffer]:
+    """The buffers that pass from one task to another, and the windows on them. Stores to these are prefetched."""
+    read = {buffer for task in tasks for buffer in set(task.reads).difference(task.writes)}
+    regions = [task for task in tasks if isinstance(task, LoopRegion)]
+    return read | {inner for region in regions for inner, window in region.windows.items() if window.buffer in read}

@@ -69,7 +69,7 @@ class ThreadMapping(NamedTuple):
         if is_sequential(kernel):
             size = math.prod(kernel.shape[kernel.kept :]) * instructions(kernel.inner.nodes)
             busy, waiting = busy + size / 4, waiting + 3.0 * size
-        elif kernel.reduction:
+        elif kernel.reductions:
             extent, halvings = kernel.shape[self.axis], self.team.bit_length() - 1
             turns, others = math.ceil(extent / self.team), math.prod(kernel.shape[kernel.kept :]) // extent
             size = results * (instructions(kernel.inner.nodes) - 2 * bool(kernel.factors))
@@ -88,7 +88,7 @@ def _lines(team: int, along: int, across: int) -> int:
 
 def is_sequential(kernel: Kernel) -> bool:
     """Whether one thread does all of an item in order: a recurrence, or a scatter in a loop, which was not cut up."""
-    return kernel.kind == "recurrence" or (kernel.kind == "scatter" and kernel.reduction is not None)
+    return kernel.kind == "recurrence" or (kernel.kind == "scatter" and bool(kernel.reductions))
 
 
 def _options(kernel: Kernel) -> list[ThreadMapping]:

@@ -64,11 +64,9 @@ class Stages(list[Stage]):
 
     def _for_cublas(self, kernel: Kernel, products: list[Product]) -> Kernel | None:
         """If this is a large matrix product, add that to `products`, and give what remains to be done with it."""
-        node, views = kernel.reduction, [kernel.inner.loads.get(x) for x in kernel.factors]
-        if not node or node.dtype.kind != "f" or math.prod(kernel.shape) < CUBLAS_FROM:
+        if not kernel.factors or (kernel.kept, len(kernel.shape)) != (2, 3) or math.prod(kernel.shape) < CUBLAS_FROM:
             return None
-        if (kernel.kept, len(kernel.shape)) != (2, 3):
-            return None
+        (node,), views = kernel.reductions, [kernel.inner.loads.get(x) for x in kernel.factors]
         m, n, k = kernel.shape
         lefts: dict[Shape, tuple[Shape, bool]] = {(k, 0, 1): ((m, k), False), (1, 0, m): ((k, m), True)}
         rights: dict[Shape, tuple[Shape, bool]] = {(0, 1, n): ((k, n), False), (0, k, 1): ((n, k), True)}
@@ -76,7 +74,7 @@ class Stages(list[Stage]):
             [Matrix(v.buffer, v.offset, *side[v.strides]) for v in views if v and v.buffer and v.strides in side]
             for side in (lefts, rights)
         )
-        if not (left and right):
+        if not (left and right and node.dtype.kind == "f"):
             return None
         out = self._scratch(node.dtype, m * n)
         products.append(Product(left[0], right[0], Matrix(out, 0, (m, n), False)))

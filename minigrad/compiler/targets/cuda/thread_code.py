@@ -55,7 +55,7 @@ class Thread:
         if is_sequential(self.kernel):
             with code.when(self.needed):
                 return self.emitter.item(self.team)
-        totals = self.reduce() if self.kernel.reduction else []
+        totals = self.reduce() if self.kernel.reductions else []
         results = math.prod(mapping.tile)
         with code.when(self.needed & (self.member < results)), code.loop(0, results, mapping.team) as loop:
             which = rest = loop.index + self.member
@@ -68,13 +68,13 @@ class Thread:
             for i, total in enumerate(totals[1:], 1):
                 totals[0] = which.equals(i).select(total, totals[0])
             with code.when(mine):
-                self.finish(places, totals[:1])
+                self.finish(places, totals)
 
-    def finish(self, places: Sequence[Value], total: Sequence[Value]) -> None:
+    def finish(self, places: Sequence[Value], totals: Sequence[Value]) -> None:
         kernel = self.kernel
         views = [*kernel.outer.loads.values(), *kernel.stores.values()]
         at = _moved(Cursor.start(self.code, views, self.pointers), places)
-        known = {kernel.reduction: total[0]} if kernel.reduction else {}
+        known = dict(zip(kernel.reductions, totals, strict=False))
         values = self.emitter.evaluate(kernel.outer, at, self.lane, known, {})
         for node, view in kernel.stores.items():
             if kernel.kind != "scatter":
@@ -89,8 +89,7 @@ class Thread:
     def reduce(self) -> list[Value]:
         """The results of the tile, which every member of the team gets."""
         code, mapping, kernel = self.code, self.mapping, self.kernel
-        assert kernel.reduction is not None
-        op, dtype, axis, team = kernel.reduction.op, kernel.reduction.dtype, mapping.axis, mapping.team
+        op, dtype, axis, team = kernel.reductions[0].op, kernel.reductions[0].dtype, mapping.axis, mapping.team
         extent, step = kernel.shape[axis], team * mapping.unroll
         whole = extent // step * step
         held = accumulator(op, dtype, math.prod(kernel.shape[kernel.kept :]), PRODUCT_PIECE * team)
@@ -115,8 +114,7 @@ class Thread:
 
     def add(self, cursor: Cursor, turns: range, totals: list[Value]) -> list[Value]:
         """The totals after some turns of the team, each given by its first position."""
-        mapping, kernel, node = self.mapping, self.kernel, self.kernel.reduction
-        assert node is not None
+        mapping, kernel, (node,) = self.mapping, self.kernel, self.kernel.reductions
         is_long = totals[0].dtype != node.dtype
         sums = [self.code.constant(0, node.dtype)] * len(totals) if is_long else list(totals)
         offsets_along = [range(0, n * gap, gap) for n, gap in zip(mapping.tile, mapping.gaps, strict=True)]

@@ -7,7 +7,6 @@ So there is nothing to link.
 import functools
 import itertools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from minigrad.compiler.codegen.ir import Code
 from minigrad.compiler.codegen.kernels import emit_kernel
@@ -24,12 +23,7 @@ FEATURES = "+simd128,+sign-ext,+nontrapping-fptoint,+mutable-globals"  # every b
 MACHINE = Machine(vector_bytes=16, accumulators=8, tile_vectors=4, span=1024, block_rows=0)
 
 
-class Placed(NamedTuple):
-    program: Program
-    address_of: Callable[[MemoryBuffer], int]
-
-
-def assemble(exports: Mapping[str, Placed]) -> bytes:
+def assemble(programs: Mapping[str, Program], address_of: Callable[[str, MemoryBuffer], int]) -> bytes:
     """A module with a function of no arguments under each name. Such a function returns zero unless a check failed."""
     kernels: dict[tuple[int, str], tuple[str, Code]] = {}  # equal kernels, in one program or in several, are one
 
@@ -43,9 +37,9 @@ def assemble(exports: Mapping[str, Placed]) -> bytes:
                 code.emit(f"call void @{callee}({', '.join(f'ptr {pointers[buffer]}' for buffer in task.buffers)})")
 
     functions: dict[str, Code] = {}
-    for name, (program, address_of) in exports.items():
+    for name, program in programs.items():
         buffers = {buffer for phase in program.phases for task in phase for buffer in task.buffers}
-        step, pointers = Code(INT32), {buffer: f"inttoptr (i32 {address_of(buffer)} to ptr)" for buffer in buffers}
+        step, pointers = Code(INT32), {x: f"inttoptr (i32 {address_of(name, x)} to ptr)" for x in buffers}
         call_all(step, program.phases[: program.checked_after], pointers)
         if program.ok:
             step.return_if(step.value(f"load i8, ptr {pointers[program.ok]}", BYTE).equals(0), "i32 1")

@@ -4,7 +4,6 @@ The memory holds the stack, then every variable, constant, argument and output, 
 """
 
 import base64
-import functools
 import math
 import zlib
 from typing import Any, TypedDict
@@ -13,7 +12,7 @@ import numpy as np
 
 from minigrad.compiler.pipeline import make_program
 from minigrad.compiler.program import ALIGNMENT, MemoryBuffer, Program
-from minigrad.compiler.targets.wasm.code import MACHINE, Placed, assemble
+from minigrad.compiler.targets.wasm.code import MACHINE, assemble
 from minigrad.ir.graph import Graph
 
 STACK_BYTES = 2**16  # a kernel keeps no more than a tile there
@@ -39,7 +38,8 @@ class Function(TypedDict):
 class WasmModule:
     def __init__(self) -> None:
         self.image = bytearray(STACK_BYTES)
-        self.programs: dict[str, tuple[Program, dict[str, list[Region]]]] = {}
+        self.programs: dict[str, Program] = {}
+        self.regions: dict[tuple[str, str], list[Region]] = {}  # by the program's name and the kind of buffer
 
     def store(self, array: np.ndarray) -> Region:
         """Add an array to the memory."""
@@ -56,23 +56,21 @@ class WasmModule:
             for nodes in (graph.inputs[: len(graph.inputs) - len(bound)], graph.outputs)
         )
         name = f"step{len(self.programs)}"
-        self.programs[name] = make_program(graph, MACHINE), {"input": arguments + bound, "output": outputs}
+        self.programs[name] = make_program(graph, MACHINE)
+        self.regions |= {(name, "input"): arguments + bound, (name, "output"): outputs}
         return Function(name=name, arguments=arguments, outputs=outputs)
 
     def compile(self) -> dict[str, Any]:
         """What `instantiate` in runtime.js takes, as JSON data."""
         arena = len(self.image)
-        size = arena + max((program.arena_bytes for program, _ in self.programs.values()), default=0)
+        size = arena + max((program.arena_bytes for program in self.programs.values()), default=0)
         _require_room(size)
 
-        def address_of(regions: dict[str, list[Region]], buffer: MemoryBuffer) -> int:
-            return arena + buffer.place if buffer.kind == "scratch" else regions[buffer.kind][buffer.place]["address"]
+        def address_of(name: str, x: MemoryBuffer) -> int:
+            return arena + x.place if x.kind == "scratch" else self.regions[name, x.kind][x.place]["address"]
 
-        exports = {
-            name: Placed(program, functools.partial(address_of, regions))
-            for name, (program, regions) in self.programs.items()
-        }
-        return {"code": pack(assemble(exports)), "image": pack(self.image), "size": size, "stack": STACK_BYTES}
+        code = assemble(self.programs, address_of)
+        return {"code": pack(code), "image": pack(self.image), "size": size, "stack": STACK_BYTES}
 
 
 def pack(content: bytes | bytearray) -> str:
