@@ -16,7 +16,7 @@ from minigrad.compiler.targets.cpu.pool import pool
 from minigrad.compiler.targets.cpu.sharing import share_out
 from minigrad.staging.trace import repeater
 from tests.compiler.test_row_blocks import training_program
-from tests.op_cases import trace
+from tests.op_cases import compiled, trace
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +64,18 @@ def test_blocks_of_rows_give_one_result_by_any_teams(threads, use_threads, monke
     monkeypatch.setattr(plan, "STEP_PER_THREAD", 1)
     monkeypatch.setattr(plan, "PLENTY_PER_THREAD", 0)
     np.testing.assert_array_equal(train(batch=175), expected)
+
+
+def test_helpers_treat_subnormals_as_the_leader_of_their_loop_does(use_threads):
+    def shrink(x):  # the rows meet, so threads share each step; and the last one ends in subnormals
+        return [mg.scan(lambda h, _: (h[::-1] @ half, None), x, length=27, reverse=True)[0]]
+
+    half, x, results = mg.eye(256) / 2, 1e-30 * mg.ones((128, 256)), []
+    for threads in (1, 2):
+        use_threads(threads)
+        step = compiled(shrink, x)
+        results += [step(x)[0] for _ in range(8)]
+    assert all(np.array_equal(y, results[0]) for y in results)
 
 
 def longest_path(phases, threads):

@@ -37,6 +37,9 @@ class Plan:
         tasks, everything = [task for phase in self.program.phases for task in phase], all_tasks(self.program.phases)
         self.cost = sum(task.cost for task in tasks)
         self.threads = max(min(available, int(self.cost // STEP_PER_THREAD)), 1)
+        self.in_flushed_loops = {
+            inner for x in everything if isinstance(x, LoopRegion) and _decays(x) for inner in all_tasks([x.tasks])
+        }
         choose_cuts(tasks, self.threads)
         shared = passed_on(tasks) if self.threads > 1 else set()
         bodies = [kernel_body(x, machine, shared) if isinstance(x, Kernel) else region_body(x) for x in everything]
@@ -87,6 +90,8 @@ class Plan:
             fetched = read_by_all([task for task, _, _ in shares])
             calls = [(runtime().fetch.address, 0, places[buffer], buffer.bytes) for buffer in fetched]
             calls += self._in_turn(shares, places, team[:threads])
+            if shares[0][0] in self.in_flushed_loops:  # a helper does not inherit its leader's mode
+                calls = self._flushing(calls)
             jobs[team[0]], team = (0, *self.words.calls(calls)), team[threads:]
         return [pool().forking(self.words, jobs)] if len(jobs) > 1 else calls
 
@@ -94,8 +99,11 @@ class Plan:
         calls: list[Call] = []
         for flushes, alike in itertools.groupby(shares, lambda share: _decays(share[0])):
             plain = [(*self.entry(task, places, team), first, last) for task, first, last in alike]
-            calls += [(runtime().flushing.address, self.words.calls(plain)[0], 0, len(plain))] if flushes else plain
+            calls += self._flushing(plain) if flushes else plain
         return calls
+
+    def _flushing(self, calls: list[Call]) -> list[Call]:
+        return [(runtime().flushing.address, self.words.calls(calls)[0], 0, len(calls))]
 
     def entry(self, task: Task, places: Places, team: range) -> tuple[int, int]:
         """The function and the data of a call."""
