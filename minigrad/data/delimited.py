@@ -101,7 +101,7 @@ def _has_plain_quotes(text: bytes, separator: str) -> bool:
 
 
 def _may_have_empty_row(columns: Cells) -> bool:
-    empty = np.True_
+    empty = np.array(True)
     for column in sorted(columns.values(), key=lambda column: isinstance(column, Coded)):
         if isinstance(column, Coded):
             empty = empty & (np.fromiter(map(len, map(str.strip, column.cells)), int) == 0)[column.codes]
