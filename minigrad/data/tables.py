@@ -64,7 +64,7 @@ def read_table(
     - `skip_lines`: numbers of lines to leave out, counted from 1.
     - `encoding`: the file's encoding, where it should not be detected.
     - `sheet`: the name of a workbook's sheet, if it is not the first.
-    - `keep_empty_rows`: whether a row of empty cells is a row of gaps, rather than left out.
+    - `keep_empty_rows`: whether a row of empty cells amid the data is a row of gaps, rather than left out.
 
     >>> path = getfixture("tmp_path") / "cars.csv"
     >>> _ = path.write_text("name;mpg\\nvolvo;19,5\\nsaab;NA\\n")
@@ -138,6 +138,9 @@ def _read_delimited(content: bytes, options: _Options) -> _Columns:
     if not rows:
         raise ValueError("the file has no rows of data")
     lines_above = max((line + "".join(fields).count("\n") for line, fields in above), default=0)
+    if options.keep_empty_rows:  # but for those below the data, where a spreadsheet's cells were once used
+        end = content.find(b"\n", len(content.rstrip(b" \n" + separator.encode())))
+        content = content if end < 0 else content[: end + 1]
     body = Body(content, lines_above, separator, names, GAPS.union(options.missing), options.keep_empty_rows)
     # Arrow converts the columns that begin with fractions. Whole numbers may turn out to be codes, like 007.
     starts = zip(names, zip(*(fields for _, fields in rows[:10]), strict=False), strict=False)

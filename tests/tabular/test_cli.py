@@ -55,7 +55,8 @@ def test_evaluate_prints_the_scores_and_draws(prices):
 
 def test_each_row_gets_its_answer_and_text_stays_text(prices):
     lines = ["=name,size,age,town,garden,sold,luck", "@SUM(A1),100,5,=Cork,true,2021-01-01,-1.5", ",,,,,,"]
-    Path("new.csv").write_text("\n".join([*lines, "007,200,NA,Zürich,false,2021-01-01,0", "-2+3,50,,Oslo,,,"]), "utf-8")
+    lines += ["007,200,NA,Zürich,false,2021-01-01,0", "-2+3,50,,Oslo,,,", ",,,,,,", "", ",,,,,,"]
+    Path("new.csv").write_text("\n".join(lines), "utf-8")
     result = run("predict prices.safetensors new.csv --output out.csv")
     assert result.stderr.startswith("warning: column 'town'") and result.stderr.count("\n") == 1
     rows = rows_of("out.csv")
