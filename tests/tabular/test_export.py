@@ -6,13 +6,13 @@ import onnxruntime
 import pytest
 
 import minigrad as mg
-from tests.browser.conftest import browser  # noqa: F401
+from tests.browser.conftest import browser, download, downloads, page, path  # noqa: F401
 
 
-def run_onnx(model, path, columns):
-    model.export(path)
-    onnx.checker.check_model(path, full_check=True)
-    session = onnxruntime.InferenceSession(path)
+def run_onnx(model, file, columns):
+    model.export(file)
+    onnx.checker.check_model(file, full_check=True)
+    session = onnxruntime.InferenceSession(file)
     assert [given.name for given in session.get_inputs()] == list(columns)
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, columns), strict=True))
 
@@ -40,17 +40,16 @@ def test_onnx_gives_classes_and_probabilities_whatever_the_columns_are_called(cl
     np.testing.assert_allclose(answers["y_probabilities_"], model.predict_proba(table), atol=1e-5)
 
 
-def test_the_page_asks_for_the_columns_and_its_download_is_the_model(prices, browser, tmp_path):  # noqa: F811
-    prices.export(tmp_path / "prices.html")
-    page = browser.new_page()
-    page.goto((tmp_path / "prices.html").as_uri())
-    record = {"size": "120", "age": "", "garden": "1", "sold": "2021-06-05T14:30", "luck": "0"}
+def test_the_page_asks_for_the_columns_and_its_download_is_the_model(prices, page, path, download):  # noqa: F811
+    prices.export(path)
+    page.goto(path.as_uri())
+    record = {"size": "120", "age": "", "sold": "2021-06-05T14:30", "luck": "0"}
     for name, value in record.items():
         page.get_by_label(name, exact=True).fill(value)
-    page.locator("select").select_option(label="Zürich")
-    record["town"] = "Zürich"
+    choices = {"town": "Zürich", "garden": "True"}
+    for name, choice in choices.items():
+        page.get_by_label(name).select_option(label=choice)
+    record |= choices
     shown = float(page.locator(".headline").inner_text().removeprefix("price: "))
     assert shown == pytest.approx(prices.predict(record)[0], rel=1e-5)
-    with page.expect_download() as download:
-        page.locator("#download").click()
-    assert np.array_equal(mg.tabular.load(download.value.path()).interval(record), prices.interval(record))
+    assert np.array_equal(mg.tabular.load(download()).interval(record), prices.interval(record))
