@@ -145,7 +145,7 @@ def browser(session: nox.Session) -> None:
     if not any(map(shutil.which, ["chromium", "chromium-browser", "firefox-esr", "firefox"])):
         session.skip("there is no browser on the PATH; on Debian, `apt-get install chromium firefox-esr` brings both")
     use_shared(session, PLAYWRIGHT)
-    session.run(PYTHON, *PYTEST, "-rs", "tests/browser", *session.posargs)
+    session.run(PYTHON, *PYTEST, "-rs", "tests/browser", "tests/tabular/test_export.py", *session.posargs)
 
 
 @nox.session

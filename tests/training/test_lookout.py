@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.backends import get_backend
 from minigrad.callbacks import Checkpoint, EarlyStopping, Every, ReduceOnPlateau, Report
 from minigrad.training.runner import Runner
 from tests.backends import fake_cupy
@@ -58,7 +59,9 @@ def train(callbacks, lr=0.05, device="cpu", loss=mg.losses.mse, **options):
 def test_the_result_is_that_of_a_call_after_each_epoch(make, options, device, chunks):
     options = {**options, "device": device}
     found = train(make(), **options)
-    assert 15 < len(found[0]["loss"]) > 3 * len(chunks)
+    assert len(found[0]["loss"]) > 15
+    if get_backend(device).target:  # an eager run has no loop to stay in
+        assert len(found[0]["loss"]) > 3 * len(chunks)
     assert found == train([*make(), each_epoch], **options)
 
 
