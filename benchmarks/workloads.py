@@ -47,6 +47,15 @@ class Workload:
         if self.layers[0].kind == "Ratings":
             x = generator.integers(self.layers[0].arguments[:2], size=shape)
             return x, np.sin(x).prod(axis=1, keepdims=True).astype(self.dtype)
+        if (
+            len(self.row_shape) == 3 and self.loss == "cross_entropy"
+        ):  # images: a faint pattern for each class, in noise
+            classes = self.layers[-1].arguments[1]
+            y, patterns = (
+                generator.integers(classes, size=self.rows),
+                generator.normal(0, 0.3, (classes, *self.row_shape)),
+            )
+            return (generator.normal(size=shape) + patterns[y]).astype(self.dtype), y
         if self.loss == "next_token":
             count = self.layers[0].arguments[0]
             x = generator.integers(count, size=shape)
