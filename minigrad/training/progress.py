@@ -18,7 +18,7 @@ REDRAW_SECONDS = 0.1
 def progress(history: History, epochs: int, verbose: bool) -> AbstractContextManager[Show]:
     if not verbose or sys.stdout is None:
         return nullcontext(lambda done: None)
-    if "ipykernel" in sys.modules:
+    if type(sys.stdout).__module__.startswith("ipykernel"):
         return _changing_line(history, epochs)
     return _bar(history, epochs) if sys.stdout.isatty() else _plain_lines(history, epochs)
 

@@ -1,6 +1,8 @@
 """Progress and plots."""
 
+import io
 import sys
+from contextlib import redirect_stdout
 
 import numpy as np
 
@@ -16,7 +18,8 @@ def train(epochs=3, lr=0.1, **options):
     return mg.fit(model, X, 2 * X, loss=mg.losses.mse, optimizer=optimizer, epochs=epochs, **options)
 
 
-def test_a_pipe_gets_a_few_plain_lines(capsys):
+def test_a_pipe_gets_a_few_plain_lines(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", None)  # importing it makes no notebook
     history = train(25)
     expected = [f"epoch {epoch}/25  loss {history['loss'][epoch - 1]:.4g}" for epoch in [*range(3, 25, 3), 25]]
     assert capsys.readouterr().out.splitlines() == expected
@@ -34,10 +37,10 @@ def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     assert "epoch 3/3" in output and MARKUP in output
 
 
-def test_a_notebook_gets_one_changing_line(capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ipykernel", None)
-    train()
-    output = capsys.readouterr().out
+def test_a_notebook_gets_one_changing_line():
+    with redirect_stdout(type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()) as stream:
+        train()
+    output = stream.getvalue()
     assert output.count("\n") == 1 and output.split("\r")[-1].startswith("100%  epoch 3/3  loss")
 
 
