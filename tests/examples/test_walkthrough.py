@@ -34,6 +34,8 @@ ONCE_EACH = [
     "history.plot('saved.png')",
 ]
 
+pytestmark = pytest.mark.filterwarnings("ignore:Proactor event loop:RuntimeWarning")  # from zmq, on Windows
+
 
 def notebook_of(page):
     cells, start = [], 0
