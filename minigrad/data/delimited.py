@@ -84,7 +84,6 @@ class Body:
 
     def _parse(self, text: bytes, skip: int, delimiter: str, floats: Collection[str], block_size: int = 0) -> Cells:
         keep_blank = self.keep_empty and len(self.names) == 1  # in a table of one column, a blank line is a row
-        text = text.rstrip(b"\n") if keep_blank else text
         block_size = min(block_size or 2**20 + 2000 * len(self.names), len(text) + 1)
         reading = ReadOptions(column_names=self.names, skip_rows=skip, block_size=block_size)
         parsing = ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in text, ignore_empty_lines=not keep_blank)
