@@ -94,7 +94,7 @@ def built_in_loops(options: Options) -> None:
         else:
             goal, peers = ADAPTIVE_GOAL, {"Diffrax": (time_fit, "with_diffrax", *job)}
         result = race({"minigrad": (time_fit, "ours", *job), **peers})
-        own, name = result.own, min(peers, key=lambda peer: result.timings[peer].best)
+        own, name = result.own, result.fastest_peer
         peer = result.timings[name]
         print_row(
             workload.name,

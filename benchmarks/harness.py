@@ -91,8 +91,8 @@ class Race:
         return next(iter(self.timings.values()))
 
     @property
-    def fastest_peer(self) -> Timing:
-        return min(list(self.timings.values())[1:], key=lambda timing: timing.best)
+    def fastest_peer(self) -> str:
+        return min(list(self.timings)[1:], key=lambda name: self.timings[name].best)
 
 
 def race(runners: Mapping[str, Sequence[Any]]) -> Race:

@@ -59,7 +59,8 @@ def compare(
     for workload, goal in goals.items():
         rivals = [peer for peer in peers if workload.name in ONLY_ON.get(peer, [workload.name])]
         result = race({runner: (TIME_TRAINING, runner, workload, device) for runner in (ours, *rivals)})
-        timings, own, fastest, ratios[workload] = result.timings, result.own, result.fastest_peer, result.ratio
+        timings, ratios[workload] = result.timings, result.ratio
+        own, fastest = result.own, timings[result.fastest_peer]
         print_row(
             workload.name,
             *(timings[runner].best / workload.steps * 1e6 if runner in timings else "" for runner in (ours, *peers)),

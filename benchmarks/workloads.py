@@ -47,14 +47,10 @@ class Workload:
         if self.layers[0].kind == "Ratings":
             x = generator.integers(self.layers[0].arguments[:2], size=shape)
             return x, np.sin(x).prod(axis=1, keepdims=True).astype(self.dtype)
-        if (
-            len(self.row_shape) == 3 and self.loss == "cross_entropy"
-        ):  # images: a faint pattern for each class, in noise
+        if len(self.row_shape) == 3 and self.loss == "cross_entropy":  # a faint image for each class, in noise
             classes = self.layers[-1].arguments[1]
-            y, patterns = (
-                generator.integers(classes, size=self.rows),
-                generator.normal(0, 0.3, (classes, *self.row_shape)),
-            )
+            y = generator.integers(classes, size=self.rows)
+            patterns = generator.normal(0, 0.3, (classes, *self.row_shape))
             return (generator.normal(size=shape) + patterns[y]).astype(self.dtype), y
         if self.loss == "next_token":
             count = self.layers[0].arguments[0]
@@ -99,10 +95,7 @@ def _initial(layer: Layer, generator: np.random.Generator) -> list[np.ndarray]:
             return [generator.normal(0, 0.3, (count, size)) for count in (users, items)]
         case "GRU", (inputs, hidden):
             return [glorot(3 * hidden, inputs), glorot(3 * hidden, hidden), np.zeros(3 * hidden), np.zeros(3 * hidden)]
-        case "Block", (
-            size,
-            _,
-        ):  # a norm and causal attention, then a norm and two Dense layers, each added to its input
+        case "Block", (size, _):  # a norm and causal attention, then a norm and two Dense layers
             norm = [np.ones(size), np.zeros(size)]
             attention = [glorot(3 * size, size), np.zeros(3 * size), glorot(size, size), np.zeros(size)]
             mixing = [glorot(size, 4 * size), np.zeros(4 * size), glorot(4 * size, size), np.zeros(size)]
@@ -200,11 +193,8 @@ def _attention(draw: random.Random) -> tuple[tuple, str, float, int]:
     return model, "AdamW", 0.002, draw.randint(7, 30)
 
 
-LARGER_MODELS = {
-    "pictures": _pictures,
-    "tables": _tables,
-    "Block": _attention,
-}  # each gives its optimizer, rate and batch too
+#: Each draws a model, with its optimizer, learning rate and batch size.
+LARGER_MODELS = {"pictures": _pictures, "tables": _tables, "Block": _attention}
 
 
 def random_workload(seed: int) -> Workload:
